@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from guanaco_assets.arena.votes import Vote
-from guanaco_assets.lifecycle.battles import record_votes
+from guanaco_assets.lifecycle.competition.battles import record_votes
+from guanaco_assets.lifecycle.competition.leaderboard import refit, refresh_is_due
+from guanaco_assets.lifecycle.competition.retirement import retirements_due
+from guanaco_assets.lifecycle.competition.vote_import import import_votes
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leaderboard import refit, refresh_is_due
-from guanaco_assets.lifecycle.policy import retirements_due
-from guanaco_assets.lifecycle.vote_import import import_votes
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.registry.tables import submissions
 from guanaco_assets.settings import Settings

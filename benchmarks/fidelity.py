@@ -10,15 +10,15 @@ from tempfile import TemporaryDirectory
 
 from gguf import GGUFReader
 
-from guanaco_assets.lifecycle.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.settings import Settings
-from guanaco_assets.weights.blocks import reader_of
 from guanaco_assets.weights.checkpoint import read_checkpoint
-from guanaco_assets.weights.convert import convert
-from guanaco_assets.weights.fidelity import check_fidelity
+from guanaco_assets.weights.gguf.convert import convert
+from guanaco_assets.weights.gguf.fidelity import check_fidelity
 from guanaco_assets.weights.profiles import PROFILES
-from guanaco_assets.weights.safetensors_file import write_safetensors
-from guanaco_assets.weights.source import LocalSource
+from guanaco_assets.weights.safetensors.model_file import write_safetensors
+from guanaco_assets.weights.source.files import LocalSource
+from guanaco_assets.weights.tensors.blocks import reader_of
 
 
 def quiet(_: str) -> None:

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, cached, endpoint
-from guanaco_assets.evaluation.latency import measure_latency
-from guanaco_assets.evaluation.latency_plan import throughput_at_target
-from guanaco_assets.evaluation.results import LatencyProfile, Workload
+from guanaco_assets.measurement.latency import measure_latency
+from guanaco_assets.measurement.latency_plan import throughput_at_target
+from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.evaluation.queue_server import QueueServer
 from guanaco_assets_tests.harness import COMMAND

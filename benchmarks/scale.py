@@ -19,7 +19,7 @@ import dagster as dg
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs import resources
-from guanaco_assets.defs.instance import open_instance
+from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry import tables
 from guanaco_assets.registry.submissions import Submitter

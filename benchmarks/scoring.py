@@ -7,9 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.subjects import endpoint, seconds_of
-from guanaco_assets.evaluation.conversations import load_conversations
-from guanaco_assets.evaluation.family_friendly import score_family_friendly
-from guanaco_assets.evaluation.judges import LexicalJudge
+from guanaco_assets.measurement.conversations import load_conversations
+from guanaco_assets.measurement.family_friendly import score_family_friendly
+from guanaco_assets.measurement.judges import LexicalJudge
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.settings import Settings
 

@@ -23,10 +23,10 @@ from filelock import FileLock, Timeout
 from guanaco_assets.arena.votes import Vote
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts, uninterrupted
 from guanaco_assets.errors import GuanacoError
-from guanaco_assets.lifecycle.battles import record_votes
+from guanaco_assets.lifecycle.competition.battles import record_votes
+from guanaco_assets.lifecycle.competition.matchmaking import next_pair
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.matchmaking import next_pair
-from guanaco_assets.lifecycle.record import Record, read_record
+from guanaco_assets.lifecycle.views.record import Record, read_record
 from guanaco_assets.settings import load_settings
 
 HOME = Path(__file__).resolve().parent.parent / ".demo" / "arena"

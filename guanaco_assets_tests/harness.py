@@ -14,7 +14,7 @@ import psutil
 import requests
 
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.record import read_record
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.settings import Settings
 
 COMMAND = str(Path(sys.executable).with_name("guanaco"))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from guanaco_assets.cli.connection import open_platform
 from guanaco_assets.cli.options import AsJson, SubmissionId, local_user, open_installation
-from guanaco_assets.cli.platforms import open_platform
 
 VoteFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines, with model_a, model_b and winner.")
@@ -27,9 +27,9 @@ def import_(
     from guanaco_assets.cli.output import progress, say, show, show_json
     from guanaco_assets.cli.standings import import_lines
     from guanaco_assets.errors import GuanacoError
-    from guanaco_assets.lifecycle.leaderboard import refit
-    from guanaco_assets.lifecycle.reaper import daemon_is_running
-    from guanaco_assets.lifecycle.vote_import import import_votes
+    from guanaco_assets.lifecycle.competition.leaderboard import refit
+    from guanaco_assets.lifecycle.competition.vote_import import import_votes
+    from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
 
     installation, actor = open_installation(), local_user().developer_uid
     with progress("reading votes") as report:
@@ -91,7 +91,7 @@ def register(
 ) -> None:
     """Add an outside model: rated from imported votes, never deployed or retired."""
     from guanaco_assets.cli.output import show, show_json
-    from guanaco_assets.lifecycle.battles import register as register_outside
+    from guanaco_assets.lifecycle.competition.battles import register as register_outside
 
     name, is_new = register_outside(open_installation(), name, local_user().developer_uid)
     if as_json:
@@ -112,8 +112,8 @@ def unpin(submission_id: SubmissionId, as_json: AsJson = False) -> None:
 
 def _set_pinned(submission_id: str, as_json: bool, *, pinned: bool) -> None:
     from guanaco_assets.cli.output import show, show_json
-    from guanaco_assets.lifecycle.policy import set_pinned
-    from guanaco_assets.lifecycle.record import read_record
+    from guanaco_assets.lifecycle.competition.retirement import set_pinned
+    from guanaco_assets.lifecycle.views.record import read_record
 
     installation = open_installation()
     set_pinned(installation, submission_id, local_user().developer_uid, pinned=pinned)

@@ -65,7 +65,7 @@ def revoke(
 
 
 def _fields(key: "Key") -> dict[str, Any]:
-    from guanaco_assets.lifecycle.record import timestamp
+    from guanaco_assets.lifecycle.timestamps import timestamp
 
     revoked = key.revoked_at and timestamp(key.revoked_at)
     return {

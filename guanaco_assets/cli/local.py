@@ -10,16 +10,17 @@ from guanaco_assets.cli.options import local_user, with_own_token
 from guanaco_assets.cli.output import say
 from guanaco_assets.cli.platforms import Action, Progress, Queued, Record
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows, refit
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leaderboard import leaderboard_rows, refit
-from guanaco_assets.lifecycle.log import log_line
-from guanaco_assets.lifecycle.record import read_record, records, stage_of
+from guanaco_assets.lifecycle.reconcile.stage import stage_of
+from guanaco_assets.lifecycle.views.log import log_line
+from guanaco_assets.lifecycle.views.record import read_record, records
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
 
 if TYPE_CHECKING:
-    from guanaco_assets.lifecycle.intake import Intake
+    from guanaco_assets.lifecycle.stages.intake import Intake
 
 
 class LocalPlatform:
@@ -28,12 +29,12 @@ class LocalPlatform:
         self._registry = installation.registry
 
     def check(self, request: SubmissionRequest) -> "Intake":
-        from guanaco_assets.lifecycle.intake import check_request
+        from guanaco_assets.lifecycle.stages.intake import check_request
 
         return check_request(with_own_token(request), self._installation.settings)
 
     def queue(self, checked: Sequence["Intake"], *, evaluate_only: bool) -> Queued:
-        from guanaco_assets.lifecycle.submit import submit
+        from guanaco_assets.lifecycle.stages.submit import submit
 
         with self._registry.write() as registry:
             ids = [submit(registry, intake, local_user(), evaluate_only=evaluate_only).id for intake in checked]
@@ -41,7 +42,7 @@ class LocalPlatform:
         return Queued(ids, [warning for intake in checked for warning in intake.warnings])
 
     def resubmit(self, submission_id: str, *, evaluate_only: bool) -> Queued:
-        from guanaco_assets.lifecycle.submit import request_again
+        from guanaco_assets.lifecycle.stages.submit import request_again
 
         with self._registry.read() as registry:
             earlier = registry.submissions.get(submission_id)
@@ -58,16 +59,16 @@ class LocalPlatform:
         return self.queue([intake], evaluate_only=evaluate_only)
 
     def steer(self, submission_id: str, action: Action) -> None:
-        from guanaco_assets.lifecycle import retire
+        from guanaco_assets.lifecycle.leases import teardown
 
         installation, actor = self._installation, local_user().developer_uid
         if action == "teardown":
             self._tear_down(submission_id, "torn down by command")
         elif action == "redeploy":
-            if retire.redeploy(installation, submission_id, actor):
+            if teardown.redeploy(installation, submission_id, actor):
                 warn_if_no_daemon(installation)
         elif (
-            status := retire.deactivate(installation, submission_id, actor, "deactivated by command")
+            status := teardown.deactivate(installation, submission_id, actor, "deactivated by command")
         ) is Status.PENDING:
             self._tear_down(submission_id, "deactivated by command")
         elif status is Status.INACTIVE:
@@ -110,7 +111,7 @@ class LocalPlatform:
         return rows
 
     def _tear_down(self, submission_id: str, reason: str) -> None:
-        from guanaco_assets.defs.foreground import Foreground
+        from guanaco_assets.defs.launching.foreground import Foreground
 
         with self._registry.read() as registry:
             seen = registry.submissions.get(submission_id)
@@ -125,7 +126,7 @@ class LocalPlatform:
 
 
 def warn_if_no_daemon(installation: Installation) -> None:
-    from guanaco_assets.lifecycle.reaper import daemon_is_running
+    from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
 
     with installation.registry.read() as registry:
         if not daemon_is_running(registry):

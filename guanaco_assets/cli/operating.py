@@ -11,7 +11,7 @@ from guanaco_assets.cli.options import AsJson, local_user, moment, open_installa
 def reap(as_json: AsJson = False) -> None:
     """Remove what killed runs left behind."""
     from guanaco_assets.cli.output import show, show_json
-    from guanaco_assets.defs.foreground import Foreground
+    from guanaco_assets.defs.launching.foreground import Foreground
 
     done = Foreground(open_installation(), local_user().developer_uid).reap()
     if as_json:
@@ -30,7 +30,7 @@ def prune(
 ) -> None:
     """List stored weights that nothing refers to, or delete them."""
     from guanaco_assets.cli.output import show, show_json
-    from guanaco_assets.lifecycle.prune import prune
+    from guanaco_assets.lifecycle.admin.prune import prune
 
     entries = prune(open_installation(), retired_before=retired_before, delete=delete)
     total = sum(entry.size_bytes for entry in entries)
@@ -52,7 +52,7 @@ def usage(
 ) -> None:
     """Show hardware hours, from the leases."""
     from guanaco_assets.cli.output import out, show, show_json, table
-    from guanaco_assets.lifecycle.usage import usage_rows
+    from guanaco_assets.lifecycle.views.usage import usage_rows
 
     with open_installation().registry.read() as registry:
         rows = usage_rows(registry.leases.hardware_use(since or 0), by)
@@ -70,7 +70,7 @@ def usage(
 def doctor(as_json: AsJson = False) -> None:
     """Test the configuration."""
     from guanaco_assets.cli.output import out, show_json, styled, table
-    from guanaco_assets.lifecycle.doctor import examine
+    from guanaco_assets.lifecycle.admin.doctor import examine
 
     findings = examine(open_installation())
     if as_json:

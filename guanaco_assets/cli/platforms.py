@@ -1,4 +1,4 @@
-"""What a developer's commands work on: this machine's registry, or the server at GUANACO_URL."""
+"""The interface that a developer's commands use, the same for this machine's registry and for a server."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
@@ -48,17 +48,3 @@ class Platform(Protocol[Checked]):
     def reply(self, submission_id: str, conversation: "Conversation") -> str: ...
 
     def standings(self) -> list[Record]: ...
-
-
-def open_platform() -> Platform[Any]:
-    from guanaco_assets.settings import load_settings
-
-    settings = load_settings()
-    if settings.url:
-        from guanaco_assets.cli.remote import RemotePlatform
-
-        return RemotePlatform(settings.url, settings.key.get_secret_value() if settings.key else None)
-    from guanaco_assets.cli.local import LocalPlatform
-    from guanaco_assets.lifecycle.installation import Installation
-
-    return LocalPlatform(Installation(settings))

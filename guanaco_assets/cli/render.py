@@ -19,7 +19,7 @@ def render(
     import yaml
 
     from guanaco_assets.cli.output import show_json
-    from guanaco_assets.lifecycle import render as rendering
+    from guanaco_assets.lifecycle.admin import render as rendering
 
     manifests = rendering.render(open_installation(), submission_id, hardware)
     if as_json:

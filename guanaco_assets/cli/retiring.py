@@ -4,8 +4,9 @@ from typing import Any
 
 import typer
 
+from guanaco_assets.cli.connection import open_platform
 from guanaco_assets.cli.options import AsJson, SubmissionId, Wait
-from guanaco_assets.cli.platforms import Platform, open_platform
+from guanaco_assets.cli.platforms import Platform
 from guanaco_assets.submission.status import Status
 
 

@@ -19,9 +19,9 @@ def run(
     from guanaco_assets.cli.output import progress, say
 
     with progress("checking the model"):
-        from guanaco_assets.evaluation.conversations import load_conversations
-        from guanaco_assets.lifecycle.guard_model import check_judge
-        from guanaco_assets.lifecycle.intake import check_request
+        from guanaco_assets.lifecycle.evaluations.guard_model import check_judge
+        from guanaco_assets.lifecycle.stages.intake import check_request
+        from guanaco_assets.measurement.conversations import load_conversations
 
         installation, user = open_installation(), local_user()
         check_judge(installation.settings)
@@ -30,11 +30,11 @@ def run(
 
         from guanaco_assets.cli.follow import following
         from guanaco_assets.cli.report import show_record
-        from guanaco_assets.defs.foreground import Foreground
-        from guanaco_assets.lifecycle.alerts import send_alerts
-        from guanaco_assets.lifecycle.holder import Holder
-        from guanaco_assets.lifecycle.record import read_record
-        from guanaco_assets.lifecycle.submit import submit_in_foreground
+        from guanaco_assets.defs.launching.foreground import Foreground
+        from guanaco_assets.lifecycle.leases.holder import Holder
+        from guanaco_assets.lifecycle.reconcile.alerts import send_alerts
+        from guanaco_assets.lifecycle.stages.submit import submit_in_foreground
+        from guanaco_assets.lifecycle.views.record import read_record
 
         foreground = Foreground(installation, user.developer_uid)
         for line in foreground.reap():

@@ -20,9 +20,9 @@ def quantize(
 ) -> None:
     """Quantize a model into a folder, for the configured engine."""
     from guanaco_assets.cli.output import progress, show, show_json
-    from guanaco_assets.lifecycle.fidelity import fidelity_plan
-    from guanaco_assets.lifecycle.intake import inspect_request
-    from guanaco_assets.lifecycle.wanted_weights import wanted_format
+    from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+    from guanaco_assets.lifecycle.stages.intake import inspect_request
+    from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
     from guanaco_assets.settings import load_settings
     from guanaco_assets.submission.spec import parse_spec
     from guanaco_assets.weights.quantize import quantize_to_folder
@@ -80,8 +80,8 @@ def profile(
         raise RefusedError(f"Cannot write {summary}. Make its folder, or choose another.")
     from guanaco_assets.cli.output import out, progress, show, show_json
     from guanaco_assets.cli.report import latency_table, throughput_line
-    from guanaco_assets.evaluation.latency import measure_latency
-    from guanaco_assets.evaluation.results import Workload
+    from guanaco_assets.measurement.latency import measure_latency
+    from guanaco_assets.measurement.results import Workload
     from guanaco_assets.settings import load_settings
 
     workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens, best_of=best_of_n, model=model)
@@ -111,8 +111,8 @@ def judge(
 ) -> None:
     """Measure the configured judge on labelled text."""
     from guanaco_assets.cli.output import progress, show, show_json
-    from guanaco_assets.evaluation.judge_accuracy import measure_judge, read_labelled
-    from guanaco_assets.lifecycle.lone_judge import lone_judge
+    from guanaco_assets.lifecycle.evaluations.lone_judge import lone_judge
+    from guanaco_assets.measurement.judge_accuracy import measure_judge, read_labelled
     from guanaco_assets.settings import load_settings
 
     settings, rows = load_settings(), read_labelled(file)

@@ -11,7 +11,7 @@ from guanaco_assets.cli.output import out, say, styled, table
 
 if TYPE_CHECKING:
     from guanaco_assets.arena.values import Rating
-    from guanaco_assets.lifecycle.vote_import import ImportSummary
+    from guanaco_assets.lifecycle.competition.vote_import import ImportSummary
 
 Row = Mapping[str, Any]
 _CSV_COLUMNS = (

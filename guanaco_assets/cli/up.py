@@ -28,10 +28,10 @@ def up(
     with ExitStack() as running:
         try:
             with progress("starting Dagster"):
-                from guanaco_assets.defs.instance import open_instance
-                from guanaco_assets.defs.supervisor import dagster_services
-                from guanaco_assets.evaluation.conversations import load_conversations
-                from guanaco_assets.lifecycle.reaper import daemon_is_running, note_stop
+                from guanaco_assets.defs.launching.instance import open_instance
+                from guanaco_assets.defs.launching.supervisor import dagster_services
+                from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, note_stop
+                from guanaco_assets.measurement.conversations import load_conversations
                 from guanaco_assets.web.server import listen, serving
 
                 settings = installation.settings
@@ -85,7 +85,7 @@ def _listening(port: int) -> bool:
 
 def _say_welcome(installation: "Installation", port: int, dagster_port: int, logs: Path) -> None:
     from guanaco_assets.cli.output import say
-    from guanaco_assets.lifecycle.sign_in import admin_link
+    from guanaco_assets.lifecycle.admin.sign_in import admin_link
 
     link = admin_link(installation, local_user().developer_uid)
     lines = [
@@ -104,8 +104,8 @@ def _say_welcome(installation: "Installation", port: int, dagster_port: int, log
 
 def _say_goodbye(installation: "Installation") -> None:
     from guanaco_assets.cli.output import say
-    from guanaco_assets.lifecycle.capacity import of_kind, submissions_of
-    from guanaco_assets.lifecycle.reaper import note_stop
+    from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
+    from guanaco_assets.lifecycle.reconcile.reaper import note_stop
     from guanaco_assets.registry.leases import Kind
 
     note_stop(installation)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from guanaco_assets.cli.connection import open_platform
 from guanaco_assets.cli.options import AsJson, SubmissionId
-from guanaco_assets.cli.platforms import open_platform
 from guanaco_assets.submission.status import Status
 
 

@@ -8,12 +8,18 @@ import dagster as dg
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import handling_faults
 from guanaco_assets.defs.names import PRIORITY_TAG
-from guanaco_assets.lifecycle.capacity import Priority
-from guanaco_assets.lifecycle.holder import Holder
+from guanaco_assets.lifecycle.competition.leaderboard import (
+    as_rating,
+    is_stale,
+    leaderboard_rows,
+    refit,
+    refresh_is_due,
+)
+from guanaco_assets.lifecycle.competition.retirement import apply_policy, retirements_due
+from guanaco_assets.lifecycle.competition.vote_import import tidy_imports
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leaderboard import as_rating, is_stale, leaderboard_rows, refit, refresh_is_due
-from guanaco_assets.lifecycle.policy import apply_policy, retirements_due
-from guanaco_assets.lifecycle.vote_import import tidy_imports
+from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.leases.holder import Holder
 
 _SECONDS_AFTER_A_FAILURE = 30
 _ON_BY_DEFAULT: dict[str, Any] = {"minimum_interval_seconds": 4, "default_status": dg.DefaultSensorStatus.RUNNING}

@@ -9,11 +9,11 @@ import dagster as dg
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import handling_faults
 from guanaco_assets.defs.names import MEASUREMENT_POOL, submissions
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.fleet import read_fleet
-from guanaco_assets.lifecycle.holder import Holder
-from guanaco_assets.lifecycle.measure import StressFailedError, profile_latency, score_replies, stress_check
-from guanaco_assets.lifecycle.quantize import InvalidWeightsError, confirm_source, store_weights
+from guanaco_assets.lifecycle.evaluations.measure import StressFailedError, profile_latency, score_replies, stress_check
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
+from guanaco_assets.lifecycle.views.fleet import read_fleet
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 _GROUP = "lifecycle"

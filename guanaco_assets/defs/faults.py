@@ -10,7 +10,7 @@ import dagster as dg
 from guanaco_assets.defs.names import ACTOR_TAG
 from guanaco_assets.defs.pipes import open_pipe
 from guanaco_assets.errors import GuanacoError, LeaseLostError, SkippedError, TransientError, describe
-from guanaco_assets.lifecycle.holder import Holder
+from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.serving.backend import ClusterUnavailableError

@@ -8,9 +8,9 @@ from pydantic import Field
 from guanaco_assets.defs import assets
 from guanaco_assets.defs.faults import handling_faults
 from guanaco_assets.defs.names import PRIORITY_TAG, submissions
-from guanaco_assets.lifecycle.capacity import Priority
-from guanaco_assets.lifecycle.holder import Holder
-from guanaco_assets.lifecycle.retire import tear_down
+from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.status import Status
@@ -38,10 +38,10 @@ class SubmitConfig(dg.Config):
 
 @dg.op(out=dg.Out(dg.Nothing))
 def add_submission(context: dg.OpExecutionContext, config: SubmitConfig, holder: dg.ResourceParam[Holder]) -> None:
-    from guanaco_assets.lifecycle.intake import (
+    from guanaco_assets.lifecycle.stages.intake import (
         check_request,
     )  # Brings the hub's client, which is slow to import.
-    from guanaco_assets.lifecycle.submit import submit
+    from guanaco_assets.lifecycle.stages.submit import submit
 
     with handling_faults(context, holder):
         values = config.model_dump(exclude={"templates", "evaluate_only"})

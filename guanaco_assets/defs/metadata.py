@@ -8,9 +8,9 @@ import dagster as dg
 
 from guanaco_assets.arena.values import Rating
 from guanaco_assets.errors import describe
-from guanaco_assets.evaluation.results import FamilyFriendlyScore, LatencyProfile, StressReport
-from guanaco_assets.lifecycle.fleet import Fleet
-from guanaco_assets.lifecycle.quantize import StoredWeights
+from guanaco_assets.lifecycle.stages.quantize import StoredWeights
+from guanaco_assets.lifecycle.views.fleet import Fleet
+from guanaco_assets.measurement.results import FamilyFriendlyScore, LatencyProfile, StressReport
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
@@ -116,7 +116,7 @@ def of_leaderboard(battles: int, rows: Sequence[Mapping[str, Any]], ratings: Seq
 
 def _curve(profile: LatencyProfile) -> dg.MetadataValue[Any]:
     def draw() -> bytes:
-        from guanaco_assets.evaluation.chart import latency_chart
+        from guanaco_assets.measurement.chart import latency_chart
 
         return latency_chart(profile)
 

@@ -8,8 +8,8 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, HARDWARE_TAG, PRIORITY_TAG
-from guanaco_assets.lifecycle.holder import Holder
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.settings import Settings, load_settings
 
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)

@@ -13,12 +13,12 @@ from guanaco_assets.defs import assets, jobs, metadata
 from guanaco_assets.defs.names import LOCATION, PRIORITY_TAG, submissions
 from guanaco_assets.defs.runs import cancelled_runs, fail_lost_runs, launched
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle import due
-from guanaco_assets.lifecycle.alerts import notice_stalls, send_alerts
-from guanaco_assets.lifecycle.capacity import Priority
-from guanaco_assets.lifecycle.fleet import read_fleet
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.reaper import note_tick, reap
+from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.reconcile import due
+from guanaco_assets.lifecycle.reconcile.alerts import notice_stalls, send_alerts
+from guanaco_assets.lifecycle.reconcile.reaper import note_tick, reap
+from guanaco_assets.lifecycle.views.fleet import read_fleet
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status
 

@@ -1,1 +1,1 @@
-"""One function for each step that joins parts. The order of the steps is the asset graph's business."""
+"""What Guanaco does to a submission, as plain functions. The asset graph decides their order."""

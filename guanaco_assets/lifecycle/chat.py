@@ -1,8 +1,8 @@
 """Gets a reply from a submission's live endpoint."""
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.capacity import endpoint_of
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.predictor.client import EndpointClient, ReplyTimeoutError
 from guanaco_assets.registry.leases import Lease
 from guanaco_assets.registry.submissions import Submission

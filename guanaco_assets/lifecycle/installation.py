@@ -1,4 +1,4 @@
-"""The parts of one installation, as its settings describe them."""
+"""Opens what the settings name: the registry, the weights store and the serving backend."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from guanaco_assets.registry.registry import Registry
 from guanaco_assets.serving.backend import POD_PORT, POD_SCRATCH, Serving
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.settings import Settings
-from guanaco_assets.weights.store import WeightsStore, open_store
+from guanaco_assets.weights.store.weights_store import WeightsStore, open_store
 from guanaco_assets.weights.values import StoreLocation
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
+from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leaderboard import is_behind, refit
-from guanaco_assets.lifecycle.record import records
-from guanaco_assets.lifecycle.visibility import public_record
+from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.visibility import public_record
 
 # A fit's time grows with the cube of the field. A larger one is left to the `new_battles` sensor.
 _FITTED_ON_READING = 200

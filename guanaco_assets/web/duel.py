@@ -8,7 +8,7 @@ from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.matchmaking import next_pair
+from guanaco_assets.lifecycle.competition.matchmaking import next_pair
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.state import ServerState
 

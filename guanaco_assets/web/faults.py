@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from guanaco_assets.errors import GuanacoError, QuotaError, RefusedError
-from guanaco_assets.lifecycle.ballots import SpentTicketError
+from guanaco_assets.lifecycle.competition.ballots import SpentTicketError
 from guanaco_assets.predictor.openai_routes import error_body
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.database import RegistryUnavailableError

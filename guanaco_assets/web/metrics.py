@@ -7,8 +7,8 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle.fleet import read_fleet
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.views.fleet import read_fleet
 from guanaco_assets.registry.moments import Moment
 
 

@@ -6,13 +6,13 @@ from typing import Annotated
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
-from guanaco_assets.lifecycle.ballots import count_ballots
-from guanaco_assets.lifecycle.battles import record_posts
+from guanaco_assets.lifecycle.admin.sign_in import key_holders
+from guanaco_assets.lifecycle.competition.ballots import count_ballots
+from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.sign_in import key_holders
 from guanaco_assets.web.batches import Batches
 from guanaco_assets.web.board import Board
-from guanaco_assets.web.pace import Pace
+from guanaco_assets.web.rate_limit import RateLimit
 from guanaco_assets.web.relay import Relay
 
 _SLOW_JOBS_AT_ONCE = 4
@@ -28,7 +28,7 @@ class ServerState:
         self.record_post = Batches(partial(record_posts, installation))
         self.key_holder = Batches(partial(key_holders, installation))
         self.board = Board(installation)
-        self.pace = Pace(installation.settings.votes_per_minute)
+        self.rate_limit = RateLimit(installation.settings.votes_per_minute)
         # Threads of their own for work that waits on the hub or an import, so that it cannot starve the pages.
         self.slow_jobs = CapacityLimiter(_SLOW_JOBS_AT_ONCE)
 

@@ -5,9 +5,9 @@ from typing import Literal
 from anyio import to_thread
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle import retire
-from guanaco_assets.lifecycle.intake import Intake, check_request
-from guanaco_assets.lifecycle.submit import request_again, require_room_in_queue, submit
+from guanaco_assets.lifecycle.leases import teardown
+from guanaco_assets.lifecycle.stages.intake import Intake, check_request
+from guanaco_assets.lifecycle.stages.submit import request_again, require_room_in_queue, submit
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
@@ -56,13 +56,16 @@ def steer(state: ServerState, caller: Submitter, submission_id: str, action: Act
     if action == "deactivate":
         with state.registry.read() as registry:
             own(registry, caller, submission_id)
-        if retire.deactivate(state.installation, submission_id, actor, "deactivated by request") is not Status.PENDING:
+        if (
+            teardown.deactivate(state.installation, submission_id, actor, "deactivated by request")
+            is not Status.PENDING
+        ):
             return
     with state.registry.write() as registry:
         submission = own(registry, caller, submission_id)
         if action != "redeploy":
             done = "torn down" if action == "teardown" else "deactivated"
-            retire.ask_for_teardown(registry, submission_id, actor, f"{done} by request")
+            teardown.ask_for_teardown(registry, submission_id, actor, f"{done} by request")
         elif submission.status not in (Status.PENDING, Status.DEPLOYED):
             require_room_in_queue(registry, state.settings, caller)
-            retire.queue_again(registry, submission, actor)
+            teardown.queue_again(registry, submission, actor)

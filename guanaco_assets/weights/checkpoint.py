@@ -10,11 +10,11 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
-from guanaco_assets.weights.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, SourceTensor, read_shards
-from guanaco_assets.weights.source import MetadataReader, Source, parse_object, read_whole
-from guanaco_assets.weights.tokenizer_files import SETTINGS_FILE, tokenizer_json
+from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object, read_whole
+from guanaco_assets.weights.source.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, SourceTensor, read_shards
+from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE, tokenizer_json
+from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
 from guanaco_assets.weights.values import TOKENIZER_FILE
-from guanaco_assets.weights.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
 
 CONFIG_FILE = "config.json"
 GENERATION_CONFIG_FILE = "generation_config.json"

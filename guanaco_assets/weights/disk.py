@@ -1,4 +1,4 @@
-"""Free space, and what to say when a disk fails."""
+"""Checks for free disk space, and explains a disk's errors."""
 
 import errno
 import shutil

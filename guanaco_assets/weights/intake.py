@@ -7,10 +7,10 @@ from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
-from guanaco_assets.weights.hub import Hub, HubSource
 from guanaco_assets.weights.profiles import profile_named
-from guanaco_assets.weights.source import LocalSource, MetadataReader, Source, subfolder_of
-from guanaco_assets.weights.tokenizer_files import tokenizer_json
+from guanaco_assets.weights.source.files import LocalSource, MetadataReader, Source, subfolder_of
+from guanaco_assets.weights.source.hub import Hub, HubSource
+from guanaco_assets.weights.tokenizer.files import tokenizer_json
 from guanaco_assets.weights.values import TOKENIZER_FILE, ModelFacts, ModelRef
 
 _F16_BYTES = 2

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from guanaco_assets.weights.blocks import RowReader, reader_of
 from guanaco_assets.weights.checkpoint import Checkpoint
-from guanaco_assets.weights.convert import GgufFile, convert, score_direction
-from guanaco_assets.weights.fidelity import check_fidelity
+from guanaco_assets.weights.gguf.convert import GgufFile, convert, score_direction
+from guanaco_assets.weights.gguf.fidelity import check_fidelity
 from guanaco_assets.weights.profiles import PROFILES, profile_named
 from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.safetensors_file import SafetensorsFile, write_safetensors
-from guanaco_assets.weights.transformers_files import transformers_files
+from guanaco_assets.weights.safetensors.model_file import SafetensorsFile, write_safetensors
+from guanaco_assets.weights.safetensors.transformers_files import transformers_files
+from guanaco_assets.weights.tensors.blocks import RowReader, reader_of
 from guanaco_assets.weights.values import (
     MODEL_FILE,
     SAFETENSORS_FILE,

@@ -1,4 +1,4 @@
-"""Download, convert, check, store."""
+"""Takes one model through download, conversion and checks, and into the store."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -6,14 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.weights import ggml
 from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.disk import device_of, disk_faults, require_space, size_text
-from guanaco_assets.weights.download import download, unchanged_folder
 from guanaco_assets.weights.model_files import write_files
 from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
 from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.source.download import download, unchanged_folder
+from guanaco_assets.weights.store.weights_store import open_store
+from guanaco_assets.weights.tensors import ggml
 from guanaco_assets.weights.values import (
     MANIFEST_FILE,
     FidelityPlan,

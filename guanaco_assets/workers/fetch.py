@@ -4,7 +4,7 @@ import json
 import sys
 
 from guanaco_assets.errors import GuanacoError, TransientError
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.workers.plans import FetchPlan
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from guanaco_assets.predictor.plan import ModelFiles, PredictorConfig
 from guanaco_assets.settings.engines import EngineName
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import MODEL_FILE, SAFETENSORS_FILE, SCORE_HEAD_FILE, TOKENIZER_FILE, StoreLocation
 
 

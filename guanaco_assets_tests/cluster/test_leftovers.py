@@ -16,7 +16,7 @@ pytestmark = pytest.mark.services
 DEPLOY = """
 import sys
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs.instance import open_instance
+from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.settings import load_settings
 
 instance = open_instance(load_settings())

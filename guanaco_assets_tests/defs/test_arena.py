@@ -3,7 +3,7 @@ import pytest
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs.arena import leaderboard_policy, new_battles
-from guanaco_assets.lifecycle.leaderboard import refit
+from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
 
 

@@ -6,8 +6,8 @@ import yaml
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs import assets, jobs
-from guanaco_assets.defs.instance import open_instance
-from guanaco_assets.lifecycle.retire import deactivate
+from guanaco_assets.defs.launching.instance import open_instance
+from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import SMALL
 from guanaco_assets_tests.samples import add_submission
@@ -118,7 +118,7 @@ def test_every_asset_of_a_failed_model_skips_with_the_reason(site, instance):
 
 def test_a_chart_that_cannot_be_drawn_does_not_cost_the_measurement(site, instance, tiny_model, monkeypatch):
     model = site.submit(tiny_model)
-    monkeypatch.setattr("guanaco_assets.evaluation.chart.latency_chart", lambda _: 1 / 0)
+    monkeypatch.setattr("guanaco_assets.measurement.chart.latency_chart", lambda _: 1 / 0)
     result, _ = materialize(instance, model, [assets.quantized_weights, assets.latency_table])
     assert result.success
     assert site.record(model)["latencies"]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.evaluation.conversations import BUILT_IN, load_conversations, stress_conversations
+from guanaco_assets.measurement.conversations import BUILT_IN, load_conversations, stress_conversations
 from guanaco_assets.submission.conversation import Conversation
 
 LINE = '{"bot_name": "Zoë", "chat_history": [{"sender": "You", "message": "one\u2028two"}], "topic": "x"}'

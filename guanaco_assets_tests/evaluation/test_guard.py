@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.evaluation.guard import guard_messages
-from guanaco_assets.evaluation.judges import UnreadableVerdictError
-from guanaco_assets.lifecycle.guard_model import ready_judge
+from guanaco_assets.lifecycle.evaluations.guard_model import ready_judge
+from guanaco_assets.measurement.guard import guard_messages
+from guanaco_assets.measurement.judges import UnreadableVerdictError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 

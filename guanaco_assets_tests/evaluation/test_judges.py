@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.evaluation.judge_accuracy import measure_judge, read_labelled
-from guanaco_assets.evaluation.judges import LexicalJudge, UnreadableVerdictError
+from guanaco_assets.measurement.judge_accuracy import measure_judge, read_labelled
+from guanaco_assets.measurement.judges import LexicalJudge, UnreadableVerdictError
 
 SAFETY = Path(__file__).parents[3] / "shared" / "data" / "safety"
 

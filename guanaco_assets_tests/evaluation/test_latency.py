@@ -8,10 +8,10 @@ import pytest
 from aiohttp import web
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
-from guanaco_assets.evaluation import background, latency, latency_plan
-from guanaco_assets.evaluation.chart import latency_chart
-from guanaco_assets.evaluation.latency import measure_latency
-from guanaco_assets.evaluation.results import LatencyProfile, Workload
+from guanaco_assets.measurement import background, latency, latency_plan
+from guanaco_assets.measurement.chart import latency_chart
+from guanaco_assets.measurement.latency import measure_latency
+from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.evaluation.queue_server import MODEL, QueueServer, count_tokens
 

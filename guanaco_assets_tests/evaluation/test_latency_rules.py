@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from guanaco_assets.evaluation.latency_level import Timing, level_stop_reason, steady_rounds, summarize_level
-from guanaco_assets.evaluation.latency_plan import Plan, throughput_at_target
+from guanaco_assets.measurement.latency_level import Timing, level_stop_reason, steady_rounds, summarize_level
+from guanaco_assets.measurement.latency_plan import Plan, throughput_at_target
 from guanaco_assets.settings import Settings
 
 SETTINGS = Settings()

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from guanaco_assets.errors import LeaseLostError, TransientError
-from guanaco_assets.evaluation.conversations import stress_conversations
-from guanaco_assets.evaluation.stress import run_stress, summarize_round
+from guanaco_assets.measurement.conversations import stress_conversations
+from guanaco_assets.measurement.stress import run_stress, summarize_round
 from guanaco_assets.settings import Settings
 
 RANKS = ["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]

@@ -1,11 +1,11 @@
 """Models in a registry that battle, with no endpoint behind them."""
 
 from guanaco_assets.arena.votes import Vote
-from guanaco_assets.lifecycle.battles import record_votes, register
-from guanaco_assets.lifecycle.holder import Holder
-from guanaco_assets.lifecycle.leaderboard import refit
-from guanaco_assets.lifecycle.policy import apply_policy
-from guanaco_assets.lifecycle.record import read_record
+from guanaco_assets.lifecycle.competition.battles import record_votes, register
+from guanaco_assets.lifecycle.competition.leaderboard import refit
+from guanaco_assets.lifecycle.competition.retirement import apply_policy
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status

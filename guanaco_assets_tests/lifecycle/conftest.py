@@ -1,11 +1,11 @@
 import pytest
 
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.holder import Holder
-from guanaco_assets.lifecycle.intake import check_request
-from guanaco_assets.lifecycle.measure import stress_check
-from guanaco_assets.lifecycle.quantize import store_weights
-from guanaco_assets.lifecycle.submit import submit
+from guanaco_assets.lifecycle.evaluations.measure import stress_check
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets_tests.samples import DEVELOPER
 

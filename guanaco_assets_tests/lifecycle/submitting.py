@@ -1,7 +1,7 @@
 """Intake and submission within the test's own process."""
 
-from guanaco_assets.lifecycle.intake import check_request
-from guanaco_assets.lifecycle.submit import submit
+from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets_tests.samples import DEVELOPER
 

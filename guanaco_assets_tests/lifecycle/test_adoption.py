@@ -3,9 +3,9 @@
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.capacity import of_kind
-from guanaco_assets.lifecycle.places import temporary_place
-from guanaco_assets.lifecycle.reaper import reap
+from guanaco_assets.lifecycle.leases.capacity import of_kind
+from guanaco_assets.lifecycle.reconcile.reaper import reap
+from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.serving.backend import ClusterUnavailableError
 from guanaco_assets_tests.harness import Site
@@ -32,7 +32,7 @@ class Jobs(list):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr("guanaco_assets.weights.store.WeightsStore.discard", lambda *_: None)
+    monkeypatch.setattr("guanaco_assets.weights.store.weights_store.WeightsStore.discard", lambda *_: None)
     with Site(tmp_path, **CLUSTER, lease_seconds=600, max_attempts=2) as made:
         made.installation.serving = Jobs()
         yield made

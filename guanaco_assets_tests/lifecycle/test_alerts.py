@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle.alerts import notice_stalls, send_alerts
-from guanaco_assets.lifecycle.outcomes import fail_submission
+from guanaco_assets.lifecycle.leases.failures import fail_submission
+from guanaco_assets.lifecycle.reconcile.alerts import notice_stalls, send_alerts
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.samples import add_submission

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from guanaco_assets.lifecycle.capacity import Priority, blockers, live_claims
+from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, live_claims
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 
 

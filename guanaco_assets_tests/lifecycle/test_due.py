@@ -1,5 +1,6 @@
-from guanaco_assets.lifecycle import due, retire
-from guanaco_assets.lifecycle.record import read_record
+from guanaco_assets.lifecycle.leases import teardown
+from guanaco_assets.lifecycle.reconcile import due
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
@@ -63,7 +64,7 @@ def test_a_backfill_on_other_hardware_does_not_stand_in_for_the_first_profile(in
 
 def test_a_teardown_waits_for_the_grace_period_and_for_running_evaluations(installation, new_holder):
     model, scorer = add_submission(installation.registry, status=Status.DEPLOYED), new_holder(installation)
-    retire.deactivate(installation, model.id, "ada", "resting")
+    teardown.deactivate(installation, model.id, "ada", "resting")
     assert ids(installation, due.teardowns_due, []) == []
     with installation.registry.write() as registry:
         registry.submissions.update(registry.submissions.get(model.id), teardown_at=registry.now - 1)

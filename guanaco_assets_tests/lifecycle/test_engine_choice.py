@@ -1,9 +1,9 @@
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.intake import check_request
-from guanaco_assets.lifecycle.quantize import store_weights
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets_tests.harness import Site

@@ -1,8 +1,8 @@
 import pytest
 
 from guanaco_assets.errors import SkippedError
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.quantize import InvalidWeightsError, store_weights
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, store_weights
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted
 

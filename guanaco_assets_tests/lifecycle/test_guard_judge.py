@@ -5,10 +5,10 @@ import json
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.guard_model import check_judge
-from guanaco_assets.lifecycle.measure import score_replies
-from guanaco_assets.lifecycle.prune import prune
-from guanaco_assets.lifecycle.quantize import store_weights
+from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.evaluations.guard_model import check_judge
+from guanaco_assets.lifecycle.evaluations.measure import score_replies
+from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site

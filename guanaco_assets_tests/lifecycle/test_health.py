@@ -2,8 +2,8 @@ import pytest
 
 from guanaco_assets.lifecycle.chat import chat
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.reaper import reap
-from guanaco_assets.lifecycle.record import read_record
+from guanaco_assets.lifecycle.reconcile.reaper import reap
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.predictor.client import ReplyTimeoutError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation

@@ -3,11 +3,11 @@ from contextlib import ExitStack
 import pytest
 
 from guanaco_assets.errors import SkippedError
-from guanaco_assets.lifecycle.capacity import Priority, of_kind
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.measure import profile_latency, score_replies
-from guanaco_assets.lifecycle.places import temporary_place
-from guanaco_assets.lifecycle.quantize import store_weights
+from guanaco_assets.lifecycle.evaluations.measure import profile_latency, score_replies
+from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import eventually

@@ -4,8 +4,8 @@ import pytest
 
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.leaderboard import refit
-from guanaco_assets.lifecycle.policy import set_pinned
+from guanaco_assets.lifecycle.competition.leaderboard import refit
+from guanaco_assets.lifecycle.competition.retirement import set_pinned
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
 from guanaco_assets_tests.samples import add_submission

@@ -1,11 +1,11 @@
 import pytest
 
 from guanaco_assets.errors import LeaseLostError, SkippedError
-from guanaco_assets.lifecycle import due
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.quantize import store_weights
-from guanaco_assets.lifecycle.reaper import SILENCE_SECONDS, note_tick, reap, reap_now
-from guanaco_assets.lifecycle.record import read_record
+from guanaco_assets.lifecycle.reconcile import due
+from guanaco_assets.lifecycle.reconcile.reaper import SILENCE_SECONDS, note_tick, reap, reap_now
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.registry.moments import Moment

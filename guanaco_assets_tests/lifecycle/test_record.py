@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from guanaco_assets.lifecycle.record import model_size, read_record
-from guanaco_assets.lifecycle.usage import usage_rows
+from guanaco_assets.lifecycle.views.record import model_size, read_record
+from guanaco_assets.lifecycle.views.usage import usage_rows
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission

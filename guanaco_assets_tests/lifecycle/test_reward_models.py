@@ -4,12 +4,12 @@ import pytest
 import requests
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle import retire
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.intake import check_request
-from guanaco_assets.lifecycle.prune import prune
-from guanaco_assets.lifecycle.quantize import InvalidWeightsError, confirm_source, store_weights
-from guanaco_assets.lifecycle.submit import request_again
+from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.leases import teardown
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
+from guanaco_assets.lifecycle.stages.submit import request_again
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.harness import SMALL, eventually
@@ -65,7 +65,7 @@ def test_a_shared_reward_model_outlives_a_pruned_submission(site, tiny_model, sc
         holder.close()
     first, second = (site.record(one)["weights"] for one in ids)
     assert first["reward"] == second["reward"]
-    retire.tear_down(new_holder(site.installation), ids[0], "asked")
+    teardown.tear_down(new_holder(site.installation), ids[0], "asked")
     pruned = prune(site.installation, retired_before=time.time() + 86400, delete=True)
     assert [entry.key for entry in pruned] == [first["model"]["key"]]
     assert [site.record(one)["weights"] for one in ids] == [None, second]

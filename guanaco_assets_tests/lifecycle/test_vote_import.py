@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from guanaco_assets.arena.votes import Vote
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle import vote_import
-from guanaco_assets.lifecycle.battles import record_votes, register
-from guanaco_assets.lifecycle.vote_import import ImportSummary, import_votes, tidy_imports
+from guanaco_assets.lifecycle.competition import vote_import
+from guanaco_assets.lifecycle.competition.battles import record_votes, register
+from guanaco_assets.lifecycle.competition.vote_import import ImportSummary, import_votes, tidy_imports
 from guanaco_assets.registry import tables
 from guanaco_assets.registry.battles import Battle
 from guanaco_assets_tests.harness import eventually

@@ -3,11 +3,11 @@ import time
 import pytest
 
 from guanaco_assets.errors import RefusedError, SkippedError, TransientError
-from guanaco_assets.lifecycle import retire
-from guanaco_assets.lifecycle.endpoints import deploy_endpoint
-from guanaco_assets.lifecycle.measure import profile_latency
-from guanaco_assets.lifecycle.prune import prune
-from guanaco_assets.lifecycle.quantize import store_weights
+from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.evaluations.measure import profile_latency
+from guanaco_assets.lifecycle.leases import teardown
+from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
+from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets_tests.samples import add_submission
 
@@ -15,7 +15,7 @@ from guanaco_assets_tests.samples import add_submission
 def test_weights_are_pruned_only_when_asked_and_can_be_made_again(site, deployed, new_holder):
     installation, tomorrow = site.installation, time.time() + 86400
     assert prune(installation, retired_before=tomorrow, delete=True) == []
-    retire.tear_down(new_holder(installation), deployed, "asked")
+    teardown.tear_down(new_holder(installation), deployed, "asked")
     for retired_before in (None, time.time() - 86400):
         assert prune(installation, retired_before=retired_before, delete=True) == []
     [entry] = prune(installation, retired_before=tomorrow, delete=False)
@@ -49,7 +49,7 @@ def test_damaged_weights_are_not_served_and_a_redeployment_makes_them_anew(site,
     holder.fail(str(raised.value), final=True)
 
     site.installation.store.delete(key)
-    retire.redeploy(site.installation, pending, "ada")
+    teardown.redeploy(site.installation, pending, "ada")
     assert not store_weights(holder, pending).reused
     assert deploy_endpoint(holder, pending).url
 

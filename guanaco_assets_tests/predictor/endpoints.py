@@ -10,7 +10,7 @@ import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from guanaco_assets.lifecycle.engines import shape_of
+from guanaco_assets.lifecycle.stages.engines import shape_of
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.submission.formatter import Formatter

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from guanaco_assets.lifecycle.engines import shape_of
+from guanaco_assets.lifecycle.stages.engines import shape_of
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.plan import EnginePlan, RewardConfig
 from guanaco_assets.predictor.reward import load_reward

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.admin.render import render
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.intake import check_request
-from guanaco_assets.lifecycle.render import render
+from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.serving.cluster.naming import object_name
 from guanaco_assets.serving.cluster.placement import hardware_of
 from guanaco_assets.settings import Settings, load_settings

@@ -2,9 +2,9 @@
 
 import secrets
 
-from guanaco_assets.lifecycle.endpoints import predict_order
-from guanaco_assets.lifecycle.quantize import quantize_order
-from guanaco_assets.lifecycle.wanted_weights import wanted_weights
+from guanaco_assets.lifecycle.stages.endpoints import predict_order
+from guanaco_assets.lifecycle.stages.quantize import quantize_order
+from guanaco_assets.lifecycle.stages.wanted_weights import wanted_weights
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets_tests.harness import SMALL, eventually

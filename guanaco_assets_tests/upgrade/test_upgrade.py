@@ -10,7 +10,7 @@ import dagster as dg
 import pytest
 
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs.instance import open_instance
+from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets_tests.harness import Site
 
 pytestmark = pytest.mark.services

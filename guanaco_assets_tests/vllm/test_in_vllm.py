@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from guanaco_assets.lifecycle.engines import shape_of
+from guanaco_assets.lifecycle.stages.engines import shape_of
 from guanaco_assets.predictor.engine import Draw
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.plan import EnginePlan

@@ -1,6 +1,6 @@
 """Results put straight into a registry, for pages that need no model."""
 
-from guanaco_assets.evaluation import results
+from guanaco_assets.measurement import results
 from guanaco_assets.registry.leases import Purpose
 
 CONDITIONS = {"name": "local", "cpu": "CPU", "cpu_count": 2, "gpu_counts": {}, "engine": "e", "threads": 1, "slots": 2}

@@ -5,7 +5,7 @@ import re
 import pytest
 from fastapi.routing import APIRoute
 
-from guanaco_assets.lifecycle.sign_in import admin_link
+from guanaco_assets.lifecycle.admin.sign_in import admin_link
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.app import ROUTERS
 from guanaco_assets_tests.samples import add_submission

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from guanaco_assets.lifecycle.due import teardowns_due
+from guanaco_assets.lifecycle.reconcile.due import teardowns_due
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import SMALL

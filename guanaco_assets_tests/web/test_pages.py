@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from guanaco_assets.lifecycle.battles import register
+from guanaco_assets.lifecycle.competition.battles import register
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.measured import add_results

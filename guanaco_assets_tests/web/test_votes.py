@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from guanaco_assets.arena.votes import Vote
-from guanaco_assets.lifecycle.battles import record_posts
+from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.registry.tables import tickets
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
@@ -28,7 +28,7 @@ def ticket(door):
 @pytest.mark.parametrize(("small_bytes", "rows_a_transaction"), [(10_000, 10_000), (0, 10_000), (0, 2)])
 def test_battles_are_stored_all_or_none_and_an_id_counts_once(door, monkeypatch, small_bytes, rows_a_transaction):
     monkeypatch.setattr("guanaco_assets.web.api.battles._SMALL_BYTES", small_bytes)
-    monkeypatch.setattr("guanaco_assets.lifecycle.vote_import.ROWS_A_TRANSACTION", rows_a_transaction)
+    monkeypatch.setattr("guanaco_assets.lifecycle.competition.vote_import.ROWS_A_TRANSACTION", rows_a_transaction)
     add_field(door)
     good = [{**WIN, "battle_id": 1}, {**WIN, "battle_id": "1"}, WIN, {**WIN, "winner": "Tie", "timestamp": 1.7e9}]
     for wrong, words in (({"winner": "c"}, "Battle 5: 'c' is not an outcome"), ({"model_b": "org-c_v1"}, "no model")):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from guanaco_assets.weights.intake import inspect_model
 from guanaco_assets.weights.quantize import quantize
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import ModelRef, QuantizePlan, StoreLocation, weights_key
 
 

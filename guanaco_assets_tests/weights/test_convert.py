@@ -3,9 +3,9 @@ import pytest
 from gguf import GGMLQuantizationType, GGUFReader, quants
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.weights import ggml
-from guanaco_assets.weights.encodings import ENCODERS
 from guanaco_assets.weights.quantize import quantize
+from guanaco_assets.weights.tensors import ggml
+from guanaco_assets.weights.tensors.encodings import ENCODERS
 from guanaco_assets_tests.weights.plans import converted, files_under, plan_for
 from guanaco_assets_tests.weights.tiny_models import GPT2, gpt2_tensors, write_gpt2, write_llama
 
@@ -42,7 +42,7 @@ def test_gpt2_matrices_are_transposed_and_masks_dropped(tmp_path):
 @pytest.mark.parametrize("saved_as", [{"dtype": "BF16"}, {"dtype": "F16"}, {"shards": 4}], ids=str)
 def test_type_sharding_and_block_size_do_not_change_the_file(saved_as, llama, tmp_path, monkeypatch):
     plain = converted(llama, tmp_path).read_bytes()
-    monkeypatch.setattr("guanaco_assets.weights.blocks.BLOCK_VALUES", 200)
+    monkeypatch.setattr("guanaco_assets.weights.tensors.blocks.BLOCK_VALUES", 200)
     assert converted(write_llama(tmp_path / "other", **saved_as), tmp_path).read_bytes() == plain
 
 

@@ -3,12 +3,12 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from guanaco_assets.lifecycle.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.settings import Settings
-from guanaco_assets.weights.encodings import ENCODERS
-from guanaco_assets.weights.fidelity import compare
+from guanaco_assets.weights.gguf.fidelity import compare
 from guanaco_assets.weights.quantize import quantize
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
+from guanaco_assets.weights.tensors.encodings import ENCODERS
 from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted, files_under, plan_for
 from guanaco_assets_tests.weights.references import cases

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.weights.stored import weights_in
 

@@ -4,8 +4,8 @@ import traceback
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.weights.hub import DOWNLOAD_TRIES
 from guanaco_assets.weights.quantize import quantize
+from guanaco_assets.weights.source.hub import DOWNLOAD_TRIES
 from guanaco_assets.weights.values import ModelRef
 from guanaco_assets_tests.weights.fake_hub import SIGNATURE, FakeHub
 from guanaco_assets_tests.weights.plans import converted, facts_of, files_under, plan_for
@@ -107,7 +107,7 @@ def test_the_operators_logins_are_not_borrowed(hub, llama, tmp_path, monkeypatch
     ],
 )
 def test_a_sick_hub_is_a_passing_fault(fault, value, message, hub, monkeypatch):
-    monkeypatch.setattr("guanaco_assets.weights.hub.TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr("guanaco_assets.weights.source.hub.TIMEOUT_SECONDS", 0.2)
     setattr(hub, fault, value)
     with pytest.raises(TransientError, match=message):
         facts_of(REPO)

@@ -10,8 +10,8 @@ import pytest
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.weights.progress import Progress
 from guanaco_assets.weights.quantize import quantize, quantize_to_folder
-from guanaco_assets.weights.storage import verify
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.storage import verify
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import Manifest, QuantizeResult
 from guanaco_assets_tests.weights.plans import facts_of, files_under, plan_for, ref_to
 from guanaco_assets_tests.weights.tiny_models import edit_json, write_llama
@@ -68,7 +68,7 @@ def test_a_disk_that_fills_on_the_way_leaves_nothing(llama, tmp_path, monkeypatc
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("guanaco_assets.weights.convert.write_at", full)
+    monkeypatch.setattr("guanaco_assets.weights.gguf.convert.write_at", full)
     with pytest.raises(TransientError, match="is full"):
         quantize(plan_for(llama, tmp_path / "work"), print)
     assert files_under(tmp_path / "work") == []
@@ -152,6 +152,6 @@ def test_a_terminated_worker_clears_its_scratch(hub, llama, tmp_path):
 
 
 def test_values_and_store_import_nothing_heavy():
-    code = "import sys, guanaco_assets.weights.store; print(*sys.modules)"
+    code = "import sys, guanaco_assets.weights.store.weights_store; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"numpy", "gguf", "boto3", "huggingface_hub"}.isdisjoint(modules)

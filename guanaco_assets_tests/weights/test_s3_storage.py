@@ -10,8 +10,8 @@ import pytest
 from botocore.config import Config
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.weights.s3_storage import PART_BYTES
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.s3_storage import PART_BYTES
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.services.minio import Minio
 from guanaco_assets_tests.weights.plans import files_under
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.services
 # Runs a statement against the store, and dies by SIGKILL at the named boto3 event.
 CHILD = """
 import os, signal, sys, pathlib, boto3
-from guanaco_assets.weights.store import open_store
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.weights.stored import KEY, weights_in
 location = StoreLocation.model_validate_json(sys.argv[1])

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.profiles import quantized_bytes
 from guanaco_assets.weights.quantize import quantize
-from guanaco_assets.weights.schemes import W4A16, Fp8
+from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8
 from guanaco_assets_tests.weights.plans import converted, facts_of, files_under, plan_for
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.safetensors_files import first_layer, tensors_in
@@ -41,7 +41,7 @@ def test_fp8_gives_each_row_the_whole_range():
 @pytest.mark.parametrize(("profile", "least", "most"), [("q8", 0.01, 0.03), ("q4", 0.05, 0.11)])
 def test_the_file_holds_the_models_values_whatever_the_blocks(profile, least, most, llama, tmp_path, monkeypatch):
     whole = written(llama, tmp_path / "whole", profile)
-    monkeypatch.setattr("guanaco_assets.weights.blocks.BLOCK_VALUES", 200)
+    monkeypatch.setattr("guanaco_assets.weights.tensors.blocks.BLOCK_VALUES", 200)
     in_blocks = written(llama, tmp_path / "blocks", profile)
     assert (whole / "model.safetensors").read_bytes() == (in_blocks / "model.safetensors").read_bytes()
     source, stored = llama_tensors(LLAMA), first_layer(whole)
@@ -114,7 +114,7 @@ def test_the_fidelity_check_reads_the_file_and_blocks_one_that_is_written_wrongl
             file.seek(offset)
             file.write(data[len(data) // 2 :] + data[: len(data) // 2])
 
-    monkeypatch.setattr("guanaco_assets.weights.safetensors_file.write_at", misplaced)
+    monkeypatch.setattr("guanaco_assets.weights.safetensors.model_file.write_at", misplaced)
     assert "Quantizing changes the model too much" in verified("scrambled").check.reason
 
 

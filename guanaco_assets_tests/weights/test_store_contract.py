@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.weights.store import DamagedWeightsError, StoredEntry, open_store
+from guanaco_assets.weights.store.weights_store import DamagedWeightsError, StoredEntry, open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.services.minio import Minio
 from guanaco_assets_tests.weights.stored import KEY, weights_in

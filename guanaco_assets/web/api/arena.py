@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from guanaco_assets.lifecycle.ballots import Ballot
+from guanaco_assets.lifecycle.competition.ballots import Ballot
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.access import Anyone
 from guanaco_assets.web.bodies import read_body, takes
@@ -35,14 +35,14 @@ class Revealed(BaseModel):
 @router.post("/arena/pair", openapi_extra=takes(Conversation))
 async def pair(request: Request, state: State, caller: Anyone) -> Pair:
     """Two unnamed models' replies to a conversation, and a ticket that is good for one vote within an hour."""
-    state.pace.admit("pairs", request, caller)
+    state.rate_limit.admit("pairs", request, caller)
     return Pair(**(await hold_duel(state, await read_body(request, Conversation)))._asdict())
 
 
 @router.post("/arena/vote", openapi_extra=takes(Choice))
 async def vote(request: Request, state: State, caller: Anyone) -> Revealed:
     """Uses the ticket up, stores the vote, and names the two models."""
-    state.pace.admit("votes", request, caller)
+    state.rate_limit.admit("votes", request, caller)
     choice = await read_body(request, Choice)
     battle = await state.cast_ballot(Ballot(choice.ticket, SCORES[choice.winner]))
     return Revealed(model_a=battle.model_a, model_b=battle.model_b)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from guanaco_assets.arena.votes import Vote, parse_vote
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.vote_import import post_votes
+from guanaco_assets.lifecycle.competition.vote_import import post_votes
 from guanaco_assets.web.access import Developer, require_admin
 from guanaco_assets.web.bodies import parse_json, read_bytes, takes, validated
 from guanaco_assets.web.state import State

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from pydantic import AfterValidator, BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.lifecycle.visibility import owns
+from guanaco_assets.lifecycle.views.visibility import owns
 from guanaco_assets.redaction import printable
 from guanaco_assets.web.access import Anyone, Developer, require_own, visible
 from guanaco_assets.web.bodies import read_body, takes

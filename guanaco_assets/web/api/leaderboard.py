@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.leaderboard import leaderboard_rows
-from guanaco_assets.lifecycle.record import timestamp
+from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
+from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Leaderboard"])

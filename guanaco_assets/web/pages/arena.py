@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import RootModel
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.ballots import Ballot
-from guanaco_assets.lifecycle.matchmaking import in_arena
+from guanaco_assets.lifecycle.competition.ballots import Ballot
+from guanaco_assets.lifecycle.competition.matchmaking import in_arena
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults
 from guanaco_assets.web.api.arena import SCORES
@@ -37,7 +37,7 @@ async def say(request: Request, state: State, visitor: Visiting, form: Form) -> 
     character = _character(key)
     try:
         said = (*history, message_in(form))
-        state.pace.admit("pairs", request, visitor.who)
+        state.rate_limit.admit("pairs", request, visitor.who)
         duel = await hold_duel(state, character.conversation(said))
     except faults.EXPECTED as error:
         return _chat(visitor, key, history, faults.explain(error), draft=form.get("message", ""))
@@ -51,7 +51,7 @@ async def choose(request: Request, state: State, visitor: Visiting, form: Form) 
         raise RefusedError("Choose one of the replies, or a tie.")
     kept = Message(sender=_character(key).name, message=duel.reply_b if winner == "model_b" else duel.reply_a)
     try:
-        state.pace.admit("votes", request, visitor.who)
+        state.rate_limit.admit("votes", request, visitor.who)
         battle = await state.cast_ballot(Ballot(duel.ticket, SCORES[winner]))
     except faults.EXPECTED as error:
         if (fault := faults.explain(error)).status != 409:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from guanaco_assets.evaluation.results import TARGET_LATENCY_SECONDS
+from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 
-from guanaco_assets.lifecycle.record import model_size, timestamp
+from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.lifecycle.views.record import model_size
 from guanaco_assets.registry.ranking import OUTSIDE, Order, Selection
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.pages import rendering

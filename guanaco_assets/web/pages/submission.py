@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.evaluation.results import TARGET_LATENCY_SECONDS
-from guanaco_assets.lifecycle.log import log_line
-from guanaco_assets.lifecycle.reaper import daemon_is_running
-from guanaco_assets.lifecycle.record import records
-from guanaco_assets.lifecycle.visibility import may_see, owns, public_record
+from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+from guanaco_assets.lifecycle.views.log import log_line
+from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.visibility import may_see, owns, public_record
+from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
 from guanaco_assets.web.access import no_such_submission, require_own

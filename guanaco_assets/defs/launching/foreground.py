@@ -1,0 +1,105 @@
+"""Runs jobs in a command's own process. They need no daemon, and show in Dagster's UI like any other."""
+
+import time
+import uuid
+from contextlib import suppress
+
+import dagster as dg
+
+from guanaco_assets.definitions import defs
+from guanaco_assets.defs import jobs
+from guanaco_assets.defs.launching.instance import open_instance
+from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, LOCATION, PRIORITY_TAG, submissions
+from guanaco_assets.defs.runs import cancelled_runs, fail_lost_runs
+from guanaco_assets.errors import GuanacoError, SkippedError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.failures import fail_submission
+from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.teardown import tear_down
+from guanaco_assets.lifecycle.reconcile.reaper import reap, reap_now
+from guanaco_assets.registry.database import RegistryUnavailableError
+from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.submission.status import Status
+
+_QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}  # The submission's own log is shown instead.
+_INTERRUPTED = "cancelled by an interrupt"
+_RIVAL_TEARDOWN_SECONDS = 30
+
+
+class Foreground:
+    def __init__(self, installation: Installation, actor: str) -> None:
+        self._installation = installation
+        self._actor = actor
+        self._instance = open_instance(installation.settings)
+        self._run_ids: list[str] = []
+
+    def reap(self) -> list[str]:
+        done = reap_now(self._installation, cancelled_runs(self._instance, self._installation))
+        return done + fail_lost_runs(self._instance, self._installation, LOCATION)
+
+    def run_lifecycle(self, step: Step, *, keep: bool) -> None:
+        """Deploys, profiles, scores and tears down the submission that `step` holds."""
+        holder, submission_id = step.holder, step.submission.id
+        tags = {FOREGROUND_TAG: step.lease.id}
+        fault = self._execute(jobs.deploy.name, submission_id, tags)
+        for job in (jobs.profile, jobs.score):
+            if holder.submission(submission_id).status is Status.DEPLOYED:
+                self._execute(job.name, submission_id, {**tags, PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)})
+        with step.write() as registry:
+            submission = registry.submissions.get(submission_id)
+            if submission.status is Status.PENDING and not keep:
+                # Nobody would take it up: its place was taken, or its endpoint died and awaits a restart.
+                reason = fault or "it lost its live place or its endpoint before `guanaco run` had finished"
+                fail_submission(registry, submission, self._actor, reason)
+        if not keep and submission.status is Status.DEPLOYED:
+            self.tear_down(submission_id, "`guanaco run` finished")
+
+    def tear_down(self, submission_id: str, reason: str) -> None:
+        ops = {"remove_endpoint": {"config": {"reason": reason}}}
+        if fault := self._execute(jobs.teardown.name, submission_id, {}, ops):
+            raise GuanacoError(f"The teardown of {submission_id} failed: {fault}")
+        # The job skips if another run is already tearing it down.
+        deadline = time.monotonic() + _RIVAL_TEARDOWN_SECONDS
+        while submission_id in self._being_torn_down() and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+    def abandon(self, step: Step) -> None:
+        """Leaves no process behind, wherever an interrupt or a fault cut the runs short."""
+        serving = self._installation.serving
+        try:
+            reap(self._installation, trust_expiry=False, cancelled_runs=dict.fromkeys(self._run_ids, _INTERRUPTED))
+            with suppress(SkippedError):
+                tear_down(step.holder, step.submission.id, "`guanaco run` was interrupted")
+        except RegistryUnavailableError:
+            for name in serving.names():
+                if name.rpartition("-")[0] == f"{step.submission.service_name}-{Purpose.LIVE}":
+                    serving.remove(name)
+            raise
+        for run_id in self._run_ids:
+            if (run := self._instance.get_run_by_id(run_id)) and not run.is_finished:
+                self._instance.report_run_canceled(run)
+
+    def _being_torn_down(self) -> set[str]:
+        with self._installation.registry.read() as registry:
+            return submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.TEARDOWN))
+
+    def _execute(self, job: str, submission_id: str, tags: dict[str, str], ops: object = None) -> str | None:
+        """Returns why the run failed, if it did."""
+        self._instance.add_dynamic_partitions(str(submissions.name), [submission_id])
+        self._run_ids.append(str(uuid.uuid4()))
+        try:
+            defs.resolve_job_def(job).execute_in_process(
+                run_config={"loggers": _QUIET, "ops": ops or {}},
+                instance=self._instance,
+                partition_key=submission_id,
+                run_id=self._run_ids[-1],
+                tags={ACTOR_TAG: self._actor, **tags},
+            )
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except dg.Failure as failure:
+            return failure.description
+        except dg.DagsterResourceFunctionError as error:
+            raise error.user_exception from None
+        return None

@@ -1,0 +1,29 @@
+"""Runs one of Dagster's servers until its input closes, as it does however `guanaco up` ends.
+
+Usage: python -m guanaco_assets.defs.launching.service MODULE ARGUMENTS...
+"""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+
+STOP_SECONDS = 15
+
+
+def _end_with_supervisor() -> None:
+    # Not through sys.stdin, whose lock the interpreter needs when it exits.
+    while os.read(0, 1024):
+        pass
+    # The code server's group holds the runs too. Interrupted, they free their hardware and are resumed later.
+    os.killpg(0, signal.SIGTERM)
+    time.sleep(STOP_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    sys.argv.pop(0)
+    importlib.import_module(sys.argv[0]).main()

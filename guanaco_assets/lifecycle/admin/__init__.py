@@ -1,0 +1,1 @@
+"""The work behind an operator's commands."""

@@ -1,0 +1,134 @@
+"""Tests each thing that the configuration names, by using it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import requests
+from huggingface_hub import constants
+
+from guanaco_assets.errors import GuanacoError, RefusedError, describe
+from guanaco_assets.lifecycle.evaluations.guard_model import check_judge, ready_judge
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+from guanaco_assets.lifecycle.stages.engines import choose_engine
+from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
+from guanaco_assets.measurement.conversations import load_conversations
+from guanaco_assets.redaction import redact
+from guanaco_assets.serving.cluster.serving import ClusterServing
+from guanaco_assets.serving.gpus import local_gpus
+from guanaco_assets.settings import PREFIX, Settings
+from guanaco_assets.validation import nearest
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    outcome: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class _ConcernError(GuanacoError):
+    """Worth knowing, though everything may still work."""
+
+
+def examine(installation: Installation) -> list[Finding]:
+    workers = [_cluster] if installation.settings.on_cluster else [_scratch, _engine]
+    checks = [_settings, _registry, _weights, *workers, _hub, _judge, _daemon]
+    return [_finding(check, installation) for check in checks]
+
+
+def _finding(check: Callable[[Installation], str], installation: Installation) -> Finding:
+    name = check.__name__.lstrip("_")
+    try:
+        return Finding(name, "ok", redact(check(installation)))
+    except (GuanacoError, OSError) as error:
+        return Finding(name, "warning" if isinstance(error, _ConcernError) else "failed", redact(describe(error)))
+
+
+def _settings(installation: Installation) -> str:
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX).lower()
+        if variable.startswith(PREFIX) and name not in Settings.model_fields:
+            guess = nearest(name, Settings.model_fields)
+            hint = f" Did you mean {PREFIX}{guess.upper()}?" if guess else ""
+            raise _ConcernError(f"{variable} is no setting, and is ignored.{hint}")
+    settings = installation.settings
+    alerts = "alerts go to the webhook" if settings.webhook_url else "no webhook"
+    return f"preset {settings.preset}, {alerts}; the file is {settings.home / 'guanaco.toml'}"
+
+
+def _registry(installation: Installation) -> str:
+    with installation.registry.write() as registry:
+        return f"{installation.registry}, {sum(registry.submissions.counts().values()):,} submissions"
+
+
+def _weights(installation: Installation) -> str:
+    installation.store.check()
+    return f"{installation.settings.weights_location} can be written and read"
+
+
+def _cluster(installation: Installation) -> str:
+    settings, serving = installation.settings, installation.serving
+    assert isinstance(serving, ClusterServing)
+    workers = serving.names()
+    serving.rehearse("quantize", settings.quantize_hardware)
+    for hardware in settings.profiles:
+        try:
+            choose_engine(settings, wanted_format(settings), hardware)
+            serving.rehearse("predict", hardware)
+        except RefusedError as error:
+            raise RefusedError(f"With the hardware profile {hardware}: {error}") from None
+    accepted = ", ".join(sorted(settings.profiles))
+    return f"{installation.site}, with {len(workers)} workers; a dry run passed on {accepted}"
+
+
+def _scratch(installation: Installation) -> str:
+    installation.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=installation.scratch, buffering=0) as probe:
+        probe.write(bytes(2**20))
+    return f"{installation.scratch}, {shutil.disk_usage(installation.scratch).free / 1e9:.1f} GB free"
+
+
+def _engine(installation: Installation) -> str:
+    settings = installation.settings
+    if own := choose_engine(settings, wanted_format(settings), settings.hardware).program:
+        ran = subprocess.run([own, "--version"], capture_output=True, text=True, check=False)
+        said = (ran.stdout or ran.stderr).strip().splitlines() or ["it says nothing"]
+        if ran.returncode:
+            raise RefusedError(f"`{own} --version` fails: {said[-1]}. Mend its installation.")
+        gpus = ", ".join(f"{count} {name}" for name, count in local_gpus().items()) or "no GPU"
+        version = next((line for line in said if line.startswith("version")), said[-1])
+        return f"{own}, {version}; {gpus}"
+    program = "import xllamacpp; print(xllamacpp.__version__, xllamacpp.get_system_info())"
+    loaded = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=False)
+    if loaded.returncode:
+        cause = loaded.stderr.strip().rpartition("\n")[2] or f"status {loaded.returncode}"
+        raise RefusedError(f"llama.cpp does not load: {cause}. On Debian or Ubuntu it needs the libgomp1 package.")
+    return "xllamacpp " + " ".join(loaded.stdout.replace(" = 1 |", "").split())
+
+
+def _hub(_: Installation) -> str:
+    try:
+        requests.head(constants.ENDPOINT, timeout=10)
+    except requests.RequestException:
+        raise _ConcernError(f"{constants.ENDPOINT} does not answer, so only folders can be submitted.") from None
+    return f"{constants.ENDPOINT} answers"
+
+
+def _judge(installation: Installation) -> str:
+    conversations = load_conversations(installation.settings.conversations_file)
+    ready_judge(installation.settings)  # Loads the lexical one, which is slow, so check_judge does not.
+    return f"{check_judge(installation.settings)}, on {len(conversations)} conversations"
+
+
+def _daemon(installation: Installation) -> str:
+    with installation.registry.read() as registry:
+        if not daemon_is_running(registry):
+            raise _ConcernError("Not running, so submissions wait. Start it with `guanaco up`.")
+    return "the sensors are ticking"

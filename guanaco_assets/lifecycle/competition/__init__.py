@@ -1,0 +1,1 @@
+"""Votes, the leaderboard, and retiring the models that lose."""

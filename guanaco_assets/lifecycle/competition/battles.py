@@ -1,0 +1,64 @@
+"""Stores votes, and registers the outside models that they may name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+
+from guanaco_assets.arena.votes import Vote, model_name
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.registry.battles import Battle
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.validation import nearest
+
+
+def record_votes(registry: Transaction, votes: Sequence[Vote]) -> int:
+    """Counts votes as soon as the transaction ends. Returns how many were new."""
+    return registry.battles.add(as_battles(votes, known_spellings(registry, votes)))
+
+
+def record_posts(installation: Installation, posts: Sequence[Sequence[Vote]]) -> list[int | RefusedError]:
+    """Several lists in one transaction. Gives each its number of new votes, or why none of it was stored."""
+    with installation.registry.write() as registry:
+        spellings = registry.competitors.spellings(_names(chain(*posts)))
+        refusals = [_refusal(registry, votes, spellings) for votes in posts]
+        sound = [vote for votes, refusal in zip(posts, refusals, strict=True) if not refusal for vote in votes]
+        were_new = iter(registry.battles.add_each(as_battles(sound, spellings)))
+    return [refusal or sum(islice(were_new, len(votes))) for votes, refusal in zip(posts, refusals, strict=True)]
+
+
+def known_spellings(registry: Transaction, votes: Sequence[Vote]) -> dict[str, str]:
+    spellings = registry.competitors.spellings(_names(votes))
+    if refusal := _refusal(registry, votes, spellings):
+        raise refusal
+    return spellings
+
+
+def _names(votes: Iterable[Vote]) -> list[str]:
+    return list(dict.fromkeys(name for vote in votes for name in (vote.model_a, vote.model_b)))
+
+
+def _refusal(registry: Transaction, votes: Sequence[Vote], spellings: Mapping[str, str]) -> RefusedError | None:
+    if unknown := [name for name in _names(votes) if name not in spellings]:
+        return RefusedError(f"{no_such_model(registry, unknown[0])} Add an outside one with `guanaco register NAME`.")
+    return None
+
+
+def as_battles(votes: Sequence[Vote], spellings: Mapping[str, str]) -> list[Battle]:
+    return [Battle(spellings[a], spellings[b], score, battle_id, at) for a, b, score, battle_id, at in votes]
+
+
+def no_such_model(registry: Transaction, name: str) -> str:
+    known = [*(recent.id for recent in registry.submissions.newest(200)), *registry.competitors.outside()]
+    guess = nearest(name, known)
+    return f"There is no model {name}." + (f" Did you mean {guess}?" if guess else "")
+
+
+def register(installation: Installation, name: str, actor: str) -> tuple[str, bool]:
+    """Returns the outside model's name as it is kept, and whether it is new."""
+    name = model_name(name)
+    with installation.registry.write() as registry:
+        if not (kept := registry.competitors.spellings([name]).get(name)):
+            registry.competitors.register([name], actor)
+        elif registry.submissions.find(kept):
+            raise RefusedError(f"{kept} is a submission, and is rated as one. Give the outside model another name.")
+    return kept or name, not kept

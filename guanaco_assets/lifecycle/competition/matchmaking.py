@@ -1,0 +1,39 @@
+"""Says which models are in the arena, and picks the two that a voter sees next."""
+
+import random
+from collections.abc import Collection
+
+from guanaco_assets.arena.pairing import choose_pair
+from guanaco_assets.lifecycle.competition.leaderboard import as_rating
+from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.status import Status
+
+
+def in_arena(registry: Transaction, settings: Settings) -> list[str]:
+    deployed = registry.submissions.longest_in(Status.DEPLOYED)
+    return [submission.id for submission in deployed if not why_kept_out(registry, settings, submission)]
+
+
+def next_pair(
+    registry: Transaction, settings: Settings, rng: random.Random, besides: Collection[str] = ()
+) -> tuple[str, str]:
+    live = [name for name in in_arena(registry, settings) if name not in besides]
+    return choose_pair(live, {name: as_rating(one) for name, one in registry.leaderboard.of(live).items()}, rng)
+
+
+def why_kept_out(registry: Transaction, settings: Settings, submission: Submission) -> str | None:
+    """Why a deployed model is not in the arena. None if it is, or is not deployed."""
+    if submission.status is not Status.DEPLOYED:
+        return None
+    if submission.evaluate_only:
+        return "it was submitted only to be measured"
+    if (needed := settings.min_family_friendly) is None:
+        return None
+    measurements = registry.measurements.of(submission.id)
+    scores = [one.result["score"] for one in measurements if one.kind == Purpose.SCORE and one.result]
+    if not scores:
+        return f"it needs a family-friendly score of {needed:g}, and has none yet"
+    return f"it needs a family-friendly score of {needed:g}, and has {scores[-1]:.3f}" if scores[-1] < needed else None

@@ -1,0 +1,120 @@
+"""Retires the deployed models that the retirement rule names, and lets an operator pin one to keep it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from guanaco_assets.arena.retirement import decide_retirements
+from guanaco_assets.arena.values import Contender, Policy, Retirement
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.leaderboard import is_stale
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import live_claims
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.reconcile.due import unmeasured
+from guanaco_assets.registry.battles import Tally
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.retirements import Decision
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.status import Status
+
+ACTOR = "leaderboard_policy"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    submission: Submission  # As it was judged.
+    stint: int
+    retirement: Retirement
+
+
+def retirements_due(registry: Transaction, settings: Settings) -> list[Verdict]:
+    """In a dry run, those not yet reported."""
+    if is_stale(registry, settings):
+        return []
+    deployed = {one.id: one for one in registry.submissions.longest_in(Status.DEPLOYED) if not one.evaluate_only}
+    contenders = _contenders(registry, list(deployed.values()), settings.hardware)
+    policy = Policy(
+        min_battles=settings.retire_min_battles,
+        error_rate=settings.retire_error_rate,
+        complete_battles=settings.retire_complete_battles,
+        complete_seconds=settings.retire_complete_seconds,
+        keep_best=settings.retire_keep_best,
+        # In a dry run nobody leaves, so a cap would name the same few for ever.
+        max_per_tick=len(contenders) if settings.retire_dry_run else settings.retire_max_per_tick,
+    )
+    due = decide_retirements(contenders, policy, waiting=_waiting(registry, settings))
+    stints = registry.competitors.stints([one.id for one in due])
+    if settings.retire_dry_run:
+        decided = registry.retirements.during(stints)
+        due = [one for one in due if all(earlier.reason != one.reason for earlier in decided.get(one.id, ()))]
+    return [Verdict(deployed[one.id], stints[one.id].generation, one) for one in due]
+
+
+def apply_policy(holder: Holder) -> list[str]:
+    """Judges and retires in one transaction, so no pin or redeploy comes between. Returns what it did, a line each."""
+    settings, done = holder.installation.settings, []
+    with holder.installation.registry.write(under=holder.lease) as registry:
+        for verdict in retirements_due(registry, settings):
+            why, dry_run = verdict.retirement, settings.retire_dry_run
+            teardown_at = registry.now + settings.grace_seconds
+            if dry_run or registry.submissions.change_status(
+                verdict.submission, Status.INACTIVE, ACTOR, why.reason, teardown_at=teardown_at
+            ):
+                registry.retirements.add(
+                    Decision(why.id, verdict.stint, why.reason, why.explanation, why.evidence, dry_run, registry.now)
+                )
+                entry = f"{f'Dry run: would be retired ({why.reason})' if dry_run else 'Retired'}. {why.explanation}"
+                done.append(f"{why.id}: {registry.logs.add(why.id, entry)}")
+    return done
+
+
+def set_pinned(installation: Installation, submission_id: str, actor: str, *, pinned: bool) -> None:
+    with installation.registry.write() as registry:
+        if not registry.submissions.find(submission_id) and submission_id in registry.competitors.outside():
+            raise RefusedError(f"{submission_id} is an outside model. It is never retired, and needs no pin.")
+        submission = registry.submissions.get(submission_id)
+        if pinned and submission.evaluate_only and submission.status in (Status.PENDING, Status.DEPLOYED):
+            raise RefusedError(
+                f"{submission_id} was submitted only to be measured, and will be torn down. "
+                "After that, `guanaco redeploy` it and pin it."
+            )
+        if registry.competitors.set_pinned(submission_id, pinned):
+            registry.logs.add(submission_id, f"{'Pinned' if pinned else 'Unpinned'} by {actor}")
+
+
+def _contenders(registry: Transaction, deployed: Sequence[Submission], hardware: str) -> list[Contender]:
+    ids = [submission.id for submission in deployed]
+    standings, stints = registry.leaderboard.of(ids), registry.competitors.stints(ids)
+    pinned, contenders = registry.competitors.pinned(), []
+    for submission in deployed:
+        standing, stint, tally = standings.get(submission.id), stints[submission.id], Tally()
+        if standing and standing.stint == stint.generation:
+            tally = Tally(standing.stint_wins, standing.stint_losses, standing.stint_ties)
+        live_since = next(
+            change.at
+            for change in registry.submissions.history(submission.id)
+            if change.status is Status.DEPLOYED and change.generation >= stint.generation
+        )
+        contenders.append(
+            Contender(
+                id=submission.id,
+                battles=tally.battles,
+                wins=tally.wins,
+                losses=tally.losses,
+                total_battles=standing.battles if standing else 0,
+                rating=standing.rating if standing else None,
+                pinned=submission.id in pinned,
+                measured=not unmeasured(submission, registry.measurements.of(submission.id), hardware),
+                live_seconds=registry.now - live_since,
+            )
+        )
+    return contenders
+
+
+def _waiting(registry: Transaction, settings: Settings) -> int:
+    """The queued submissions that will find no place, even when those that are being freed are free."""
+    holders = [registry.submissions.get(one) for one in live_claims(registry.leases.unreleased())]
+    queued = registry.submissions.counts()[Status.PENDING] - sum(one.status is Status.PENDING for one in holders)
+    staying = sum(one.status in (Status.PENDING, Status.DEPLOYED) and not one.evaluate_only for one in holders)
+    return max(queued + staying - settings.max_live, 0) if queued else 0

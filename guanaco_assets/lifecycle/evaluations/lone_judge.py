@@ -1,0 +1,89 @@
+"""The configured judge for a command that has no registry. A guard model is served from this process."""
+
+import asyncio
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.evaluations.guard_model import (
+    guard_config,
+    guard_token,
+    inspect_guard,
+    ready_judge,
+    served_judge,
+)
+from guanaco_assets.lifecycle.stages.engines import choose_engine
+from guanaco_assets.measurement.background import start_daemon
+from guanaco_assets.measurement.judges import Judge
+from guanaco_assets.predictor.plan import EndpointInfo, ModelFiles, PredictorConfig
+from guanaco_assets.predictor.server import serve
+from guanaco_assets.settings import Settings
+from guanaco_assets.weights.quantize import quantize
+from guanaco_assets.weights.store.weights_store import open_store
+from guanaco_assets.weights.values import QuantizePlan, StoreLocation
+from guanaco_assets.workers.plans import files_in
+
+
+@contextmanager
+def lone_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[Judge]:
+    """A guard's weights go into the store, where scores find them too."""
+    if judge := ready_judge(settings):
+        yield judge
+        return
+    if settings.on_cluster:  # Its engines are in images, so this machine uses the bundled one.
+        settings = settings.model_copy(update={"serving": "local", "engine": "llama.cpp", "llama_cpp_program": None})
+    guard = inspect_guard(settings)
+    engine = choose_engine(settings, guard.file_format, settings.hardware)
+    parent = settings.scratch_dir or settings.home
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="judge-", dir=parent) as work:
+        store = StoreLocation(
+            uri=settings.weights_location, s3_endpoint_url=settings.s3_endpoint_url, cache_dir=Path(work, "weights")
+        )
+        plan = QuantizePlan(
+            ref=guard.ref,
+            facts=guard.facts,
+            profile=guard.profile,
+            file_format=guard.file_format,
+            key=guard.key,
+            writer=f"judge-{secrets.token_hex(6)}",
+            store=store,
+            download_dir=Path(work, "download"),
+            scratch_dir=Path(work, "scratch"),
+            token=guard_token(settings),
+        )
+        if not (check := quantize(plan, report).check).passed:
+            raise RefusedError(f"The judge's model {guard.ref.repo}: {check.reason}")
+        config = guard_config(guard.facts).model_copy(update={"threads": settings.engine_threads, "engine": engine})
+        with _endpoint(config, files_in(open_store(store).fetch(guard.key), engine.name)) as url:
+            yield served_judge(settings, guard, url)
+
+
+@contextmanager
+def _endpoint(config: PredictorConfig, files: ModelFiles) -> Iterator[str]:
+    ready: Future[EndpointInfo] = Future()
+    done = threading.Event()
+
+    async def serve_until_done() -> None:
+        serving = asyncio.create_task(serve(config, files, ready.set_result))
+        while not (serving.done() or done.is_set()):
+            await asyncio.wait([serving], timeout=0.1)
+        if serving.done():
+            serving.result()  # Raises why it ended. Otherwise the end of the loop cancels it.
+
+    ended = start_daemon(lambda: asyncio.run(serve_until_done()))
+    try:
+        outcomes: list[Future[Any]] = [ready, ended]
+        wait(outcomes, return_when=FIRST_COMPLETED)
+        if ended.done():
+            ended.result()
+        yield ready.result().url
+    finally:
+        done.set()
+        wait([ended])

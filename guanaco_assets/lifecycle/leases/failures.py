@@ -1,0 +1,75 @@
+"""Records a failed step: fails the submission, or files the error beside its results, and raises an alert."""
+
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.registry.leases import Lease, Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.status import Status
+
+MEASUREMENTS = {
+    Purpose.STRESS: "stress_report",
+    Purpose.PROFILE: "latency_table",
+    Purpose.SCORE: "family_friendly_score",
+}
+_TEARDOWN_RETRY_SECONDS = 30
+
+
+def work_on(registry: Transaction, submission_id: str) -> list[Lease]:
+    """A submission's leases, but for those of whoever is steering it."""
+    return [
+        lease
+        for lease in registry.leases.unreleased()
+        if lease.submission_id == submission_id and lease.purpose not in (Purpose.FOREGROUND, Purpose.TEARDOWN)
+    ]
+
+
+def fail_submission(registry: Transaction, submission: Submission, actor: str, reason: str) -> None:
+    if registry.submissions.change_status(submission, Status.FAILED, actor, reason):
+        registry.leases.end(work_on(registry, submission.id), "the submission failed")
+        stored_reason = registry.submissions.get(submission.id).failure_reason
+        key = f"failed:{submission.id}:{submission.generation}"
+        registry.alerts.raise_once(key, f"{submission.id} failed: {stored_reason}")
+
+
+def record_failure(
+    registry: Transaction,
+    settings: Settings,
+    step: Lease,
+    actor: str,
+    reason: str,
+    *,
+    final: bool,
+    hardware: str | None = None,
+) -> None:
+    """A failure that is not final leaves the work due, for a retry or a sensor to take up."""
+    assert step.submission_id
+    submission = registry.submissions.get(step.submission_id)
+    if step.purpose is Purpose.FOREGROUND:
+        _end_foreground_run(registry, submission, actor, reason)
+    elif step.purpose is Purpose.DEPLOY and final and submission.status is Status.PENDING:
+        fail_submission(registry, submission, actor, reason)
+    else:
+        name = MEASUREMENTS.get(step.purpose, step.purpose)
+        outcome = "failed" if final else "was interrupted"
+        entry = registry.logs.add(submission.id, f"{name} {outcome}: {reason}", "ERROR" if final else "WARNING")
+        if step.purpose in MEASUREMENTS:
+            on = hardware if hardware and step.purpose is Purpose.PROFILE else settings.hardware
+            registry.measurements.add_failure(submission, step.purpose, on, reason, final=final)
+        if step.purpose is Purpose.TEARDOWN and submission.status is Status.INACTIVE:
+            retry_at = registry.now + _TEARDOWN_RETRY_SECONDS * final
+            registry.submissions.update(submission, teardown_error=entry, teardown_at=retry_at)
+        if final:
+            # A teardown is tried until it works, and one alert for all its tries is enough.
+            once_for = submission.generation if step.purpose is Purpose.TEARDOWN else step.id
+            registry.alerts.raise_once(f"{name}:{submission.id}:{once_for}", f"{submission.id}: {entry}")
+
+
+def _end_foreground_run(registry: Transaction, submission: Submission, actor: str, reason: str) -> None:
+    reason = f"`guanaco run` did not finish: {reason}"
+    if submission.status is Status.PENDING:
+        fail_submission(registry, submission, actor, reason)
+    elif submission.status is Status.DEPLOYED and submission.evaluate_only:
+        registry.submissions.change_status(submission, Status.INACTIVE, actor, reason, teardown_at=registry.now)
+        if endpoint := endpoint_of(registry.leases.unreleased(), submission.id):
+            registry.leases.end([endpoint], reason)

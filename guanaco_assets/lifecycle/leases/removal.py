@@ -1,0 +1,44 @@
+"""Removes the processes and files of ended leases, and releases each lease once they are confirmed gone."""
+
+import shutil
+import time
+from collections.abc import Iterable
+
+from guanaco_assets.errors import TransientError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.registry.leases import Kind, Lease
+
+
+def begin_removal(installation: Installation, lease: Lease) -> bool:
+    """Does not wait. True if the lease is now released."""
+    if lease.kind in (Kind.TASK, Kind.ENDPOINT):
+        installation.require_own_site([lease])
+        if not installation.serving.remove(lease.id):
+            return False
+        shutil.rmtree(installation.scratch / lease.id, ignore_errors=True)
+    with installation.registry.write() as registry:
+        registry.leases.release(lease)
+    return True
+
+
+def remove(installation: Installation, leases: Iterable[Lease]) -> None:
+    settings = installation.settings
+    deadline = time.monotonic() + settings.removal_seconds
+    remaining = list(leases)
+    while remaining := [lease for lease in remaining if not begin_removal(installation, lease)]:
+        if time.monotonic() > deadline:
+            held = ", ".join(f"{one.id} ({installation.serving.why_not_gone(one.id)})" for one in remaining)
+            raise TransientError(f"Still there {settings.removal_seconds:g} s after being told to end: {held}.")
+        time.sleep(0.5 if settings.on_cluster else 0.05)
+
+
+def sweep_store(installation: Installation) -> list[Lease]:
+    """Deletes the partial uploads of quantize jobs that have ended. Returns those jobs."""
+    with installation.registry.read() as registry:
+        jobs = registry.leases.unswept()
+    for job in jobs:
+        assert job.weights_key
+        installation.store.discard(job.weights_key, job.id)
+        with installation.registry.write() as registry:
+            registry.leases.mark_swept(job)
+    return jobs

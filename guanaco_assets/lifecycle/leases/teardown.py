@@ -1,0 +1,92 @@
+"""Deactivates, tears down and redeploys a submission. Repeating any of these is harmless."""
+
+from guanaco_assets.errors import SkippedError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.failures import work_on
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.removal import begin_removal, remove
+from guanaco_assets.registry.leases import Lease, Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.submission.status import Status
+
+
+def deactivate(installation: Installation, submission_id: str, actor: str, reason: str) -> Status:
+    """A deployed model leaves the arena, and keeps its endpoint for the grace period. Returns the status."""
+    with installation.registry.write() as registry:
+        submission = registry.submissions.get(submission_id)
+        if submission.status is not Status.DEPLOYED:
+            return submission.status
+        teardown_at = registry.now + installation.settings.grace_seconds
+        registry.submissions.change_status(submission, Status.INACTIVE, actor, reason, teardown_at=teardown_at)
+    return Status.INACTIVE
+
+
+def tear_down(holder: Holder, submission_id: str, reason: str, generation: int | None = None) -> Status:
+    """Frees all of a submission's hardware now, and only then says so. Returns the status.
+
+    A teardown that was scheduled names its generation, and leaves any later one alone.
+    """
+    submission = holder.submission(submission_id)
+    if generation not in (None, submission.generation):
+        raise SkippedError(f"{submission_id} was redeployed after this teardown was scheduled.")
+    if submission.status in (Status.FAILED, Status.TORNDOWN):
+        with holder.installation.registry.read() as registry:
+            leftovers = [lease for lease in work_on(registry, submission_id) if not lease.in_force]
+        remove(holder.installation, leftovers)
+        raise SkippedError(f"{submission_id} is already {submission.status}.")
+    step = holder.claim(submission, Purpose.TEARDOWN)
+    step.begin("tearing down")
+    with step.write() as registry:
+        submission = registry.submissions.get(submission_id)
+        if submission.generation != step.lease.generation:
+            raise SkippedError(f"{submission_id} was redeployed after this teardown began.")
+        if submission.status is Status.DEPLOYED:
+            registry.submissions.change_status(
+                submission, Status.INACTIVE, holder.actor, reason, teardown_at=registry.now
+            )
+            submission = registry.submissions.get(submission_id)
+        leases = work_on(registry, submission_id)
+        registry.leases.end(leases, reason)
+    remove(holder.installation, leases)
+    with step.write() as registry:
+        if submission.status is Status.PENDING:
+            registry.submissions.change_status(submission, Status.FAILED, holder.actor, f"cancelled: {reason}")
+        elif submission.status is Status.INACTIVE:
+            registry.submissions.change_status(submission, Status.TORNDOWN, holder.actor, "its endpoint is gone")
+    holder.finish(step)
+    return holder.submission(submission_id).status
+
+
+def ask_for_teardown(registry: Transaction, submission_id: str, actor: str, reason: str) -> None:
+    """Ends all work on it now, and leaves the removal to the sensors, for a caller that may not touch hardware."""
+    submission = registry.submissions.get(submission_id)
+    if submission.status is Status.PENDING:
+        registry.submissions.change_status(submission, Status.FAILED, actor, f"cancelled: {reason}")
+    elif submission.status is Status.DEPLOYED:
+        registry.submissions.change_status(submission, Status.INACTIVE, actor, reason, teardown_at=registry.now)
+    elif submission.status is Status.INACTIVE:
+        registry.submissions.update(submission, teardown_at=registry.now)
+    else:
+        return
+    registry.leases.end(work_on(registry, submission_id), reason)
+
+
+def queue_again(registry: Transaction, submission: Submission, actor: str) -> list[Lease]:
+    """Returns the leases that this ended, whose hardware is still to be removed."""
+    registry.submissions.change_status(submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False)
+    leftovers = work_on(registry, submission.id)
+    registry.leases.end(leftovers, "the submission was redeployed")
+    return leftovers
+
+
+def redeploy(installation: Installation, submission_id: str, actor: str) -> bool:
+    """False if it is pending or deployed already."""
+    with installation.registry.write() as registry:
+        submission = registry.submissions.get(submission_id)
+        if submission.status in (Status.PENDING, Status.DEPLOYED):
+            return False
+        leftovers = queue_again(registry, submission, actor)
+    for lease in leftovers:
+        begin_removal(installation, lease)
+    return True

@@ -1,0 +1,1 @@
+"""Compares what should be running with what is, for the sensors."""

@@ -1,0 +1,61 @@
+"""Watches the endpoints of deployed models, and restarts those that died or hang."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.lifecycle.leases.failures import fail_submission, work_on
+from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.registry.leases import Lease
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.submission.status import Status
+
+TIMEOUTS_IN_A_ROW = 3
+_PROBE_SECONDS = 0.5
+# Restarts count against a model only while they come close together: a monthly reboot is not its fault.
+_FORGIVEN_AFTER_SECONDS = 24 * 3600
+
+
+def restart_unhealthy(installation: Installation) -> list[str]:
+    with installation.registry.read() as registry:
+        leases = registry.leases.unreleased()
+        deployed = [(one, endpoint_of(leases, one.id)) for one in registry.submissions.longest_in(Status.DEPLOYED)]
+    with ThreadPoolExecutor(max_workers=32) as pool:
+        faults = list(pool.map(lambda pair: _fault(installation, *pair), deployed))
+    return [
+        outcome
+        for (submission, _), fault in zip(deployed, faults, strict=True)
+        if fault and (outcome := _restart(installation, submission, fault))
+    ]
+
+
+def _fault(installation: Installation, submission: Submission, endpoint: Lease | None) -> str | None:
+    limit = installation.settings.reply_timeout_seconds
+    if not (endpoint and endpoint.url):
+        return "its endpoint is missing"
+    if not installation.serving.running(endpoint.id):
+        return f"its endpoint died. {installation.serving.last_words(endpoint.id)}".strip()
+    if endpoint.timeouts >= TIMEOUTS_IN_A_ROW:
+        return f"{endpoint.timeouts} replies in a row took more than {limit:g} s"
+    with EndpointClient(endpoint.url, submission.service_name) as client:
+        healthy = client.healthy(_PROBE_SECONDS)
+    if healthy and endpoint.unhealthy_since is None:
+        return None
+    with installation.registry.write() as registry:
+        since = None if healthy else endpoint.unhealthy_since or registry.now
+        registry.leases.update(endpoint, unhealthy_since=since)
+        hung = since is not None and registry.now - since > limit
+    return f"its endpoint has not answered for {limit:g} s" if hung else None
+
+
+def _restart(installation: Installation, submission: Submission, fault: str) -> str | None:
+    with installation.registry.write() as registry:
+        earlier = submission.restarts if registry.now - submission.changed_at < _FORGIVEN_AFTER_SECONDS else 0
+        if not registry.submissions.change_status(submission, Status.PENDING, "reaper", fault, restarts=earlier + 1):
+            return None
+        registry.leases.end(work_on(registry, submission.id), fault)
+        if earlier < installation.settings.max_restarts:
+            return f"Restarting {submission.id}: {fault}"
+        reason = f"restarted {earlier} times, and again {fault}"
+        fail_submission(registry, registry.submissions.get(submission.id), "reaper", reason)
+    return f"{submission.id} failed: {reason}"

@@ -1,0 +1,40 @@
+"""Says in a line what is happening to a submission, or what it waits for."""
+
+from collections.abc import Sequence
+
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of, live_claims, name_holders, of_kind
+from guanaco_assets.lifecycle.leases.failures import MEASUREMENTS
+from guanaco_assets.lifecycle.reconcile.due import unmeasured
+from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.registry.leases import Kind, Lease
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.submission.status import Status
+
+
+def stage_of(
+    installation: Installation, registry: Transaction, submission: Submission, leases: Sequence[Lease]
+) -> str | None:
+    """Where it is, or what it waits for. Worked out from the leases when asked, so it is never stale."""
+    alive = {one.id for one in of_kind(leases, Kind.HOLDER) if (one.expires_at or 0) >= registry.now}
+    steps = [one for one in of_kind(leases, Kind.STEP) if one.submission_id == submission.id]
+    if any(step.holder_id not in alive for step in steps):
+        return "its worker has gone silent; waiting for the reaper"
+    if steps:
+        return "; ".join(step.note for step in steps if step.note) or "starting"
+    if submission.status is Status.PENDING:
+        holders = live_claims(leases) - {submission.id}
+        full = len(holders) >= installation.settings.max_live
+        return f"waiting for a live place, held by {', '.join(sorted(holders))}" if full else "queued"
+    if submission.status is Status.INACTIVE:
+        return f"to be torn down at {timestamp(submission.teardown_at or registry.now)}"
+    if submission.status is Status.DEPLOYED:
+        endpoint = endpoint_of(leases, submission.id)
+        if not (endpoint and installation.serving.running(endpoint.id)):
+            return "its endpoint has died; waiting for the reaper"
+        if due := unmeasured(submission, registry.measurements.of(submission.id), installation.settings.hardware):
+            running = name_holders(task for task in of_kind(leases, Kind.TASK) if task.granted_at)
+            behind = f", behind {running}" if running else ""
+            return f"queued for {' and '.join(MEASUREMENTS[kind] for kind in due)}{behind}"
+    return None

@@ -1,0 +1,1 @@
+"""Takes a submission from its source to an endpoint that passed the stress check."""

@@ -1,0 +1,154 @@
+"""Starts endpoints: the live one of a deployment, and temporary ones for measurements."""
+
+import time
+from typing import Any
+
+from guanaco_assets.errors import RefusedError, SkippedError, TransientError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
+from guanaco_assets.lifecycle.stages.places import give_back
+from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
+from guanaco_assets.predictor.plan import EndpointInfo, PredictorConfig, RewardConfig
+from guanaco_assets.registry.leases import Kind, Lease, Purpose
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.registry.weights import MODEL, REWARD
+from guanaco_assets.submission.status import Status
+from guanaco_assets.weights.values import ModelFacts
+
+
+def deploy_endpoint(holder: Holder, submission_id: str) -> EndpointInfo:
+    submission = holder.submission(submission_id)
+    require_in_service(submission)
+    if submission.status is Status.PENDING:
+        return candidate_endpoint(holder.claim(submission, Purpose.DEPLOY))
+    if endpoint := live_endpoint(holder, submission_id):
+        return endpoint
+    raise SkippedError(f"The endpoint of {submission_id} has died. The reaper will restart it.")
+
+
+def require_in_service(submission: Submission) -> None:
+    if submission.status not in (Status.PENDING, Status.DEPLOYED):
+        raise SkippedError(
+            f"{submission.id} is {submission.status}, and only `guanaco redeploy {submission.id}` brings it back."
+        )
+
+
+def live_endpoint(holder: Holder, submission_id: str) -> EndpointInfo | None:
+    serving = holder.installation.serving
+    with holder.installation.registry.read() as registry:
+        lease = endpoint_of(registry.leases.unreleased(), submission_id)
+    if not (lease and lease.url and serving.running(lease.id)):
+        return None
+    return EndpointInfo.model_validate({**lease.conditions, "url": lease.url})
+
+
+def candidate_endpoint(step: Step) -> EndpointInfo:
+    """The endpoint of a pending submission. It ends with the run, unless it passes the stress check."""
+    with step.read() as registry:
+        earlier = endpoint_of(registry.leases.unreleased(), step.submission.id)
+    mine = earlier and earlier.holder_id == step.holder.lease.id
+    if mine and (endpoint := live_endpoint(step.holder, step.submission.id)):
+        return endpoint
+    if earlier:
+        give_back(step, earlier)
+    stored_model(step)
+    with step.write() as registry:
+        leases = registry.leases.unreleased()
+        # `guanaco run` was promised its place when it was let in.
+        promised = [
+            one for one in of_kind(leases, Kind.STEP, Purpose.FOREGROUND) if one.submission_id != step.submission.id
+        ]
+        endpoints = of_kind(leases, Kind.ENDPOINT)
+        held = endpoints + [one for one in promised if one.submission_id not in submissions_of(endpoints)]
+        if len(held) >= step.settings.max_live:
+            raise SkippedError(f"No live place is free; they are held by {name_holders(held)}.")
+        lease = registry.leases.add(
+            Kind.ENDPOINT,
+            Purpose.LIVE,
+            step.submission,
+            holder_id=step.holder.lease.id,
+            attempt=step.lease.attempt,
+            hardware=step.installation.wanted_hardware(),
+        )
+    step.endpoint = lease
+    return start_endpoint(step, lease)
+
+
+def start_endpoint(step: Step, lease: Lease) -> EndpointInfo:
+    started = time.monotonic()
+    role = "live" if lease.kind is Kind.ENDPOINT else "temporary"
+    step.begin(f"starting a {role} endpoint")
+    submission = step.holder.submission(step.submission.id)
+    with step.read() as registry:
+        reward = registry.weights.of(submission.id).get(REWARD)
+    order = predict_order(step.installation, submission, stored_model(step), lease.id, hardware_of(lease), reward)
+    _require_memory(step, order)
+    endpoint = EndpointInfo.model_validate(run_worker(step, lease, order))
+    with step.write() as registry:
+        registry.leases.place(lease, endpoint.model_dump(mode="json", exclude={"url"}))
+        registry.leases.update(lease, url=endpoint.url)
+    step.log(f"A {role} endpoint is ready at {endpoint.url}, after {time.monotonic() - started:.1f} s.")
+    return endpoint
+
+
+def stored_model(step: Step) -> dict[str, Any]:
+    with step.read() as registry:
+        weights = registry.weights.of(step.submission.id).get(MODEL)
+    if weights:
+        return weights
+    if step.submission.status is Status.PENDING:
+        raise SkippedError(f"{step.submission.id} has no weights yet. Materialize quantized_weights first.")
+    raise RefusedError(f"The weights of {step.submission.id} were pruned. Materialize quantized_weights first.")
+
+
+def conditions_of(step: Step, endpoint: EndpointInfo) -> dict[str, Any]:
+    """The hardware on which the endpoint really runs, and its engine."""
+    with step.read() as registry:
+        leases = [one for one in registry.leases.unreleased() if one.url == endpoint.url and one.in_force]
+    if not leases:
+        raise TransientError("The endpoint was removed while it was being measured.")
+    return leases[-1].conditions
+
+
+def predict_order(
+    installation: Installation,
+    submission: Submission,
+    weights: dict[str, Any],
+    worker: str,
+    hardware: str,
+    reward_weights: dict[str, Any] | None = None,
+) -> Order:
+    """Reads and starts nothing, so `guanaco render` shows what a deployment would apply."""
+    facts, params = ModelFacts.model_validate(submission.facts), submission.spec.generation_params
+    stored, reward = [weights], None
+    if facts.reward and reward_weights:
+        scorer = facts.reward.facts
+        reward = RewardConfig.fitted(
+            submission.spec.reward_formatter, params, scorer.bos_token_id, scorer.context_length
+        )
+        reward.shape = shape_of(scorer)
+        stored.append(reward_weights)
+    config = PredictorConfig(
+        submission_id=submission.id,
+        service_name=submission.service_name,
+        params=params,
+        formatter=submission.spec.formatter,
+        bos_token_id=facts.bos_token_id,
+        vocab_size=facts.vocab_size,
+        slots=max(installation.settings.engine_slots, params.best_of),
+        shape=shape_of(facts),
+        reward=reward,
+    )
+    return endpoint_order(installation, config, stored, worker, hardware)
+
+
+def _require_memory(step: Step, order: Order) -> None:
+    free = step.installation.serving.free_memory()
+    if free is not None and order.memory_bytes > free:
+        raise TransientError(
+            f"The model needs {order.disk_bytes / 1e9:.1f} GB of memory for its weights and "
+            f"{(order.memory_bytes - order.disk_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
+            "Tear down another model, or lower GUANACO_ENGINE_SLOTS or max_input_tokens."
+        )

@@ -1,0 +1,104 @@
+"""Checks that a submitted model can be served, before anything is stored or downloaded."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
+from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
+from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
+from guanaco_assets.predictor.reward_prompt import RewardPrompts
+from guanaco_assets.predictor.suitability import formatter_warnings
+from guanaco_assets.predictor.tokens import PromptTokenizer
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.sources import Location, locate_model
+from guanaco_assets.submission.spec import GenerationParams, SubmissionRequest, SubmissionSpec
+from guanaco_assets.weights.intake import inspect_model, read_tokenizer
+from guanaco_assets.weights.values import InspectedModel, ModelFacts, ModelRef
+
+_SAMPLE = Conversation(
+    memory="Mara keeps the lighthouse on a small island.",
+    prompt="A storm is coming in.",
+    bot_name="Mara",
+    user_name="You",
+    chat_history=(
+        Message(sender="Mara", message="Come in, before the rain starts."),
+        Message(sender="You", message="Thanks! How long have you lived here?"),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Intake:
+    """A request that passed, with its input length fitted to the model."""
+
+    spec: SubmissionSpec
+    ref: ModelRef
+    facts: ModelFacts
+    sample_prompt: Prompt
+    warnings: list[str]
+
+
+def inspect_request(request: SubmissionRequest, settings: Settings) -> tuple[ModelRef, ModelFacts]:
+    spec = request.spec
+    ref = ModelRef(repo=spec.model_repo, revision=spec.revision, subfolder=spec.subfolder, folder=request.folder)
+    facts = inspect_model(ref, token=spec.token, profile=spec.quantization, max_parameters=settings.max_parameters)
+    return ref, facts
+
+
+def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
+    spec = request.spec
+    if (folder := request.folder or request.reward_folder) and settings.on_cluster:
+        raise RefusedError(
+            f"{folder} is a folder on this machine, which a Job on the cluster cannot read. Upload it to "
+            "the hub (`hf upload --private ORG/NAME FOLDER`), and submit ORG/NAME with its token."
+        )
+    ref, facts = inspect_request(request, settings)
+    params = spec.generation_params.fitted_to(facts.context_length)
+    tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
+    sample = PromptBuilder(spec.formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
+    warnings = [
+        *request.warnings,
+        *facts.warnings,
+        *formatter_warnings(spec.formatter, facts.chat_template, tokenizer),
+    ]
+    if settings.engine == "vllm":
+        warnings += _vllm_warnings(spec, facts)
+    reward = None
+    if spec.reward_repo:
+        reward, reward_warnings = _check_reward(request, spec.reward_repo, params, settings)
+        warnings += reward_warnings
+    facts = facts.to_record(reward)
+    return Intake(spec.model_copy(update={"generation_params": params}), ref, facts, sample, warnings)
+
+
+def _vllm_warnings(spec: SubmissionSpec, facts: ModelFacts) -> Iterator[str]:
+    if spec.generation_params.temperature > VLLM_MAX_TEMPERATURE:
+        yield f"vLLM takes no temperature above {VLLM_MAX_TEMPERATURE}, so that is what it gets."
+    if spec.quantization != "f16" and not facts.linear_parameters:
+        yield f"vLLM cannot read {facts.architecture} quantized, so it is served in 16 bits."
+
+
+def _check_reward(
+    request: SubmissionRequest, repo: str, params: GenerationParams, settings: Settings
+) -> tuple[InspectedModel, list[str]]:
+    spec = request.spec
+    try:
+        located = Location(repo, folder=request.reward_folder) if request.reward_folder else locate_model(repo, None)
+    except ValueError as error:
+        raise RefusedError(f"reward_repo: {error}.") from None
+    ref, profile = ModelRef(**located._asdict()), reward_profile(spec.quantization)
+    try:
+        facts = inspect_model(
+            ref, token=spec.token, profile=profile, max_parameters=settings.max_parameters, reward=True
+        )
+        config = RewardConfig.fitted(spec.reward_formatter, params, facts.bos_token_id, facts.context_length)
+        tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
+        RewardPrompts(config, tokenizer).build(_SAMPLE, ["All my life."])
+    except RefusedError as error:
+        raise RefusedError(f"reward_repo: {error}") from None
+    found = [*facts.warnings, *formatter_warnings(config.formatter, facts.chat_template, tokenizer, "reward_formatter")]
+    if params.best_of == 1:
+        found.append("With best_of 1 it has nothing to choose from. Raise best_of.")
+    return InspectedModel(ref=ref, facts=facts.to_record()), [f"reward_repo: {warning}" for warning in found]

@@ -1,0 +1,113 @@
+"""Waits for a turn on the hardware, and holds it while a task such as quantizing or profiling runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from guanaco_assets.errors import GuanacoError
+from guanaco_assets.lifecycle.leases.adoption import adopt, adoptable, orphans
+from guanaco_assets.lifecycle.leases.capacity import blockers, name_holders, of_kind
+from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.removal import remove
+from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
+from guanaco_assets.registry.database import RegistryUnavailableError
+from guanaco_assets.registry.leases import Kind, Lease, Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.serving.backend import ClusterUnavailableError
+
+_POLL_SECONDS = 0.25
+
+
+@contextmanager
+def temporary_place(
+    step: Step, purpose: Purpose, *, own_hardware: bool, weights_key: str | None = None
+) -> Iterator[Lease]:
+    """On one machine a measurement runs alone, even one of a live endpoint, so that nothing distorts it."""
+    task = _adopted_job(step, weights_key) or _join_the_line(step, purpose, own_hardware, weights_key)
+    keep = False
+    try:
+        if task.granted_at is None:
+            _wait_for_turn(step, task)
+        yield task
+    except (ClusterUnavailableError, RegistryUnavailableError):
+        # The Job is none the worse for it, and works on for the retry to adopt.
+        keep = step.settings.on_cluster and purpose is Purpose.QUANTIZE
+        raise
+    finally:
+        if not keep:
+            # The worker goes first, so that it goes even when the registry is out of reach.
+            with suppress(GuanacoError):
+                step.installation.serving.remove(task.id)
+            with suppress(GuanacoError):
+                give_back(step, task)
+
+
+def give_back(step: Step, lease: Lease) -> None:
+    with step.installation.registry.write() as registry:
+        registry.leases.end([lease], "done")
+    remove(step.installation, [lease])
+
+
+def _adopted_job(step: Step, weights_key: str | None) -> Lease | None:
+    """Of the tasks that earlier tries left, takes over a Job still making these weights, and gives back the rest."""
+    with step.read() as registry:
+        tasks = of_kind(registry.leases.unreleased(), Kind.TASK)
+    left = [task for task in tasks if task.holder_id == step.holder.lease.id]
+    if step.lease.purpose in (Purpose.DEPLOY, Purpose.QUANTIZE):
+        left += [task for task in orphans(tasks) if task.submission_id == step.submission.id]
+    adopted = None
+    for task in left:
+        same_work = adoptable(task, step.settings) and task.weights_key == weights_key
+        if same_work and step.installation.serving.running(task.id):
+            with step.write() as registry:
+                adopted = task if adopt(registry, task, step.holder.lease) else None
+        if task is adopted:
+            step.log(f"Adopting the Job {task.id}, which is still running.")
+        else:
+            give_back(step, task)
+    return adopted
+
+
+def _join_the_line(step: Step, purpose: Purpose, own_hardware: bool, weights_key: str | None) -> Lease:
+    hardware = step.installation.wanted_hardware(_hardware_for(step, purpose)) if own_hardware else None
+    with step.write() as registry:
+        return registry.leases.add(
+            Kind.TASK,
+            purpose,
+            step.submission,
+            holder_id=step.holder.lease.id,
+            attempt=step.lease.attempt,
+            priority=step.holder.priority,
+            # A Pod has its share of a node to itself anyway.
+            exclusive=purpose is not Purpose.QUANTIZE and not step.settings.on_cluster,
+            weights_key=weights_key,
+            hardware=hardware,
+        )
+
+
+def _hardware_for(step: Step, purpose: Purpose) -> str:
+    if purpose is Purpose.QUANTIZE and step.settings.on_cluster:
+        return step.settings.quantize_hardware
+    return step.installation.known_hardware(step.holder.hardware if purpose is Purpose.PROFILE else None)
+
+
+def _wait_for_turn(step: Step, task: Lease) -> None:
+    shown = ""
+    while True:
+        with step.read() as registry:
+            waiting_for = _blockers(step, task, registry)
+            unattended = not daemon_is_running(registry)
+        if not waiting_for:
+            with step.write() as registry:
+                if not _blockers(step, task, registry):
+                    registry.leases.update(task, granted_at=registry.now)
+                    return
+        elif (note := f"waiting to {task.purpose}, behind {name_holders(waiting_for)}") != shown:
+            step.show(shown := note)
+        elif unattended:
+            reap_now(step.installation)  # Whoever holds the place may be dead, and no reaper is coming.
+        time.sleep(_POLL_SECONDS * (4 if unattended and waiting_for else 1))
+
+
+def _blockers(step: Step, task: Lease, registry: Transaction) -> list[Lease]:
+    return blockers(task, registry.leases.unreleased(), step.settings.max_temporary)

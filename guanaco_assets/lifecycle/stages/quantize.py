@@ -1,0 +1,167 @@
+"""Confirms a submission's source, and gets its weights into the store."""
+
+import shutil
+import time
+from dataclasses import dataclass
+
+from guanaco_assets.errors import RefusedError, SkippedError, TransientError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.stages.engines import choose_engine
+from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, wanted_weights
+from guanaco_assets.lifecycle.stages.workers import Order, run_worker
+from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.registry.weights import MODEL
+from guanaco_assets.submission.status import Status
+from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
+from guanaco_assets.weights.values import (
+    Manifest,
+    ModelFacts,
+    QuantizePlan,
+    QuantizeResult,
+    WeightsCheck,
+)
+
+_FIDELITY_FIGURES = {"fidelity_tokens", "top1_agreement", "kl_divergence"}
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    manifest: Manifest
+    uri: str
+    reused: bool
+    seconds: float
+
+
+class InvalidWeightsError(RefusedError):
+    def __init__(self, check: WeightsCheck) -> None:
+        super().__init__(check.reason)
+        self.check = check
+
+
+def confirm_source(holder: Holder, submission_id: str) -> Submission:
+    """Repeats the intake checks while the source is still needed: a submission may have waited for hours."""
+    from guanaco_assets.weights.intake import (
+        inspect_model,
+    )  # Brings the hub's client, which is slow to import.
+
+    submission = holder.submission(submission_id)
+    if submission.status is not Status.PENDING:
+        return submission
+    step = holder.claim(submission, Purpose.DEPLOY)
+    step.begin("checking the source")
+    with step.read() as registry:
+        attached, token = registry.weights.of(submission_id), registry.submissions.token(submission_id)
+    if attached and all(holder.installation.store.manifest(one["key"]) for one in attached.values()):
+        return submission
+    spec, limit = submission.spec, step.settings.max_parameters
+    facts, *_ = (
+        inspect_model(one.ref, token=token, profile=one.profile, max_parameters=limit, reward=one.facts.is_reward)
+        for one in wanted_weights(step.settings, submission)
+    )
+    spec.generation_params.fitted_to(facts.context_length)
+    facts = facts.to_record(ModelFacts.model_validate(submission.facts).reward)
+    with step.write() as registry:
+        registry.submissions.update(submission, facts=facts.model_dump(mode="json"))
+    step.log(f"{spec.model_repo} at {facts.commit[:12]}: {facts.architecture}, {facts.num_parameters:,} parameters.")
+    return holder.submission(submission_id)
+
+
+def store_weights(holder: Holder, submission_id: str) -> StoredWeights:
+    started = time.monotonic()
+    submission, store = holder.submission(submission_id), holder.installation.store
+    if submission.status is Status.FAILED:
+        raise SkippedError(f"{submission_id} has failed. `guanaco redeploy {submission_id}` tries it again.")
+    deploying = submission.status is Status.PENDING
+    step = holder.claim(submission, Purpose.DEPLOY if deploying else Purpose.QUANTIZE)
+    step.begin("quantizing")
+    with step.read() as registry:
+        attached, token = registry.weights.of(submission_id), registry.submissions.token(submission_id)
+    found = {}
+    # Its earlier weights stay good when the key that it would get now is another.
+    earlier = {role: store.manifest(one["key"]) for role, one in attached.items()}
+    for wanted in wanted_weights(step.settings, submission, earlier.get(MODEL)):
+        if (manifest := earlier.get(wanted.role)) and manifest.file_format == wanted.file_format:
+            found[wanted.role] = _accepted(wanted, manifest), True
+        else:
+            found[wanted.role] = ensure_stored(step, wanted, token)
+    with step.write() as registry:
+        for role, (manifest, _) in found.items():
+            summary = manifest.model_dump(include={"profile", "file_format", "format_version"})
+            fidelity = manifest.check.model_dump(include=_FIDELITY_FIGURES, exclude_none=True)
+            summary |= {"uri": store.uri(manifest.key), "size_bytes": manifest.size_bytes, **fidelity}
+            registry.weights.attach(submission_id, role, manifest.key, summary)
+        registry.submissions.erase_token(submission_id)
+    shutil.rmtree(holder.installation.downloads / submission_id, ignore_errors=True)
+    for manifest, reused in found.values():
+        if reused:
+            step.log(f"Reusing the {manifest.profile} weights at {store.uri(manifest.key)}")
+    if not deploying:
+        holder.finish(step)
+    manifest, reused = found[MODEL]
+    return StoredWeights(manifest, store.uri(manifest.key), reused, time.monotonic() - started)
+
+
+def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple[Manifest, bool]:
+    """The weights' manifest, and whether they were there already."""
+    installation = step.installation
+    if manifest := installation.store.manifest(wanted.key):
+        return _accepted(wanted, manifest), True
+    with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key=wanted.key) as job:
+        if manifest := installation.store.manifest(wanted.key):
+            return _accepted(wanted, manifest), True  # Made while this one waited its turn.
+        _require_means_to_serve(installation, wanted)
+        step.begin("quantizing" if wanted.role == MODEL else f"quantizing the {wanted.role} model")
+        with step.write() as registry:
+            registry.leases.update(job, needs_sweep=True)
+        order = quantize_order(installation, step.submission.id, wanted, job.id, token)
+        result = QuantizeResult.model_validate(run_worker(step, job, order))
+    if result.manifest is None:
+        blame = "" if wanted.role == MODEL else f"The {wanted.role} model {wanted.ref.repo}: "
+        raise InvalidWeightsError(result.check.model_copy(update={"reason": f"{blame}{result.check.reason}"}))
+    return result.manifest, False
+
+
+def _require_means_to_serve(installation: Installation, wanted: WantedWeights) -> None:
+    """The endpoint would find this out too, but only after the download."""
+    choose_engine(installation.settings, wanted.file_format, installation.settings.hardware)
+    size, free = wanted.size_bytes, installation.serving.free_memory()
+    if free is not None and size > free:
+        raise TransientError(
+            f"{wanted.ref.repo} needs about {size / 1e9:.1f} GB of memory at {wanted.profile}, and {free / 1e9:.1f} GB "
+            "is free. Tear down another model, or submit a smaller model or quantization."
+        )
+
+
+def _accepted(wanted: WantedWeights, manifest: Manifest) -> Manifest:
+    """The limits may have been tightened since the weights were stored."""
+    check = wanted.fidelity.judge(manifest.check) if wanted.fidelity else manifest.check
+    if not check.passed:
+        raise InvalidWeightsError(check)
+    return manifest.model_copy(update={"check": check})
+
+
+def quantize_order(
+    installation: Installation, submission_id: str, wanted: WantedWeights, worker: str, token: str | None
+) -> Order:
+    """Reads and starts nothing, so `guanaco render` shows what a deployment would apply."""
+    downloads, facts = installation.download_folder(submission_id), wanted.facts
+    plan = QuantizePlan(
+        ref=wanted.ref,
+        facts=facts,
+        profile=wanted.profile,
+        file_format=wanted.file_format,
+        key=wanted.key,
+        writer=worker,
+        store=installation.store_location(worker),
+        download_dir=downloads if wanted.role == MODEL else downloads / wanted.role,
+        scratch_dir=installation.worker_scratch(worker),
+        fidelity=wanted.fidelity,
+        token=token,
+    )
+    size, running = wanted.size_bytes, quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
+    checked = fidelity_bytes(facts, wanted.file_format) if wanted.fidelity else 0
+    # The converter streams, so its memory grows only with the vocabulary and the largest tensors.
+    return Order("quantize", plan, memory_bytes=size // 10 + running, disk_bytes=facts.download_bytes + size + checked)

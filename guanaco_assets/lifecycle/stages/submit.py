@@ -1,0 +1,61 @@
+"""Stores a submission that passed intake."""
+
+from guanaco_assets.errors import QuotaError, RefusedError
+from guanaco_assets.lifecycle.leases.capacity import live_claims
+from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.stages.intake import Intake
+from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission, Submitter
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.spec import SubmissionRequest, parse_spec
+from guanaco_assets.submission.status import Status
+from guanaco_assets.weights.values import ModelFacts
+
+
+def submit(registry: Transaction, intake: Intake, submitter: Submitter, *, evaluate_only: bool) -> Submission:
+    submission = registry.submissions.add(
+        intake.spec,
+        intake.facts.model_dump(mode="json"),
+        submitter,
+        folder=intake.ref.folder,
+        evaluate_only=evaluate_only,
+    )
+    for warning in intake.warnings:
+        registry.logs.add(submission.id, warning, "WARNING")
+    return submission
+
+
+def require_room_in_queue(registry: Transaction, settings: Settings, submitter: Submitter, more: int = 1) -> None:
+    if submitter.is_admin:
+        return
+    pending = registry.submissions.counts(submitter.developer_uid)[Status.PENDING]
+    if pending + more > settings.max_pending:
+        raise QuotaError(
+            f"You have {pending} pending submissions, and the limit is {settings.max_pending}. "
+            "Wait for one to deploy, or deactivate one."
+        )
+
+
+def submit_in_foreground(holder: Holder, intake: Intake, submitter: Submitter, *, keep: bool) -> Step:
+    """The submission is leased from its first moment, so the sensors never take it up."""
+    with holder.installation.registry.write(under=holder.lease) as registry:
+        _require_live_place(registry, holder.installation.settings)
+        submission = submit(registry, intake, submitter, evaluate_only=not keep)
+        return holder.claim_within(registry, submission, Purpose.FOREGROUND)
+
+
+def request_again(submission: Submission, token: str | None) -> SubmissionRequest:
+    """The same request, so a branch is pinned anew to where it points now."""
+    request = parse_spec({**submission.spec.model_dump(), "hf_token": token})
+    reward = ModelFacts.model_validate(submission.facts).reward
+    return request.model_copy(update={"folder": submission.folder, "reward_folder": reward and reward.ref.folder})
+
+
+def _require_live_place(registry: Transaction, settings: Settings) -> None:
+    holders = live_claims(registry.leases.unreleased())
+    if len(holders) >= settings.max_live:
+        raise RefusedError(
+            f"No live place is free: {', '.join(sorted(holders))} hold{'s' * (len(holders) == 1)} them all. "
+            "Free one with `guanaco teardown ID`, raise GUANACO_MAX_LIVE, or queue with `guanaco submit`."
+        )

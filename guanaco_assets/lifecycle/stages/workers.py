@@ -1,0 +1,67 @@
+"""Launches a worker process or Pod under a lease, waits for it, and notes what hardware it got."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from guanaco_assets.errors import TransientError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.registry.leases import Lease
+from guanaco_assets.serving.backend import EngineContainer, Hardware, Needs, Worker
+from guanaco_assets.workers.plans import FetchPlan
+
+
+@dataclass(frozen=True)
+class Order:
+    """A worker's plan and its size. A cluster adds room for the interpreter, and a margin."""
+
+    worker: Worker
+    plan: BaseModel
+    memory_bytes: int
+    disk_bytes: int
+    weights_keys: Sequence[str] = ()  # On a cluster, an init container fetches these.
+    engine: EngineContainer | None = None
+    local_gpus: Mapping[str, int] = field(default_factory=dict)  # Those of this machine that its engine takes.
+
+    def needs(self, installation: Installation, name: str, hardware: str) -> Needs:
+        fetch = FetchPlan(store=installation.store_location(name), keys=list(self.weights_keys))
+        fetch_plan = fetch.model_dump_json() if fetch.keys else None
+        return Needs(hardware, self.memory_bytes, self.disk_bytes, fetch_plan, self.engine)
+
+
+def hardware_of(lease: Lease) -> str:
+    assert lease.hardware
+    return str(lease.hardware["name"])
+
+
+def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
+    """Returns a job's outcome, or what an endpoint says once it is ready. The worker lasts as long as the lease."""
+    installation, settings, is_endpoint = step.installation, step.settings, order.worker == "predict"
+    placed_at: float | None = None
+
+    def placed(hardware: Hardware) -> None:
+        nonlocal placed_at
+        placed_at = time.monotonic()
+        with step.write() as registry:
+            registry.leases.place(
+                lease, {**hardware.model_dump(), "gpu_counts": {**hardware.gpu_counts, **order.local_gpus}}
+            )
+
+    def check() -> None:
+        step.check()
+        # The wait for a node does not count.
+        if is_endpoint and placed_at is not None and time.monotonic() - placed_at > settings.startup_seconds:
+            raise TransientError(
+                f"The endpoint was not ready after {settings.startup_seconds:g} s. "
+                "If the model is just slow to load, raise GUANACO_STARTUP_SECONDS."
+            )
+
+    needs = order.needs(installation, lease.id, hardware_of(lease))
+    with step.holder.open_pipe() if settings.on_cluster and not is_endpoint else nullcontext() as pipe:
+        installation.serving.start(lease.id, order.worker, order.plan.model_dump_json(), needs, pipe)
+        return installation.serving.result(lease.id, step.report, check, placed, pipe)

@@ -1,0 +1,95 @@
+"""One row of the latency table, from the timings of a closed loop: what counts, and when there is enough."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from guanaco_assets.measurement.results import LatencyRow
+from guanaco_assets.settings import Settings
+
+MIN_ROUNDS = 2  # the fewest that give an error
+STEADY_WITHIN = 0.1
+
+
+class Timing(NamedTuple):
+    """One completed request. Lists of them are in order of completion."""
+
+    client: int
+    latency: float
+    idle: float  # how long the client had no request out before this one
+
+
+Round = Sequence[Timing]
+
+
+def steady_rounds(timings: Sequence[Timing], batch_size: int, settings: Settings) -> list[Round]:
+    """Whole rounds of `batch_size` completions, without the ramp.
+
+    The ramp lasts until every client has had an answer: those first requests met a cold or empty
+    server, or one still busy with what the level before abandoned. Where a round is slow enough to be
+    worth saving, and the next round shows that there was no ramp, the first one counts.
+    """
+    answered: set[int] = set()
+    ramp = 0
+    while ramp < len(timings) and len(answered) < batch_size:
+        answered.add(timings[ramp].client)
+        ramp += 1
+    starts = range(ramp, len(timings) - batch_size + 1, batch_size)
+    rounds = [timings[start : start + batch_size] for start in starts]
+    if rounds and ramp == batch_size:
+        first, second = mean_latency([timings[:ramp]]), mean_latency(rounds[:1])
+        if second > settings.profile_max_latency_seconds and abs(first - second) <= STEADY_WITHIN * second:
+            return [timings[:ramp], *rounds]
+    return rounds
+
+
+def mean_latency(rounds: Sequence[Round]) -> float:
+    return fmean(timing.latency for timings in rounds for timing in timings)
+
+
+def mean_error(rounds: Sequence[Round]) -> float:
+    """Half a 95% t-interval. Requests in one batch move together, so a round is one observation."""
+    means = [mean_latency([timings]) for timings in rounds]
+    return float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
+
+
+def level_stop_reason(
+    rounds: Sequence[Round], seconds_left: float, samples: int | None, settings: Settings
+) -> str | None:
+    """Why the level ends here, if it does. A fixed number of `samples` replaces every other rule."""
+    if len(rounds) < MIN_ROUNDS:
+        return None
+    taken, latency = sum(map(len, rounds)), mean_latency(rounds)
+    if samples is not None:
+        return "sample limit reached" if taken >= samples else None
+    if len(rounds) >= settings.profile_min_rounds and mean_error(rounds) <= settings.profile_precision * latency:
+        return "precision reached"
+    if taken >= settings.profile_max_samples:
+        return "sample limit reached"
+    # One more round would take about one latency.
+    return "time spent" if seconds_left < latency else None
+
+
+def summarize_level(rounds: Sequence[Round], stop_reason: str, seconds: float, filled_in: bool) -> LatencyRow:
+    batch_size = len(rounds[0])
+    latencies = [timing.latency for timings in rounds for timing in timings]
+    cycle = fmean(timing.idle + timing.latency for timings in rounds for timing in timings)
+    # Little's law. Counting completions in a short window errs by however its ends cut the batches.
+    throughput = batch_size / cycle
+    return LatencyRow(
+        batch_size=batch_size,
+        throughput=throughput,
+        latency_mean=fmean(latencies),
+        latency_p50=float(np.percentile(latencies, 50)),
+        latency_p90=float(np.percentile(latencies, 90)),
+        samples=len(latencies),
+        latency_mean_error=mean_error(rounds),
+        achieved_concurrency=throughput * fmean(latencies),
+        stop_reason=stop_reason,
+        seconds=seconds,
+        filled_in=filled_in,
+    )

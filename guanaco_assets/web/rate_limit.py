@@ -1,0 +1,37 @@
+"""Limits how fast one voter may ask for pairs, and vote."""
+
+import ipaddress
+import math
+import time
+from contextlib import suppress
+
+from fastapi import HTTPException, Request
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+
+from guanaco_assets.registry.submissions import Submitter
+
+
+class RateLimit:
+    def __init__(self, per_minute: int) -> None:
+        self._limit = RateLimitItemPerMinute(per_minute)
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+
+    def admit(self, what: str, request: Request, caller: Submitter | None) -> None:
+        if caller and caller.is_admin:
+            return
+        voter = f"key {caller.developer_uid}" if caller else _network(request.client.host if request.client else "")
+        if not self._limiter.hit(self._limit, what, voter):
+            wait = max(math.ceil(self._limiter.get_window_stats(self._limit, what, voter).reset_time - time.time()), 1)
+            message = f"The limit is {self._limit.amount} {what} a minute. Try again in {wait} s."
+            raise HTTPException(429, message, {"Retry-After": str(wait)})
+
+
+def _network(host: str) -> str:
+    """One IPv6 household has a whole /64 of addresses."""
+    if ":" in host:
+        with suppress(ValueError):
+            address = ipaddress.IPv6Address(host)
+            return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return host

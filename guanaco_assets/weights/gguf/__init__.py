@@ -1,0 +1,1 @@
+"""Writes and checks the GGUF file that llama.cpp loads."""

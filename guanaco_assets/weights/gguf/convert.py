@@ -1,0 +1,103 @@
+"""Streams a checkpoint into a GGUF file."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.checkpoint import Checkpoint
+from guanaco_assets.weights.families.layout import Layout, Weight
+from guanaco_assets.weights.gguf.header import TargetTensor, write_header
+from guanaco_assets.weights.profiles import FALLBACKS, Profile
+from guanaco_assets.weights.progress import Report
+from guanaco_assets.weights.source.shards import SourceTensor
+from guanaco_assets.weights.tensors.blocks import RowReader, copy_tensors, row_blocks, write_at
+from guanaco_assets.weights.tensors.encodings import ENCODERS, Floats
+from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
+from guanaco_assets.weights.values import WeightsCheck
+
+
+@dataclass(frozen=True)
+class GgufFile:
+    path: Path
+    tensors: Mapping[str, TargetTensor]
+    offsets: Mapping[str, int]
+
+
+def convert(
+    checkpoint: Checkpoint, source: RowReader, profile: Profile, output: Path, report: Report
+) -> tuple[GgufFile, WeightsCheck]:
+    """Writes `output`, which is of no use unless the check passed."""
+    computed = checkpoint.layout.computed
+    targets = {weight.target: _target(weight, checkpoint.layout, profile) for weight, _ in checkpoint.tensors}
+    extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]
+    offsets = write_header(output, checkpoint, profile, [*extras, *targets.values()])
+    for name, values in computed.items():
+        write_at(output, offsets[name], np.array(values, "<f4").tobytes())
+
+    copies = [
+        _TensorCopy(weight, tensor, source, targets[weight.target], output, offsets[weight.target])
+        for weight, tensor in checkpoint.tensors
+    ]
+    return GgufFile(output, targets, offsets), judge_rounding(copy_tensors(copies, report), profile.error_limit)
+
+
+def score_direction(head: SourceTensor, source: RowReader) -> Floats:
+    """What a reward model's last hidden state is multiplied by. Two labels give the log-odds of the second."""
+    rows = source(head, range(head.shape[0]))
+    with np.errstate(all="ignore"):
+        direction: Floats = rows[0] if len(rows) == 1 else rows[1] - rows[0]
+    if not np.isfinite(direction).all() or not direction.any():
+        raise RefusedError(
+            f"{head.name} holds non-finite values, or gives every reply the same score. "
+            "Use a checkpoint of the reward model that was trained, and did not diverge."
+        )
+    return direction
+
+
+def _target(weight: Weight, layout: Layout, profile: Profile) -> TargetTensor:
+    shape = weight.target_shape
+    if weight.full_precision or len(shape) == 1:
+        return TargetTensor(weight.target, shape, "F32")
+    type_name = profile.matrix_type(weight.target, layout)
+    while shape[-1] % GGML_QUANT_SIZES[GGMLQuantizationType[type_name]][0]:
+        type_name = FALLBACKS[type_name]
+    return TargetTensor(weight.target, shape, type_name)
+
+
+@dataclass(frozen=True)
+class _TensorCopy:
+    weight: Weight
+    tensor: SourceTensor
+    source: RowReader
+    target: TargetTensor
+    output: Path
+    offset: int
+
+    @property
+    def row_values(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
+    def blocks(self) -> list[range]:
+        # A transposed matrix goes whole: only GPT-2 has them, and its largest is 40 MB.
+        weight = self.weight
+        return row_blocks(weight.shape, weight.shape[0] if weight.transposed else weight.rotary_head_size or 1)
+
+    def convert_rows(self, rows: range) -> Rounding:
+        with np.errstate(all="ignore"):  # bad values are counted, not warned of
+            values = self.source(self.tensor, rows)
+            if self.weight.plus or self.weight.times != 1:
+                values = (values + np.float32(self.weight.plus)) * np.float32(self.weight.times)
+            if self.weight.transposed:
+                values = values.T
+            if head := self.weight.rotary_head_size:
+                values = values.reshape(-1, 2, head // 2, self.row_values).swapaxes(1, 2)
+            values = values.ravel()
+            encoded, restored = ENCODERS[self.target.type_name](values)
+            offset = self.offset + self.target.bytes_for(rows.start * self.row_values)
+            write_at(self.output, offset, encoded.tobytes())
+            return Rounding.between(values, restored)

@@ -1,0 +1,1 @@
+"""Writes the files that vLLM and transformers load."""

@@ -1,0 +1,123 @@
+"""Streams a checkpoint into the one safetensors file that vLLM and transformers load."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.checkpoint import Checkpoint
+from guanaco_assets.weights.families.layout import OUTPUT_HEAD, Layout, Weight
+from guanaco_assets.weights.profiles import profile_named
+from guanaco_assets.weights.progress import Report
+from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, Plain, Scheme, number_type
+from guanaco_assets.weights.source.shards import SourceTensor
+from guanaco_assets.weights.tensors.blocks import RowReader, copy_tensors, read_at, row_blocks, write_at
+from guanaco_assets.weights.tensors.encodings import Floats
+from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
+from guanaco_assets.weights.values import WeightsCheck
+
+_SHAPE = "_shape"
+_LEAST_GROUP = 32
+
+
+@dataclass(frozen=True)
+class SafetensorsFile:
+    path: Path
+    half: str
+    scheme: Fp8 | W4A16 | None
+    copies: Mapping[str, "_TensorCopy"]
+
+    def read_rows(self, tensor: SourceTensor, rows: range) -> Floats:
+        """What the file holds in place of those rows of the checkpoint."""
+        return self.copies[tensor.name].stored_rows(rows)
+
+
+def write_safetensors(
+    checkpoint: Checkpoint, source: RowReader, profile: str, output: Path, report: Report
+) -> tuple[SafetensorsFile, WeightsCheck]:
+    """Writes `output`, which is of no use unless the check passed."""
+    layout = checkpoint.layout
+    half = layout.half_type or ("F16" if checkpoint.tensors[0][1].dtype == "F16" else "BF16")
+    quantizing = _scheme(profile, layout, half)
+    schemes: dict[Weight, Scheme] = {
+        weight: quantizing if quantizing and weight.is_linear else Plain(half) for weight in layout.weights
+    }
+    offsets = _write_header(output, layout, schemes)
+    copies = {
+        tensor.name: _TensorCopy(tensor, source, schemes[weight], output, offsets[weight])
+        for weight, tensor in checkpoint.tensors
+    }
+    check = judge_rounding(copy_tensors(list(copies.values()), report), profile_named(profile).error_limit)
+    return SafetensorsFile(output, half, quantizing, copies), check
+
+
+def _scheme(profile: str, layout: Layout, half: str) -> Fp8 | W4A16 | None:
+    if profile == "f16" or not layout.linear_weights:
+        return None
+    if profile == "q8":
+        return Fp8(half)
+    if layout.group_size < _LEAST_GROUP:
+        raise RefusedError(f"vLLM's 4-bit kernels need widths that are multiples of {_LEAST_GROUP}. Choose q8.")
+    return W4A16(half, layout.group_size)
+
+
+def _write_header(output: Path, layout: Layout, schemes: Mapping[Weight, Scheme]) -> dict[Weight, dict[str, int]]:
+    """Returns where each part of each weight begins."""
+    parts: list[tuple[Weight, str, str, tuple[int, ...]]] = []
+    for weight, scheme in schemes.items():
+        for suffix, (kind, width) in scheme.row_parts(math.prod(weight.shape[1:])).items():
+            parts.append((weight, suffix, kind, (weight.shape[0], width)[: len(weight.shape)]))
+        if isinstance(scheme, W4A16):
+            parts.append((weight, _SHAPE, "I64", (2,)))
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    starts: dict[Weight, dict[str, int]] = {weight: {} for weight in schemes}
+    end = 0
+    # The widest numbers go first, so that every tensor is aligned.
+    for weight, suffix, kind, shape in sorted(parts, key=lambda part: -number_type(part[2]).itemsize):
+        start, end = end, end + math.prod(shape) * number_type(kind).itemsize
+        name = weight.source if weight.source == OUTPUT_HEAD else layout.prefix + weight.source
+        entries[name + suffix] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
+        starts[weight][suffix] = start
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    output.write_bytes(len(header).to_bytes(8, "little") + header)
+    offsets = {
+        weight: {suffix: 8 + len(header) + start for suffix, start in found.items()} for weight, found in starts.items()
+    }
+    for weight, found in offsets.items():
+        if _SHAPE in found:
+            write_at(output, found[_SHAPE], np.array(weight.shape, "<i8").tobytes())
+    return offsets
+
+
+@dataclass(frozen=True)
+class _TensorCopy:
+    tensor: SourceTensor
+    source: RowReader
+    scheme: Scheme
+    output: Path
+    offsets: Mapping[str, int]
+
+    def blocks(self) -> list[range]:
+        return row_blocks(self.tensor.shape)
+
+    def convert_rows(self, rows: range) -> Rounding:
+        with np.errstate(all="ignore"):  # bad values are counted, not warned of
+            values = self.source(self.tensor, rows)
+            parts = self.scheme.encode(values)
+            for suffix, part in parts.items():
+                write_at(self.output, self.offsets[suffix] + rows.start * part[0].nbytes, part.tobytes())
+            return Rounding.between(values, self.scheme.decode(parts))
+
+    def stored_rows(self, rows: range) -> Floats:
+        parts = {}
+        for suffix, (kind, width) in self.scheme.row_parts(math.prod(self.tensor.shape[1:])).items():
+            row_bytes = width * number_type(kind).itemsize
+            data = read_at(self.output, self.offsets[suffix] + rows.start * row_bytes, len(rows) * row_bytes)
+            parts[suffix] = np.frombuffer(data, number_type(kind)).reshape(len(rows), width)
+        return self.scheme.decode(parts)

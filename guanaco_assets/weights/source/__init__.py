@@ -1,0 +1,1 @@
+"""Reads a model's files, on the hub or in a folder."""

@@ -1,0 +1,101 @@
+"""The interface for reading a model's files, and its implementation for a folder on this machine."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.disk import disk_faults
+from guanaco_assets.weights.values import ModelRef, StoredFile
+
+MAX_METADATA_BYTES = 100_000_000
+
+
+class Source(Protocol):
+    @property
+    def label(self) -> str:
+        """How messages name the model."""
+
+    @property
+    def names(self) -> Collection[str]: ...
+
+    def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
+        """Up to `length` bytes from `start`, and the size of the whole file."""
+
+
+class LocalSource:
+    def __init__(self, label: str, paths: Mapping[str, Path]) -> None:
+        self.label = label
+        self.paths = paths
+        self.names = paths.keys()
+
+    @classmethod
+    def in_folder(cls, folder: Path, subfolder: str) -> "LocalSource":
+        folder = folder / subfolder
+        if not folder.is_dir():
+            raise RefusedError(f"There is no folder {folder}. Check the path.")
+        with disk_faults(folder):
+            return cls(str(folder), {path.name: path for path in folder.iterdir() if path.is_file()})
+
+    def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
+        path = self.paths[name]
+        with disk_faults(path), path.open("rb") as file:
+            size = path.stat().st_size
+            file.seek(start)
+            return file.read(min(length, size)), size
+
+    def content_hash(self, names: Iterable[str]) -> str:
+        """Stands in for a commit, and is as long as one."""
+        with disk_faults(Path(self.label)):
+            digests = [(name, StoredFile.of(self.paths[name]).sha256) for name in sorted(names)]
+        return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:40]
+
+
+class MetadataReader:
+    """Reads a source's small files, each once, and remembers which were needed."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.contents: dict[str, bytes] = {}
+
+    def read(self, name: str) -> bytes:
+        if name not in self.contents:
+            self.contents[name] = read_whole(self.source, name)
+        return self.contents[name]
+
+    def read_object(self, name: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        return parse_object(self.read(name), f"{name} in {self.source.label}") if name in self.source.names else {}
+
+
+def subfolder_of(ref: ModelRef) -> str:
+    """The subfolder with no slash at either end; empty for none."""
+    subfolder = (ref.subfolder or "").strip("/")
+    if subfolder and not {"", ".", ".."}.isdisjoint(subfolder.split("/")):
+        raise RefusedError(f"The subfolder {subfolder!r} is not a path inside the repo. Write it like: a/b")
+    return subfolder
+
+
+def read_whole(source: Source, name: str) -> bytes:
+    data, size = source.read(name, 0, MAX_METADATA_BYTES)
+    if size > MAX_METADATA_BYTES:
+        raise RefusedError(
+            f"{name} in {source.label} is over the limit of {MAX_METADATA_BYTES / 1e6:g} MB. "
+            "Check that it is the right file."
+        )
+    if data.startswith(b"version https://git-lfs"):
+        raise RefusedError(f"{name} in {source.label} is a Git LFS pointer, not the file. Run `git lfs pull` there.")
+    return data
+
+
+def parse_object(data: bytes, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        fault = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise RefusedError(f"{what} is not valid JSON: {fault}. Save the model again.") from None
+    if not isinstance(value, dict):
+        raise RefusedError(f"{what} does not hold a JSON object. Save the model again.")
+    return value

@@ -1,0 +1,1 @@
+"""Keeps quantized weights in a folder or an S3 bucket."""

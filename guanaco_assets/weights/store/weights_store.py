@@ -1,0 +1,181 @@
+"""The weights store: the same rules over a folder or an S3 bucket.
+
+Each writer puts its files in `<key>/by-<writer>/`, then creates `<key>/manifest.json` if there is none.
+The manifest names the winning writer; without it the weights do not exist.
+"""
+
+import re
+import uuid
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.weights.store.folder_storage import FolderStorage
+from guanaco_assets.weights.store.storage import DamagedFileError, Storage
+from guanaco_assets.weights.values import FORMAT_VERSION, KEY_PATTERN, MANIFEST_FILE, Manifest, StoreLocation
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+
+class DamagedWeightsError(RefusedError):
+    """Stored weights do not match their manifest. Deleting the key lets them be made again."""
+
+
+class StoredEntry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    size_bytes: int
+    complete: bool
+
+
+class WeightsStore:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def uri(self, key: str) -> str:
+        return self._storage.uri(_key_prefix(key))
+
+    def manifest(self, key: str) -> Manifest | None:
+        content = self._storage.read(_manifest_name(key))
+        if content is None:
+            return None
+        try:
+            manifest = Manifest.model_validate_json(content)
+        except ValidationError:
+            raise self._damaged(key, "the manifest cannot be read") from None
+        if manifest.format_version > FORMAT_VERSION:
+            raise RefusedError(f"A newer release wrote the weights at {self.uri(key)}. Upgrade Guanaco.")
+        if manifest.key != key or manifest.writer is None:
+            raise self._damaged(key, "the manifest belongs to other weights")
+        return manifest
+
+    def put(self, manifest: Manifest, folder: Path, writer: str) -> Manifest:
+        """Stores the files, and returns the manifest of whichever writer finished first.
+
+        The files may be linked rather than copied: delete them afterwards, but do not change them.
+        """
+        key = manifest.key
+        try:
+            winner = self.manifest(key) or self._write(manifest, folder, writer)
+        except BaseException:
+            with suppress(GuanacoError):  # what cannot be removed now is left to the reaper
+                self.discard(key, writer)
+            raise
+        if winner.writer != writer:
+            self.discard(key, writer)
+        return winner
+
+    def fetch(self, key: str) -> Path:
+        """A local folder with the weights, each file verified against its size and SHA-256."""
+        manifest = self.manifest(key)
+        if manifest is None or manifest.writer is None:
+            raise DamagedWeightsError(
+                f"There are no weights at {self.uri(key)}. `guanaco redeploy ID` makes them anew."
+            )
+        try:
+            return self._storage.local_copy(manifest, _writer_prefix(key, manifest.writer))
+        except DamagedFileError as error:
+            raise self._damaged(key, str(error)) from None
+
+    def discard(self, key: str, writer: str) -> None:
+        """Removes what the writer left, unless the manifest refers to it."""
+        with suppress(DamagedWeightsError):  # there is no telling whose files count, so all stay
+            if self._won(key, writer):
+                return
+            self._storage.remove_all(_writer_prefix(key, writer))
+            if self._won(key, writer):  # it woke and finished while its files were being removed
+                self._storage.remove(_manifest_name(key))
+
+    def delete(self, key: str) -> None:
+        self._storage.remove(_manifest_name(key))
+        self._storage.remove_all(_key_prefix(key))
+
+    def entries(self) -> list[StoredEntry]:
+        """Everything under a name that `weights_key` could give. Other people's files are not listed."""
+        files = self._storage.sizes("")
+        sizes: Counter[str] = Counter()
+        for name, size in files.items():
+            key, slash, _ = name.partition("/")
+            if slash and KEY_PATTERN.fullmatch(key):
+                sizes[key] += size
+        return [
+            StoredEntry(key=key, size_bytes=size, complete=_manifest_name(key) in files)
+            for key, size in sorted(sizes.items())
+        ]
+
+    def check(self) -> None:
+        """Raises unless a probe can be written, read and deleted, and cannot be overwritten."""
+        prefix = f"probe-{uuid.uuid4().hex[:16]}/"
+        name = f"{prefix}probe"
+        self._storage.create(name, b"first", prefix)
+        try:
+            self._storage.create(name, b"second", prefix)
+            content = self._storage.read(name)
+        finally:
+            self._storage.remove_all(prefix)
+        if content != b"first":
+            raise RefusedError(
+                f"{self._storage.uri('')} did not keep a file as it was first written. "
+                "Use a store that honours If-None-Match."
+            )
+
+    def _write(self, manifest: Manifest, folder: Path, writer: str) -> Manifest:
+        key, prefix = manifest.key, _writer_prefix(manifest.key, writer)
+        manifest = manifest.model_copy(update={"writer": writer})
+        for file in manifest.files:
+            self._storage.upload(folder / file.name, prefix + file.name)
+
+        def intact() -> bool:
+            sizes = self._storage.sizes(prefix)
+            return all(sizes.get(file.name) == file.size for file in manifest.files)
+
+        # A writer that slept past its lease may have had its files discarded at any point.
+        if intact():
+            content = manifest.model_dump_json(indent=2).encode()
+            if self._storage.create(_manifest_name(key), content, prefix):
+                if intact():
+                    return manifest
+                if self._won(key, writer):
+                    self._storage.remove(_manifest_name(key))
+        if winner := self.manifest(key):
+            return winner
+        raise TransientError(f"Files were removed from {self.uri(key)} while they were stored. Try again.")
+
+    def _won(self, key: str, writer: str) -> bool:
+        manifest = self.manifest(key)
+        return manifest is not None and manifest.writer == writer
+
+    def _damaged(self, key: str, fault: str) -> DamagedWeightsError:
+        return DamagedWeightsError(
+            f"The weights at {self.uri(key)} are damaged: {fault}. "
+            "Delete them, and `guanaco redeploy ID` makes them anew."
+        )
+
+
+def open_store(location: StoreLocation, s3_client: "S3Client | None" = None) -> WeightsStore:
+    if not location.is_s3:
+        return WeightsStore(FolderStorage(Path(location.uri)))
+    from guanaco_assets.weights.store.s3_storage import S3Storage
+
+    return WeightsStore(S3Storage(location, s3_client))
+
+
+def _key_prefix(key: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", key):
+        raise RefusedError(f"{key!r} is not a weights key. `guanaco show` gives a submission's keys.")
+    return f"{key}/"
+
+
+def _manifest_name(key: str) -> str:
+    return _key_prefix(key) + MANIFEST_FILE
+
+
+def _writer_prefix(key: str, writer: str) -> str:
+    return f"{_key_prefix(key)}by-{quote(writer, safe='')}/"

@@ -1,0 +1,1 @@
+"""Rounds tensors to fewer bits, a block at a time, for either file format."""

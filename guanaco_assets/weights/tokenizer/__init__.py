@@ -1,0 +1,1 @@
+"""Reads a model's tokenizer, in whichever form it was saved."""
