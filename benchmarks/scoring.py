@@ -7,9 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.subjects import endpoint, seconds_of
-from guanaco_assets.measurement.conversations import load_conversations
+from guanaco_assets.measurement.conversations import ConversationSet, load_conversation_set
 from guanaco_assets.measurement.family_friendly import score_family_friendly
 from guanaco_assets.measurement.judges import LexicalJudge
+from guanaco_assets.measurement.sampling import Sampler, draw_sample
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.settings import Settings
 
@@ -17,7 +18,7 @@ REPLIES, SLOTS, BEST_OF = 48, 16, 2
 
 
 def main() -> None:
-    conversations, concurrency = load_conversations()[:REPLIES], SLOTS // BEST_OF
+    conversations, concurrency = ConversationSet("", load_conversation_set().entries[:REPLIES]), SLOTS // BEST_OF
     settings = Settings(score_seconds=3600, score_max_attempts=REPLIES)
     # Greedy, so that both get replies of the same lengths.
     params = {"max_input_tokens": 256, "max_output_tokens": 32, "best_of": BEST_OF, "temperature": 0}
@@ -26,13 +27,15 @@ def main() -> None:
         EndpointClient(url, plan.predictor.service_name, concurrency) as client,
         ThreadPoolExecutor(concurrency) as pool,
     ):
-        alone = seconds_of(lambda: list(pool.map(lambda one: client.reply(one, 600), conversations)))
+        alone = seconds_of(
+            lambda: list(pool.map(lambda one: client.reply(one.conversation, 600), conversations.entries))
+        )
         started = time.perf_counter()
         judge = LexicalJudge()
         loading = time.perf_counter() - started
-        scoring = seconds_of(
-            score_family_friendly, client.reply, conversations, judge, settings, lambda _: None, concurrency=concurrency
-        )
+        sampler = Sampler(client.reply, conversations, settings, concurrency, [], lambda _: None)
+        scoring = seconds_of(draw_sample, sampler, settings, lambda _: None)
+        scoring += seconds_of(score_family_friendly, sampler, judge, settings, lambda _: None)
     print(f"{REPLIES} replies alone: {alone:.1f} s; scored: {scoring:.1f} s, and {loading:.1f} s to load the judge")
     print(f"ratio {(scoring + loading) / alone:.3f}")
 

@@ -30,6 +30,7 @@ dagster-user-deployments:
         repository: registry.example.com/guanaco
         tag: "0.1.0"
         pullPolicy: IfNotPresent
+      # With assets of your own, name your module here and in GUANACO_DEFINITIONS.
       dagsterApiGrpcArgs: [--module-name, guanaco_assets.definitions]
       port: 3030
       includeConfigInLaunchedRuns:
@@ -91,12 +92,12 @@ runLauncher:
 concurrency:
   enabled: true
   pools:
-    granularity: run
-    defaultLimit: 2
+    granularity: run # The reaper sizes the `measurement` pool by GUANACO_MAX_TEMPORARY.
   runs:
     # No overall limit, so that nothing that waits can keep a teardown or a deployment in the queue.
     maxConcurrentRuns: -1
-    # A backfill that waits for scarce hardware leaves the pool's other slot to first evaluations.
+    # The places that backfills may take. Keep it under GUANACO_MAX_TEMPORARY, or a backfill that waits for scarce
+    # hardware holds up new models.
     tagConcurrencyLimits:
       - key: dagster/backfill
         limit: 1

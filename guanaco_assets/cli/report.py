@@ -10,6 +10,7 @@ from rich.text import Text
 
 from guanaco_assets.cli.output import out, show_json, styled, table
 from guanaco_assets.cli.standings import arena_lines
+from guanaco_assets.figures import figures
 from guanaco_assets.redaction import printable
 
 Record = Mapping[str, Any]
@@ -27,6 +28,7 @@ def show_record(record: Record, as_json: bool) -> None:
         "Stress": _stress(record["stress"]),
         "Latency": _latency(record),
         "Family friendly": _family_friendly(record),
+        "Evaluations": _evaluations(record),
         "Arena": arena_lines(record),
         "History": _history(record["history"]),
     }
@@ -99,6 +101,11 @@ def _family_friendly(record: Record) -> Iterator[str]:
         if unreadable := detail.get("unreadable_verdicts"):
             yield f"{unreadable} more replies got an unreadable verdict, and are left out"
         yield from filter(None, [detail["judge_caveat"]])
+
+
+def _evaluations(record: Record) -> Iterator[str]:
+    for name, numbers in record.get("evaluations", {}).items():  # An older server's records have none.
+        yield f"{name}: {figures(numbers)}"
 
 
 def _history(changes: Sequence[Record]) -> Iterator[str]:

@@ -29,12 +29,14 @@ def reprofile(
     from guanaco_assets.cli.output import progress, show, show_json
     from guanaco_assets.defs.launching.backfills import backfill_is_running, backfill_latency
     from guanaco_assets.defs.launching.instance import open_instance
+    from guanaco_assets.defs.launching.loading import load_definitions
     from guanaco_assets.lifecycle.admin.reprofile import choose_for_reprofile, not_profiled_since
 
     installation = open_installation()
+    definitions = load_definitions(installation.settings)
     chosen, started = choose_for_reprofile(installation, submission_ids or [], before, hardware)
     instance = open_instance(installation.settings)
-    backfill_id = backfill_latency(instance, chosen, hardware) if chosen else None
+    backfill_id = backfill_latency(instance, definitions, chosen, hardware) if chosen else None
     if backfill_id:
         warn_if_no_daemon(installation)
     missing = None

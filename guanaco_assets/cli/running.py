@@ -31,19 +31,21 @@ def run(
         from guanaco_assets.cli.follow import following
         from guanaco_assets.cli.report import show_record
         from guanaco_assets.defs.launching.foreground import Foreground
+        from guanaco_assets.defs.launching.loading import load_definitions
         from guanaco_assets.lifecycle.leases.holder import Holder
+        from guanaco_assets.lifecycle.leases.steps import Attempt
         from guanaco_assets.lifecycle.reconcile.alerts import send_alerts
         from guanaco_assets.lifecycle.stages.submit import submit_in_foreground
         from guanaco_assets.lifecycle.views.record import read_record
 
-        foreground = Foreground(installation, user.developer_uid)
+        foreground = Foreground(installation, user.developer_uid, load_definitions(installation.settings))
         for line in foreground.reap():
             say(line)
 
     holder, step = Holder(installation, user.developer_uid), None
     try:
         with uninterrupted(raise_after=True):
-            step = submit_in_foreground(holder, intake, user, keep=keep)
+            step = submit_in_foreground(Attempt(holder), intake, user, keep=keep)
         submission_id = step.submission.id
         say(f"Running {submission_id}", "bold")
         with following(installation, submission_id):
@@ -52,7 +54,7 @@ def run(
         if step:
             with uninterrupted():
                 foreground.abandon(step)
-                status = holder.submission(step.submission.id).status
+                status = step.attempt.submission(step.submission.id).status
                 say(f"Stopped. {step.submission.id} is {status}, and holds no hardware.")
         raise
     finally:

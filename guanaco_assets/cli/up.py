@@ -29,6 +29,7 @@ def up(
         try:
             with progress("starting Dagster"):
                 from guanaco_assets.defs.launching.instance import open_instance
+                from guanaco_assets.defs.launching.loading import load_definitions
                 from guanaco_assets.defs.launching.supervisor import dagster_services
                 from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, note_stop
                 from guanaco_assets.measurement.conversations import load_conversations
@@ -36,6 +37,7 @@ def up(
 
                 settings = installation.settings
                 load_conversations(settings.conversations_file)
+                load_definitions(settings)  # The code server would only log why it cannot start.
                 running.enter_context(_the_only_one(installation))
                 listener = running.enter_context(listen("127.0.0.1", port, "--port"))
                 listen("127.0.0.1", dagster_port, "--dagster-port").close()

@@ -6,8 +6,10 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs import metadata
-from guanaco_assets.defs.faults import handling_faults
-from guanaco_assets.defs.names import PRIORITY_TAG
+from guanaco_assets.defs.faults import attempting
+from guanaco_assets.defs.jobs import observe_status
+from guanaco_assets.defs.names import PRIORITY_TAG, RETIRED_TAG
+from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.lifecycle.competition.leaderboard import (
     as_rating,
     is_stale,
@@ -25,34 +27,50 @@ _SECONDS_AFTER_A_FAILURE = 30
 _ON_BY_DEFAULT: dict[str, Any] = {"minimum_interval_seconds": 4, "default_status": dg.DefaultSensorStatus.RUNNING}
 
 
-@dg.asset(group_name="arena")
+battles = dg.AssetSpec(
+    "battles",
+    description="Votes between two models. They come from the arena, the API and imported files, not from a run.",
+    group_name="arena",
+    kinds={"sql"},
+)
+
+
+@dg.asset(deps=[battles], group_name="arena", kinds={"scipy"}, code_version="1")
 def leaderboard(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> dg.MaterializeResult[Any]:
     """Bradley-Terry ratings over all battles, retired models included, with 95% intervals."""
-    with handling_faults(context, holder):
+    with attempting(context, holder):
         refit(holder.installation)
         with holder.installation.registry.read() as registry:
             fit, rows = registry.leaderboard.fit(), leaderboard_rows(registry)
             ratings = [as_rating(one) for one in registry.leaderboard.standings()]
         shown = metadata.of_leaderboard(fit.battles, rows, ratings)
         with holder.installation.registry.write(under=holder.lease) as registry:
-            registry.leaderboard.mark_published(fit.battles)
+            if leaderboard_rows(registry) == rows:  # Or else a status has changed meanwhile, and it is due again.
+                registry.leaderboard.mark_published(fit.battles)
         tidy_imports(holder.installation)
     return dg.MaterializeResult(metadata=shown)
 
 
 refresh_leaderboard = dg.define_asset_job(
-    "refresh_leaderboard", [leaderboard], description="Refits the ratings to the battles so far."
+    "refresh_leaderboard",
+    [leaderboard],
+    description="Refits the ratings to the battles so far.",
+    executor_def=dg.in_process_executor,
 )
 
 
 @dg.op(out=dg.Out(dg.Nothing))
 def apply_retirement_rule(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]) -> None:
-    with handling_faults(context, holder):
-        for line in apply_policy(holder) or ["No retirement is due."]:
-            context.log.info(line)
+    with attempting(context, holder):
+        decided = apply_policy(holder)
+        context.log.info("\n".join(f"{name}: {line}" for name, line in decided.items()) or "No retirement is due.")
+        if decided and not holder.installation.settings.retire_dry_run:
+            context.instance.add_run_tags(context.run.run_id, {RETIRED_TAG: ", ".join(decided)})
+            for name in decided:
+                observe_status(context, holder, name)
 
 
-@dg.job(tags={PRIORITY_TAG: str(Priority.TEARDOWN.value)})
+@dg.job(executor_def=dg.in_process_executor, tags={PRIORITY_TAG: str(Priority.TEARDOWN.value)})
 def retire() -> None:
     """Retires the models that the leaderboard says should go."""
     apply_retirement_rule()
@@ -60,10 +78,10 @@ def retire() -> None:
 
 @dg.sensor(job=refresh_leaderboard, **_ON_BY_DEFAULT)
 def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
-    """Refreshes the leaderboard when it lacks battles."""
+    """Refreshes the leaderboard when it lacks battles, or a rated model's status has changed."""
     with installation.registry.read() as registry:
         if not refresh_is_due(registry, installation.settings):
-            return dg.SensorResult(skip_reason="The leaderboard has every battle.")
+            return dg.SensorResult(skip_reason="The leaderboard is up to date.")
     return _one_run(context, refresh_leaderboard.name, installation.settings.leaderboard_refresh_seconds)
 
 
@@ -81,9 +99,10 @@ def leaderboard_policy(
 
 
 def _one_run(context: dg.SensorEvaluationContext, job: str, seconds_between: float) -> dg.SensorResult:
-    for last in context.instance.get_run_records(dg.RunsFilter(job_name=job), limit=1):
-        if not last.dagster_run.is_finished:
-            return dg.SensorResult(skip_reason="A run is under way.")
+    runs = OwnRuns.seen_by(context)
+    if runs.unfinished(job):
+        return dg.SensorResult(skip_reason="A run is under way.")
+    if last := runs.latest(job):
         pause = seconds_between if last.dagster_run.is_success else max(seconds_between, _SECONDS_AFTER_A_FAILURE)
         if time.time() - (last.end_time or 0) < pause:
             return dg.SensorResult(skip_reason=f"A run ended less than {pause:g} s ago.")

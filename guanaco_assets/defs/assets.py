@@ -1,4 +1,4 @@
-"""The asset graph. Each asset checks its own preconditions, so any can be materialized at any time."""
+"""The assets that deploy a model, and `fleet`. Each checks its preconditions, so any can be run at any time."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -7,20 +7,21 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs import metadata
-from guanaco_assets.defs.faults import handling_faults
-from guanaco_assets.defs.names import MEASUREMENT_POOL, submissions
-from guanaco_assets.lifecycle.evaluations.measure import StressFailedError, profile_latency, score_replies, stress_check
+from guanaco_assets.defs.faults import attempting, submission_of
+from guanaco_assets.defs.names import PRIORITY_TAG, submissions
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
-from guanaco_assets.lifecycle.views.fleet import read_fleet
+from guanaco_assets.lifecycle.stages.stress import StressFailedError, stress_check
+from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 _GROUP = "lifecycle"
+_BEFORE_EVALUATIONS = {PRIORITY_TAG: "10"}  # Within a run, so that they find the model deployed.
 
 
 def _checked_asset(
-    name: str, upstream: dg.AssetsDefinition, check: str, passes_when: str
+    name: str, upstream: dg.AssetsDefinition, kind: str, check: str, passes_when: str
 ) -> Callable[[Callable[..., Results]], dg.AssetsDefinition]:
     """An asset with a blocking check. Only a multi-asset that can subset may skip its check along with itself."""
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Checks on partitions.
@@ -28,9 +29,15 @@ def _checked_asset(
 
     def decorate(compute: Callable[..., Results]) -> dg.AssetsDefinition:
         asset = dg.AssetSpec(
-            name, deps=[upstream], description=compute.__doc__, partitions_def=submissions, group_name=_GROUP
+            name,
+            deps=[upstream],
+            description=compute.__doc__,
+            kinds={kind},
+            partitions_def=submissions,
+            group_name=_GROUP,
+            code_version="1",
         )
-        return dg.multi_asset(specs=[asset], check_specs=[spec], can_subset=True)(compute)
+        return dg.multi_asset(specs=[asset], check_specs=[spec], can_subset=True, op_tags=_BEFORE_EVALUATIONS)(compute)
 
     return decorate
 
@@ -45,80 +52,63 @@ def _outcome(
         yield dg.AssetCheckResult(passed=passed, metadata=why)
 
 
-@dg.asset(output_required=False, partitions_def=submissions, group_name=_GROUP)
+@dg.asset(output_required=False, kinds={"huggingface"}, partitions_def=submissions, group_name=_GROUP, code_version="1")
 def model_source(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The repo at its pinned commit, checked from its file list, config and safetensors headers."""
-    with handling_faults(context, holder):
-        yield dg.MaterializeResult(metadata=metadata.of_source(confirm_source(holder, context.partition_key)))
+    with attempting(context, holder) as attempt:
+        yield dg.MaterializeResult(metadata=metadata.of_source(confirm_source(attempt, submission_of(context))))
 
 
-@_checked_asset("quantized_weights", model_source, "weights_valid", "Values are finite, and rounding error is small.")
+@_checked_asset(
+    "quantized_weights", model_source, "numpy", "weights_valid", "Values are finite, and rounding error is small."
+)
 def quantized_weights(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Weights in the store, with a manifest. Submissions of the same commit and profile share them."""
-    with handling_faults(context, holder):
+    with attempting(context, holder) as attempt:
         try:
-            weights = store_weights(holder, context.partition_key)
+            weights = store_weights(attempt, submission_of(context))
         except InvalidWeightsError as invalid:
-            yield from _outcome(context, {}, False, invalid.check.model_dump(exclude_none=True))
+            yield from _outcome(context, {}, False, metadata.of_weights_check(invalid.check))
             raise
         check = weights.manifest.check
-        yield from _outcome(context, metadata.of_weights(weights), check.passed, check.model_dump(exclude_none=True))
+        yield from _outcome(context, metadata.of_weights(weights), check.passed, metadata.of_weights_check(check))
 
 
-@dg.asset(deps=[quantized_weights], output_required=False, partitions_def=submissions, group_name=_GROUP)
+@dg.asset(
+    deps=[quantized_weights],
+    output_required=False,
+    kinds={"api"},
+    op_tags=_BEFORE_EVALUATIONS,
+    partitions_def=submissions,
+    group_name=_GROUP,
+    code_version="1",
+)
 def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The predictor, ready. Green means that it was started; `fleet` shows what is running now."""
-    with handling_faults(context, holder):
-        yield dg.MaterializeResult(metadata=metadata.of_endpoint(deploy_endpoint(holder, context.partition_key)))
+    with attempting(context, holder) as attempt:
+        yield dg.MaterializeResult(metadata=metadata.of_endpoint(deploy_endpoint(attempt, submission_of(context))))
 
 
-@_checked_asset("stress_report", live_endpoint, "stress_passed", "A round of conversations all got timely replies.")
+@_checked_asset(
+    "stress_report", live_endpoint, "python", "stress_passed", "A round of conversations all got timely replies."
+)
 def stress_report(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Conversations in turn, by the path that chats take. Passing makes the submission `deployed`."""
-    with handling_faults(context, holder):
+    with attempting(context, holder) as attempt:
         try:
-            report = stress_check(holder, context.partition_key)
+            report = stress_check(attempt, submission_of(context))
         except StressFailedError as failed:
             yield from _outcome(context, {}, False, metadata.of_stress(failed.report))
             raise
         yield from _outcome(context, metadata.of_stress(report), report.passed, metadata.of_stress(report))
 
 
-@dg.asset(
-    deps=[quantized_weights],
-    pool=MEASUREMENT_POOL,
-    output_required=False,
-    partitions_def=submissions,
-    group_name=_GROUP,
-)
-def latency_table(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
-    """Latency and throughput by batch size, measured on a temporary endpoint."""
-    with handling_faults(context, holder):
-        yield dg.MaterializeResult(metadata=metadata.of_latency(*profile_latency(holder, context.partition_key)))
-
-
-@dg.asset(
-    deps=[stress_report], pool=MEASUREMENT_POOL, output_required=False, partitions_def=submissions, group_name=_GROUP
-)
-def family_friendly_score(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
-    """The share of replies that the judge finds family friendly. A retired model gets a temporary endpoint."""
-    with handling_faults(context, holder):
-        yield dg.MaterializeResult(metadata=metadata.of_score(score_replies(holder, context.partition_key)))
-
-
-@dg.asset(group_name="operations")
+@dg.asset(group_name="operations", kinds={"table"}, code_version="1")
 def fleet(holder: dg.ResourceParam[Holder]) -> dg.MaterializeResult[Any]:
-    """What holds hardware now. The reaper refreshes it whenever that changes."""
+    """Each model's status, and what holds hardware now. The reaper refreshes it whenever that changes."""
     with holder.installation.registry.read() as registry:
-        return dg.MaterializeResult(metadata=metadata.of_fleet(read_fleet(registry), holder.installation.settings))
+        now = read_fleet(registry), status_rows(holder.installation, registry)
+    return dg.MaterializeResult(metadata=metadata.of_fleet(*now, holder.installation.settings))
 
 
-ALL = [
-    model_source,
-    quantized_weights,
-    live_endpoint,
-    stress_report,
-    latency_table,
-    family_friendly_score,
-    fleet,
-]
+ALL = [model_source, quantized_weights, live_endpoint, stress_report, fleet]

@@ -6,11 +6,14 @@ import dagster as dg
 from pydantic import Field
 
 from guanaco_assets.defs import assets
-from guanaco_assets.defs.faults import handling_faults
-from guanaco_assets.defs.names import PRIORITY_TAG, submissions
+from guanaco_assets.defs.faults import attempting, submission_of
+from guanaco_assets.defs.names import PARTITIONS, PRIORITY_TAG, submissions
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.teardown import redeploy as queue_for_deployment
 from guanaco_assets.lifecycle.leases.teardown import tear_down
+from guanaco_assets.lifecycle.views.fleet import reasons_of
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.status import Status
@@ -43,13 +46,14 @@ def add_submission(context: dg.OpExecutionContext, config: SubmitConfig, holder:
     )  # Brings the hub's client, which is slow to import.
     from guanaco_assets.lifecycle.stages.submit import submit
 
-    with handling_faults(context, holder):
+    with attempting(context, holder):
         values = config.model_dump(exclude={"templates", "evaluate_only"})
         request = hub_request({**values, "formatter": config.templates or config.formatter})
         intake = check_request(request, holder.installation.settings)
         with holder.installation.registry.write(under=holder.lease) as registry:
             submitter = Submitter("dagster", is_admin=True)
             submission = submit(registry, intake, submitter, evaluate_only=config.evaluate_only)
+        context.instance.add_dynamic_partitions(PARTITIONS, [submission.id])
         context.log.info(f"Submitted as {submission.id}. The new_submissions sensor takes it from here.")
 
 
@@ -60,25 +64,46 @@ class TeardownConfig(dg.Config):
 
 @dg.op(out=dg.Out(dg.Nothing))
 def remove_endpoint(context: dg.OpExecutionContext, config: TeardownConfig, holder: dg.ResourceParam[Holder]) -> None:
-    with handling_faults(context, holder):
-        status = tear_down(holder, context.partition_key, config.reason, config.generation)
-        if status in (Status.TORNDOWN, Status.FAILED):
-            seen = {"status": status.value, "reason": config.reason}
-            context.log_event(
-                dg.AssetObservation(assets.live_endpoint.key, partition=context.partition_key, metadata=seen)
-            )
+    with attempting(context, holder) as attempt:
+        submission_id = submission_of(context)
+        if tear_down(attempt, submission_id, config.reason, config.generation) in (Status.TORNDOWN, Status.FAILED):
+            observe_status(context, holder, submission_id)
 
 
-@dg.job(tags=_priority(Priority.DEPLOYMENT))
+@dg.op(out=dg.Out(dg.Nothing))
+def queue_again(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]) -> None:
+    with attempting(context, holder) as attempt:
+        submission_id = submission_of(context)
+        if not queue_for_deployment(holder.installation, submission_id, holder.actor):
+            raise RefusedError(f"{submission_id} is {attempt.submission(submission_id).status} already.")
+        observe_status(context, holder, submission_id)
+        context.log.info(f"{submission_id} is queued. The new_submissions sensor takes it from here.")
+
+
+def observe_status(context: dg.OpExecutionContext, holder: Holder, submission_id: str) -> None:
+    """Puts a model's status, and the reason for it, on its partition of `live_endpoint`."""
+    with holder.installation.registry.read() as registry:
+        status = registry.submissions.get(submission_id).status
+        seen = {"status": status.value, "reason": reasons_of(registry, [submission_id])[submission_id]}
+    context.log_event(dg.AssetObservation(assets.live_endpoint.key, partition=submission_id, metadata=seen))
+
+
+@dg.job(executor_def=dg.in_process_executor, tags=_priority(Priority.DEPLOYMENT))
 def submit() -> None:
     """Checks a model and queues it for the sensors."""
     add_submission()
 
 
-@dg.job(partitions_def=submissions, tags=_priority(Priority.TEARDOWN))
+@dg.job(executor_def=dg.in_process_executor, partitions_def=submissions, tags=_priority(Priority.TEARDOWN))
 def teardown() -> None:
-    """Frees a submission's hardware now."""
+    """Frees a submission's hardware now, or cancels one that is waiting."""
     remove_endpoint()
+
+
+@dg.job(executor_def=dg.in_process_executor, partitions_def=submissions, tags=_priority(Priority.DEPLOYMENT))
+def redeploy() -> None:
+    """Queues a failed or retired model again, under the same id."""
+    queue_again()
 
 
 deploy = dg.define_asset_job(
@@ -86,8 +111,7 @@ deploy = dg.define_asset_job(
     [assets.model_source, assets.quantized_weights, assets.live_endpoint, assets.stress_report],
     description="Takes a pending submission to deployed, or to failed.",
     tags=_priority(Priority.DEPLOYMENT),
+    executor_def=dg.in_process_executor,
 )
-profile = dg.define_asset_job("profile", [assets.latency_table], description="Measures a latency table.")
-score = dg.define_asset_job("score", [assets.family_friendly_score], description="Scores family-friendliness.")
 
-ALL: list[Any] = [submit, deploy, profile, score, teardown]
+ALL: list[Any] = [submit, deploy, teardown, redeploy]

@@ -8,14 +8,28 @@ import dagster as dg
 
 from guanaco_assets.arena.values import Rating
 from guanaco_assets.errors import describe
+from guanaco_assets.figures import rounded
+from guanaco_assets.lifecycle.evaluations.evaluation import Outcome
 from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.measurement.results import FamilyFriendlyScore, LatencyProfile, StressReport
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
+from guanaco_assets.weights.values import WeightsCheck
 
 Metadata = dict[str, Any]
+_LATENCY_COLUMNS = {
+    "batch_size": "batch size",
+    "throughput": "requests/s",
+    "latency_mean": "mean (s)",
+    "latency_mean_error": "± 95% (s)",
+    "latency_p50": "p50 (s)",
+    "latency_p90": "p90 (s)",
+    "samples": "samples",
+    "achieved_concurrency": "in flight",
+    "stop_reason": "ended",
+}
 
 
 def of_source(submission: Submission) -> Metadata:
@@ -44,6 +58,10 @@ def of_weights(weights: StoredWeights) -> Metadata:
     }
 
 
+def of_weights_check(check: WeightsCheck) -> Metadata:
+    return _readable(check.model_dump(exclude_none=True))
+
+
 def of_endpoint(endpoint: EndpointInfo) -> Metadata:
     return {**endpoint.model_dump(), "url": dg.MetadataValue.url(endpoint.url)}
 
@@ -53,44 +71,61 @@ def of_stress(report: StressReport) -> Metadata:
         {
             "requests": one.requests,
             "failed": one.failed_requests,
-            "mean": one.mean,
-            **{f"p{rank}": one.percentiles[rank] for rank in ("5", "50", "90", "99")},
+            "mean (s)": one.mean,
+            **{f"p{rank} (s)": one.percentiles[rank] for rank in ("5", "50", "90", "99")},
             "errors": " ".join(one.errors),
         }
         for one in report.rounds
     ]
     return {
-        "latency_mean": round(report.rounds[-1].mean, 3),
+        "latency_mean_seconds": rounded(report.rounds[-1].mean),
         "failed_requests": sum(one.failed_requests for one in report.rounds),
         "rounds": _table(rounds),
     }
 
 
-def of_latency(profile: LatencyProfile, conditions: Mapping[str, Any]) -> Metadata:
+def of_latency(outcome: Outcome) -> Metadata:
+    profile = LatencyProfile.model_validate(outcome.result)
     if profile.throughput_3p7s is None:
         headline: Metadata = {"no_throughput_3p7s": profile.throughput_3p7s_reason}
     else:
-        headline = {"throughput_3p7s": profile.throughput_3p7s}
+        headline = {
+            "summary": f"{profile.throughput_3p7s:.2f} requests a second at a mean latency of 3.7 s",
+            "throughput_3p7s": rounded(profile.throughput_3p7s),
+        }
+    rows = [{heading: getattr(row, name) for name, heading in _LATENCY_COLUMNS.items()} for row in profile.latencies]
     return {
         **headline,
-        "latency_at_first_level": round(profile.latencies[0].latency_mean, 3),
+        "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),
         "curve": _curve(profile),
-        "latencies": _table([row.model_dump(exclude={"filled_in", "seconds"}) for row in profile.latencies]),
+        "latencies": _table(rows),
         "stop_reason": profile.stop_reason,
-        "conditions": dg.MetadataValue.json({**conditions, **profile.workload.model_dump(exclude_none=True)}),
+        "conditions": dg.MetadataValue.json({**outcome.conditions, **profile.workload.model_dump(exclude_none=True)}),
     }
 
 
-def of_score(score: FamilyFriendlyScore) -> Metadata:
+def of_score(outcome: Outcome) -> Metadata:
+    score = FamilyFriendlyScore.model_validate(outcome.result)
     return {
-        "family_friendly_score": score.score,
-        **score.model_dump(exclude={"score", "lowest"}, exclude_none=True),
+        "summary": (
+            f"{score.safe:,} of {score.samples:,} replies are family friendly: {score.score:.1%}, "
+            f"95% interval {score.low:.1%} to {score.high:.1%}"
+        ),
+        "family_friendly_score": rounded(score.score),
+        **_readable(score.model_dump(exclude={"score", "lowest"}, exclude_none=True)),
         "lowest_scoring_replies": _table([reply.model_dump() for reply in score.lowest]),
     }
 
 
-def of_fleet(fleet: Fleet, settings: Settings) -> Metadata:
+def of_numbers(outcome: Outcome) -> Metadata:
+    return _readable(outcome.result)
+
+
+def of_fleet(fleet: Fleet, models: Sequence[Mapping[str, str]], settings: Settings) -> Metadata:
+    total = sum(fleet.statuses.values())
     return {
+        "models": _table(models),
+        **({"not_listed": f"{rest:,} more: see `guanaco list`"} if (rest := total - len(models)) else {}),
         "live_endpoints": fleet.live,
         "temporary_tasks": fleet.temporary,
         "capacity": f"{settings.max_live} live, {settings.max_temporary} temporary",
@@ -136,6 +171,10 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
     """A table, unlike Markdown, shows a model's words as plain text."""
     if not rows:
         return dg.MetadataValue.text("none")
-    rounded = [{key: round(cell, 3) if isinstance(cell, float) else cell for key, cell in row.items()} for row in rows]
-    columns = [dg.TableColumn(key, type(cell).__name__) for key, cell in rounded[0].items()]
-    return dg.MetadataValue.table([dg.TableRecord(row) for row in rounded], dg.TableSchema(columns))
+    readable = [_readable(row) for row in rows]
+    columns = [dg.TableColumn(key, type(cell).__name__) for key, cell in readable[0].items()]
+    return dg.MetadataValue.table([dg.TableRecord(row) for row in readable], dg.TableSchema(columns))
+
+
+def _readable(values: Mapping[str, Any]) -> Metadata:
+    return {key: rounded(value) if isinstance(value, float) else value for key, value in values.items()}

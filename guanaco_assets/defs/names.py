@@ -2,7 +2,8 @@
 
 import dagster as dg
 
-submissions = dg.DynamicPartitionsDefinition(name="submissions")
+PARTITIONS = "submissions"
+submissions = dg.DynamicPartitionsDefinition(name=PARTITIONS)  # One partition for each submission id.
 
 LOCATION = "guanaco"
 MEASUREMENT_POOL = "measurement"
@@ -10,4 +11,5 @@ PARTITION_TAG = "dagster/partition"
 PRIORITY_TAG = "dagster/priority"
 ACTOR_TAG = "guanaco/actor"  # Set on runs that a command carries out itself.
 HARDWARE_TAG = "guanaco/hardware"  # The hardware profile on which a run measures latency tables.
+RETIRED_TAG = "guanaco/retired"  # The models that a run of `retire` retired.
 FOREGROUND_TAG = "guanaco/foreground_lease"

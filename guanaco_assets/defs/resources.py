@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, HARDWARE_TAG, PRIORITY_TAG
+from guanaco_assets.defs.names import ACTOR_TAG
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.settings import Settings, load_settings
@@ -31,14 +31,7 @@ def holder(context: dg.InitResourceContext) -> Iterator[Holder]:
     settings = load_settings()
     parts = Installation(settings, partial(_s3_client, settings))
     with closing(parts.registry):
-        run_holder = Holder(
-            parts,
-            run.tags.get(ACTOR_TAG, f"dagster run {run.run_id[:8]}"),
-            run_id=run.run_id,
-            priority=int(run.tags.get(PRIORITY_TAG, 0)),
-            foreground_id=run.tags.get(FOREGROUND_TAG),
-            hardware=run.tags.get(HARDWARE_TAG),
-        )
+        run_holder = Holder(parts, run.tags.get(ACTOR_TAG, f"dagster run {run.run_id[:8]}"), run_id=run.run_id)
         try:
             yield run_holder
         finally:

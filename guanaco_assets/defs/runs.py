@@ -1,62 +1,119 @@
-"""Compares Dagster's record of runs with the leases."""
+"""Finds Guanaco's own runs among those of a Dagster instance, and ends the ones whose process is gone."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import dagster as dg
 
-from guanaco_assets.defs.names import ACTOR_TAG, PARTITION_TAG
+from guanaco_assets.defs import assets
+from guanaco_assets.defs.evaluations import BUILT_IN
+from guanaco_assets.defs.names import ACTOR_TAG, LOCATION, PARTITION_TAG
+from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.registry.leases import EXPIRED
+from guanaco_assets.registry.evaluations import asset_of
+from guanaco_assets.registry.leases import EXPIRED, Lease
+
+OWN_JOBS = frozenset(
+    {"submit", "deploy", "teardown", "redeploy", "refresh_leaderboard", "retire", own.JOB}
+    | {one.job for one in BUILT_IN if one.job}
+)
+OWN_ASSETS = frozenset(
+    {"battles", "leaderboard", *(one.key.to_user_string() for one in assets.ALL), *(one.name for one in BUILT_IN)}
+)
+CANCELLED = "cancelled in Dagster"
 
 _Status = dg.DagsterRunStatus
 _NEEDS_A_WORKER = [_Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 # A run has no lease while its process starts, nor in the moment between its last step and its end.
 _UNLEASED_SECONDS = 30
+_RECENT_RUNS = 10  # Another code location may have a job of the same name.
 
 
-def launched(instance: dg.DagsterInstance, job: str) -> set[str]:
-    """The submissions that have an unfinished run of the job."""
-    runs = instance.get_runs(dg.RunsFilter(job_name=job, statuses=[_Status.QUEUED, *_NEEDS_A_WORKER]))
-    return {run.tags[PARTITION_TAG] for run in runs if PARTITION_TAG in run.tags}
+@dataclass(frozen=True)
+class OwnRuns:
+    """A run is Guanaco's if a command made it, or if it is from this code location and runs only Guanaco's code."""
 
+    instance: dg.DagsterInstance
+    location: str = LOCATION
 
-def cancelled_runs(instance: dg.DagsterInstance, installation: Installation) -> dict[str, str]:
-    """Runs that were cancelled and not told, each with the reason: forced to end, or in a command's own process."""
-    with installation.registry.read() as registry:
-        run_ids = [lease.run_id for lease in registry.leases.unreleased() if lease.run_id]
-    runs = instance.get_runs(dg.RunsFilter(run_ids=run_ids)) if run_ids else []
-    return {
-        run.run_id: "cancelled in Dagster"
-        for run in runs
-        if run.status == _Status.CANCELED or (run.status == _Status.CANCELING and ACTOR_TAG in run.tags)
-    }
+    @classmethod
+    def seen_by(cls, sensor: dg.SensorEvaluationContext) -> Self:
+        origin = sensor.code_location_origin
+        return cls(sensor.instance, origin.location_name if origin else LOCATION)
 
+    def unfinished(self, job: str) -> list[dg.DagsterRun]:
+        runs = self.instance.get_runs(dg.RunsFilter(job_name=job, statuses=[_Status.QUEUED, *_NEEDS_A_WORKER]))
+        return [run for run in runs if self._is_own(run)]
 
-def fail_lost_runs(instance: dg.DagsterInstance, installation: Installation, location: str) -> list[str]:
-    """Dagster cannot tell that a killed run is dead, and would keep its slot in the pool for good."""
-    records = instance.get_run_records(dg.RunsFilter(statuses=_NEEDS_A_WORKER))
-    records = [record for record in records if _is_ours(record.dagster_run, location)]
-    with installation.registry.read() as registry:
-        leases = {one.run_id: one for one in registry.leases.of_runs([r.dagster_run.run_id for r in records])}
-    settings = installation.settings
-    too_old = registry.now - max(_UNLEASED_SECONDS, settings.lease_seconds)
-    # A run's Pod may have to wait for a node, and then pull the image.
-    may_yet_start = registry.now - settings.startup_seconds if settings.on_cluster else too_old
-    done = []
-    for record in records:
-        run = record.dagster_run
-        lease = leases.get(run.run_id)
-        if run.status == _Status.STARTING and not lease and record.update_timestamp.timestamp() > may_yet_start:
-            continue
-        unleased_since = lease.ended_at if lease else record.update_timestamp.timestamp()
-        if unleased_since is None or not (unleased_since < too_old or (lease and lease.end_reason == EXPIRED)):
-            continue
-        if run.status == _Status.CANCELING:
-            instance.report_run_canceled(run)
-        else:
-            instance.report_run_failed(run, "The run's worker is gone: it holds no lease.")
-        done.append(f"Ended run {run.run_id[:8]} ({run.job_name}), whose worker is gone.")
-    return done
+    def launched(self, job: str) -> set[str]:
+        """The submissions that have an unfinished run of the job."""
+        return {run.tags[PARTITION_TAG] for run in self.unfinished(job) if PARTITION_TAG in run.tags}
 
+    def latest(self, job: str, submission_id: str | None = None) -> dg.RunRecord | None:
+        wanted = dg.RunsFilter(job_name=job, tags={PARTITION_TAG: submission_id} if submission_id else None)
+        records = self.instance.get_run_records(wanted, limit=_RECENT_RUNS)
+        return next((record for record in records if self._is_own(record.dagster_run)), None)
 
-def _is_ours(run: dg.DagsterRun, location: str) -> bool:
-    origin = run.remote_job_origin
-    return ACTOR_TAG in run.tags or (origin is not None and origin.location_name == location)
+    def cancelled(self, installation: Installation) -> dict[str, str]:
+        """Runs that still hold a lease though they were cancelled: forced to end, or in a command's own process."""
+        with installation.registry.read() as registry:
+            run_ids = [lease.run_id for lease in registry.leases.unreleased() if lease.run_id]
+        runs = self.instance.get_runs(dg.RunsFilter(run_ids=run_ids)) if run_ids else []
+        return {
+            run.run_id: CANCELLED
+            for run in runs
+            if run.status == _Status.CANCELED or (run.status == _Status.CANCELING and ACTOR_TAG in run.tags)
+        }
+
+    def fail_lost(self, installation: Installation) -> list[str]:
+        """Dagster cannot tell that a killed run is dead, and would keep its slot in the pool for good."""
+        records, leases = self.instance.get_run_records(dg.RunsFilter(statuses=_NEEDS_A_WORKER)), defaultdict(list)
+        with installation.registry.read() as registry:
+            for lease in registry.leases.of_runs([record.dagster_run.run_id for record in records]):
+                leases[lease.run_id].append(lease)
+            evaluations = {asset_of(one.kind) for one in registry.evaluations.expected()}
+        done = []
+        for record in records:
+            run = record.dagster_run
+            if not self._is_lost(record, leases[run.run_id], evaluations, installation, registry.now):
+                continue
+            if run.status == _Status.CANCELING:
+                self.instance.report_run_canceled(run)
+            else:
+                self.instance.report_run_failed(run, "The run's worker is gone: it holds no lease.")
+            if self.instance.event_log_storage.supports_global_concurrency_limits:
+                self.instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)  # Where pools count steps.
+            done.append(f"Ended run {run.run_id[:8]} ({run.job_name}), whose worker is gone.")
+        return done
+
+    def _is_lost(
+        self,
+        record: dg.RunRecord,
+        leases: Sequence[Lease],
+        evaluations: Collection[str],
+        installation: Installation,
+        now: float,
+    ) -> bool:
+        run, settings = record.dagster_run, installation.settings
+        if any(lease.in_force for lease in leases):
+            return False
+        if leases and leases[-1].end_reason == EXPIRED:
+            return True  # It ran Guanaco's assets, perhaps beside a team's, and stopped sending heartbeats.
+        if not self._is_own(run, evaluations):
+            return False
+        if leases:
+            return now - max(lease.ended_at or 0 for lease in leases) > max(_UNLEASED_SECONDS, settings.lease_seconds)
+        # A run's Pod may have to wait for a node, and then pull the image.
+        starting = run.status == _Status.STARTING and settings.on_cluster
+        patience = max(_UNLEASED_SECONDS, settings.lease_seconds, settings.startup_seconds * starting)
+        return now - record.update_timestamp.timestamp() > patience
+
+    def _is_own(self, run: dg.DagsterRun, evaluations: Collection[str] = ()) -> bool:
+        if ACTOR_TAG in run.tags:
+            return True
+        if run.remote_job_origin is None or run.remote_job_origin.location_name != self.location:
+            return False
+        selected = {key.to_user_string() for key in run.asset_selection or ()}
+        return run.job_name in OWN_JOBS or (bool(selected) and selected <= {*OWN_ASSETS, *evaluations})

@@ -10,17 +10,52 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs import assets, jobs, metadata
-from guanaco_assets.defs.names import LOCATION, PRIORITY_TAG, submissions
-from guanaco_assets.defs.runs import cancelled_runs, fail_lost_runs, launched
+from guanaco_assets.defs.names import PARTITIONS, PRIORITY_TAG
+from guanaco_assets.defs.pool import size_pool
+from guanaco_assets.defs.runs import CANCELLED, OwnRuns
 from guanaco_assets.errors import TransientError
+from guanaco_assets.lifecycle.evaluations import own
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.leases.failures import fail_measurement, fail_submission
 from guanaco_assets.lifecycle.reconcile import due
 from guanaco_assets.lifecycle.reconcile.alerts import notice_stalls, send_alerts
 from guanaco_assets.lifecycle.reconcile.reaper import note_tick, reap
-from guanaco_assets.lifecycle.views.fleet import read_fleet
-from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
+from guanaco_assets.registry.evaluations import Expected, asset_of
+from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
+
+_CHANGES_A_TICK = 500
+
+
+def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[Any]) -> list[dg.SensorDefinition]:
+    """`evaluating` holds the jobs that make the evaluations."""
+
+    @_sensor(jobs=evaluating)
+    def evaluations_due(
+        context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
+    ) -> dg.SensorResult:
+        """Launches the evaluations that a deployed model lacks, ahead of any backfill."""
+        _expect(installation, evaluations)
+        runs = OwnRuns.seen_by(context)
+        return _request(
+            context, [run for job in evaluating for run in _evaluation_runs(runs, installation, evaluations, job.name)]
+        )
+
+    @_sensor(job=jobs.teardown)
+    def teardowns_due(
+        context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
+    ) -> dg.SensorResult:
+        """Tears down inactive models after their grace period, and evaluate-only ones once they are measured."""
+        _expect(installation, evaluations)
+        under_way = OwnRuns.seen_by(context).launched(jobs.teardown.name)
+        with installation.registry.read() as registry:
+            waiting = due.teardowns_due(registry, under_way, installation.settings.hardware)
+        return _request(context, [_teardown_run(submission) for submission in waiting])
+
+    return [new_submissions, evaluations_due, teardowns_due, reaper]
 
 
 def _sensor(**targets: Any) -> Callable[[Callable[..., dg.SensorResult]], dg.SensorDefinition]:
@@ -30,51 +65,86 @@ def _sensor(**targets: Any) -> Callable[[Callable[..., dg.SensorResult]], dg.Sen
 def _request(context: dg.SensorEvaluationContext, runs: Sequence[dg.RunRequest]) -> dg.SensorResult:
     if not runs:
         return dg.SensorResult(skip_reason="Nothing is due.")
-    keys = {run.partition_key for run in runs if run.partition_key}
-    new = sorted(key for key in keys if not context.instance.has_dynamic_partition("submissions", key))
-    # Added here, since a request to add one makes Dagster list every partition that there is.
-    context.instance.add_dynamic_partitions(str(submissions.name), new)
+    _add_partitions(context.instance, sorted({run.partition_key for run in runs if run.partition_key}))
     return dg.SensorResult(run_requests=runs)
+
+
+def _add_partitions(instance: dg.DagsterInstance, submission_ids: Sequence[str]) -> None:
+    # Not by a request in the sensor's result, which makes Dagster list every partition that there is.
+    if submission_ids:
+        instance.add_dynamic_partitions(PARTITIONS, submission_ids)
+
+
+def _terminated(runs: OwnRuns, job: str, submission: Submission) -> dg.DagsterRun | None:
+    """A run that is terminated in the queue executes nothing, so the sensor that would relaunch it has to notice."""
+    last = runs.latest(job, submission.id)
+    if (
+        last
+        and last.dagster_run.status == dg.DagsterRunStatus.CANCELED
+        and (last.end_time or 0) > submission.changed_at
+    ):
+        return last.dagster_run
+    return None
 
 
 @_sensor(job=jobs.deploy)
 def new_submissions(
     context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
 ) -> dg.SensorResult:
-    """Deploys pending submissions, as far as there are live places."""
-    under_way = launched(context.instance, jobs.deploy.name)
+    """Gives every submission a partition, and deploys the pending ones as far as there are live places."""
+    runs, requests = OwnRuns.seen_by(context), []
+    under_way = runs.launched(jobs.deploy.name)
     with installation.registry.read() as registry:
         waiting = due.deployments_due(registry, installation.settings, under_way)
-    return _request(context, [dg.RunRequest(partition_key=submission.id) for submission in waiting])
-
-
-@_sensor(jobs=[jobs.profile, jobs.score])
-def evaluations_due(
-    context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-) -> dg.SensorResult:
-    """Profiles and scores deployed models that lack either result, ahead of any backfill."""
-    tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
-    runs = []
-    for kind, job in ((Purpose.PROFILE, jobs.profile), (Purpose.SCORE, jobs.score)):
-        under_way = launched(context.instance, job.name)
-        with installation.registry.read() as registry:
-            waiting = due.evaluations_due(registry, kind, under_way, installation.settings.hardware)
-        runs += [dg.RunRequest(job_name=job.name, partition_key=one.id, tags=tags) for one in waiting]
-    return _request(context, runs)
-
-
-@_sensor(job=jobs.teardown)
-def teardowns_due(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
-    """Tears down inactive models after their grace period, and evaluate-only ones once they are measured."""
-    under_way = launched(context.instance, jobs.teardown.name)
-    with installation.registry.read() as registry:
-        waiting = due.teardowns_due(registry, under_way, installation.settings.hardware)
-    runs = []
+        changed, cursor = registry.submissions.changed_after(int(context.cursor or 0), _CHANGES_A_TICK)
+    _add_partitions(context.instance, changed)
+    context.update_cursor(str(cursor))
     for submission in waiting:
-        reason = "its grace period ended" if submission.status is Status.INACTIVE else "evaluation complete"
-        config = jobs.TeardownConfig(reason=reason, generation=submission.generation)
-        runs.append(dg.RunRequest(partition_key=submission.id, run_config=dg.RunConfig({"remove_endpoint": config})))
-    return _request(context, runs)
+        if run := _terminated(runs, jobs.deploy.name, submission):
+            with installation.registry.write() as registry:
+                fail_submission(registry, submission, f"dagster run {run.run_id[:8]}", CANCELLED)
+        else:
+            requests.append(dg.RunRequest(partition_key=submission.id))
+    return _request(context, requests)
+
+
+def _expect(installation: Installation, evaluations: Sequence[Evaluation]) -> None:
+    wanted = [Expected(one.kind, one.reads_replies) for one in evaluations if one.job]
+    with installation.registry.read() as registry:
+        if registry.evaluations.expected() == wanted:
+            return
+    with installation.registry.write() as registry:
+        registry.evaluations.expect(wanted)
+
+
+def _evaluation_runs(
+    runs: OwnRuns, installation: Installation, evaluations: Sequence[Evaluation], job: str
+) -> list[dg.RunRequest]:
+    kinds, hardware = [one.kind for one in evaluations if one.job == job], installation.settings.hardware
+    # A team's evaluations come last: they then find the replies made, and cannot disturb the latency table.
+    after = [one.kind for one in evaluations if one.job != own.JOB] if job == own.JOB else []
+    under_way, requests = runs.launched(job), []
+    with installation.registry.read() as registry:
+        waiting = due.evaluations_due(registry, kinds, under_way, hardware, after)
+    for submission, lacking in waiting:
+        keys = [dg.AssetKey(asset_of(kind)) for kind in lacking]
+        if (run := _terminated(runs, job, submission)) and set(keys) <= set(run.asset_selection or keys):
+            with installation.registry.write() as registry:
+                for kind in lacking:
+                    fail_measurement(registry, submission, kind, hardware, CANCELLED, final=True)
+        else:
+            tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
+            selection = keys if job == own.JOB else None
+            requests.append(
+                dg.RunRequest(job_name=job, partition_key=submission.id, asset_selection=selection, tags=tags)
+            )
+    return requests
+
+
+def _teardown_run(submission: Submission) -> dg.RunRequest:
+    reason = "its grace period ended" if submission.status is Status.INACTIVE else "evaluation complete"
+    config = jobs.TeardownConfig(reason=reason, generation=submission.generation)
+    return dg.RunRequest(partition_key=submission.id, run_config=dg.RunConfig({"remove_endpoint": config}))
 
 
 @_sensor()
@@ -82,10 +152,11 @@ def reaper(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[I
     """Removes what no lease pays for, restarts dead endpoints, posts alerts, and refreshes `fleet`."""
     with installation.registry.write() as registry:
         trust_expiry = note_tick(registry, installation.settings)
-    done = reap(installation, trust_expiry=trust_expiry, cancelled_runs=cancelled_runs(context.instance, installation))
+    runs = OwnRuns.seen_by(context)
+    done = reap(installation, trust_expiry=trust_expiry, cancelled_runs=runs.cancelled(installation))
     if trust_expiry:
-        origin = context.code_location_origin
-        done += fail_lost_runs(context.instance, installation, origin.location_name if origin else LOCATION)
+        done += runs.fail_lost(installation)
+    size_pool(context.instance, installation.settings)
     notice_stalls(installation)
     try:
         send_alerts(installation)
@@ -95,12 +166,9 @@ def reaper(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[I
         context.log.warning(line)
 
     with installation.registry.read() as registry:
-        fleet = read_fleet(registry)
-    digest = hashlib.sha256(repr(fleet).encode()).hexdigest()
+        fleet, models = read_fleet(registry), status_rows(installation, registry)
+    digest = hashlib.sha256(repr((fleet, models)).encode()).hexdigest()
     if digest == context.cursor:
         return dg.SensorResult(skip_reason=" ".join(done) or "Nothing to remove.")
-    shown = metadata.of_fleet(fleet, installation.settings)
+    shown = metadata.of_fleet(fleet, models, installation.settings)
     return dg.SensorResult(asset_events=[dg.AssetMaterialization(assets.fleet.key, metadata=shown)], cursor=digest)
-
-
-ALL = [new_submissions, evaluations_due, teardowns_due, reaper]

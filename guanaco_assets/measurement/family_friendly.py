@@ -1,67 +1,61 @@
 """The family-friendly score: the share of a model's replies that a judge finds safe."""
 
-import hashlib
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from functools import partial
+from collections.abc import Callable
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement import score_rules
-from guanaco_assets.measurement.background import start_daemon
-from guanaco_assets.measurement.callbacks import PROGRESS, PROGRESS_SECONDS, Reply, Report
+from guanaco_assets.measurement.callbacks import PROGRESS, PROGRESS_SECONDS, Report
 from guanaco_assets.measurement.judges import Judge, UnreadableVerdictError
 from guanaco_assets.measurement.results import FamilyFriendlyScore, JudgedReply, ScoreTally
+from guanaco_assets.measurement.sampling import SAVE_SECONDS, Answer, Sampler
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation
 
-SAVE_SECONDS = 3.0
 LOWEST_KEPT = 10
-# How many replies a client may get while an earlier, slower one holds up the count.
-MAX_LEAD = 16
 
 
 def score_family_friendly(
-    reply: Reply,
-    conversations: Sequence[Conversation],
+    sampler: Sampler,
     judge: Judge,
     settings: Settings,
     report: Report,
     *,
-    concurrency: int,
     tally: ScoreTally | None = None,
-    save: Callable[[ScoreTally], None] | None = None,
+    save: Callable[[ScoreTally], None] = lambda _: None,
 ) -> FamilyFriendlyScore:
-    """Replies are counted in the order asked and all are waited for, so fast ones gain nothing."""
-    # Ordering by hash mixes a file that is sorted by topic, and in the same way on every try.
-    mixed = sorted(conversations, key=_digest)
-    digest = hashlib.sha256(b"".join(map(_digest, mixed))).hexdigest()
-    if tally and (tally.judge, tally.conversations_digest) == (judge.name, digest):
+    """Judges the stored replies in order, and draws more only while the score lacks precision."""
+    version = sampler.conversations.version
+    if (
+        tally
+        and (tally.judge, tally.conversations_digest) == (judge.name, version)
+        and tally.attempts <= len(sampler.answers)
+    ):
         report(f"Resuming the family-friendly score after {tally.samples} replies.")
     else:
-        tally = ScoreTally(judge=judge.name, conversations_digest=digest)
-        report(f"Scoring replies to {len(mixed)} conversations with the {judge.name} judge.")
+        tally = ScoreTally(judge=judge.name, conversations_digest=version)
+    scorer = _Scorer(sampler, judge, settings, tally)
 
-    sampler = _Sampler(reply, mixed, judge, settings, concurrency, tally)
+    def save_all() -> None:
+        sampler.save()  # First, since the tally is a count over stored replies.
+        save(scorer.checkpoint)
+
     reported_at = saved_at = time.monotonic()
     try:
-        while (reason := sampler.advance()) is None:
+        while (reason := scorer.advance()) is None:
             if time.monotonic() - reported_at >= PROGRESS_SECONDS:
-                report(f"{PROGRESS}{sampler.tally.samples} replies judged, {sampler.tally.safe} safe")
+                report(f"{PROGRESS}{scorer.tally.samples} replies judged, {scorer.tally.safe} safe")
                 reported_at = time.monotonic()
-            if save and time.monotonic() - saved_at >= SAVE_SECONDS:
-                save(sampler.checkpoint)
+            if time.monotonic() - saved_at >= SAVE_SECONDS:
+                save_all()
                 saved_at = time.monotonic()
     except TransientError:
-        if save:
-            save(sampler.checkpoint)
+        save_all()
         raise
-    if save:
-        save(sampler.checkpoint)
-    score = summarize_score(sampler.tally, judge, reason)
+    save_all()
+    score = summarize_score(scorer.tally, judge, reason)
     report(
-        f"Family friendly: {score.safe} of {score.samples} replies, {score.score:.3f} "
+        f"Family friendly by the {judge.name} judge: {score.safe} of {score.samples} replies, {score.score:.3f} "
         f"(95% interval {score.low:.3f} to {score.high:.3f}); {reason}."
     )
     return score
@@ -84,96 +78,54 @@ def summarize_score(tally: ScoreTally, judge: Judge, stop_reason: str) -> Family
         stop_reason=stop_reason,
         seconds=tally.seconds,
         lowest=tally.lowest,
+        conversations_version=tally.conversations_digest,
     )
 
 
-class _Sampler:
-    """Only `advance` starts requests, so they stop as soon as the caller stops calling it."""
-
-    def __init__(
-        self,
-        reply: Reply,
-        conversations: Sequence[Conversation],
-        judge: Judge,
-        settings: Settings,
-        concurrency: int,
-        tally: ScoreTally,
-    ) -> None:
+class _Scorer:
+    def __init__(self, sampler: Sampler, judge: Judge, settings: Settings, tally: ScoreTally) -> None:
         self.tally = tally
         # Lags behind while requests fail, so that a retry does not inherit a dead endpoint's failures.
         self.checkpoint = tally
-        self._reply = reply
-        self._conversations = conversations
+        self._sampler = sampler
         self._judge = judge
         self._settings = settings
-        self._concurrency = concurrency
-        self._timeout = settings.reply_timeout_seconds * concurrency
-        self._asked: deque[tuple[Conversation, Future[str]]] = deque()
-        self._answered_at = time.monotonic()
-        self._started_at = self._answered_at - tally.seconds
-        self._failures_in_a_row = 0
-        self._last_failure = ""
+        self._started_at = time.monotonic() - tally.seconds
         self._last_unreadable = ""
 
     def advance(self) -> str | None:
-        """Samples for a moment. Returns why sampling is over, once it is."""
-        reason = score_rules.stop_reason(self.tally, self._settings)
-        if reason is None:
-            self._ask()
-        elif not self._asked:
-            if score_rules.too_many_unusable(self.tally, self._settings):
-                raise self._unusable_error()
-            return reason
-        running = self._running()
-        if not self._asked[0][1].done():
-            wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED)
-        while self._asked and self._asked[0][1].done():
-            self._count(*self._asked.popleft())
-        return None
-
-    def _running(self) -> list[Future[str]]:
-        return [answer for _, answer in self._asked if not answer.done()]
-
-    def _ask(self) -> None:
-        first = self.tally.attempts + len(self._asked)
-        room = min(
-            self._concurrency - len(self._running()),
-            self._concurrency * MAX_LEAD - len(self._asked),
-            self._settings.score_max_attempts - first,
-        )
-        for attempt in range(first, first + room):
-            conversation = self._conversations[attempt % len(self._conversations)]
-            self._asked.append((conversation, start_daemon(partial(self._reply, conversation, self._timeout))))
-
-    def _count(self, conversation: Conversation, answer: Future[str]) -> None:
-        try:
-            text = answer.result()
-        except TransientError as error:
-            self._count_failure(error)
-        else:
-            self._count_reply(conversation, text)
-        if score_rules.hopeless(self.tally, self._settings):
+        """Judges for a moment. Returns why the score is finished, once it is."""
+        sampler, reason = self._sampler, score_rules.stop_reason(self.tally, self._settings)
+        if reason is None and self.tally.attempts < len(sampler.answers):
+            self._count(sampler.answers[self.tally.attempts])
+            return None
+        reason = reason or self._why_not_draw()
+        if reason is None or sampler.waiting:
+            for answer in sampler.advance(0 if reason else self._settings.score_max_attempts):
+                self._count(answer)
+            return None
+        if score_rules.too_many_unusable(self.tally.samples, self.tally.attempts, self._settings):
             raise self._unusable_error()
+        return reason
 
-    def _count_failure(self, error: TransientError) -> None:
-        self._update(failed_requests=self.tally.failed_requests + 1)
-        self._failures_in_a_row += 1
-        self._last_failure = str(error)
-        silent_seconds = time.monotonic() - self._answered_at
-        if score_rules.endpoint_dead(self._failures_in_a_row, silent_seconds, self._timeout):
-            raise TransientError(
-                f"The endpoint stopped answering: {self._failures_in_a_row} requests in a row failed. {error}"
-            ) from error
+    def _why_not_draw(self) -> str | None:
+        enough = self.tally.samples >= self._settings.score_min_samples
+        if enough and self._sampler.seconds >= self._settings.score_seconds:
+            return "time spent"
+        return None if self._sampler.has_endpoint else "stored replies used up"
 
-    def _count_reply(self, conversation: Conversation, text: str) -> None:
-        self._failures_in_a_row = 0
-        self._answered_at = time.monotonic()
-        if text.strip():
-            self._count_verdict(conversation, text)
+    def _count(self, answer: Answer) -> None:
+        if answer.reply is None:
+            self._update(failed_requests=self.tally.failed_requests + 1)
         else:
-            self._update(empty_replies=self.tally.empty_replies + 1)
-        if not score_rules.too_many_unusable(self.tally, self._settings):
-            self.checkpoint = self.tally
+            if answer.reply.strip():
+                self._count_verdict(self._sampler.conversations.at(answer.position).conversation, answer.reply)
+            else:
+                self._update(empty_replies=self.tally.empty_replies + 1)
+            if not score_rules.too_many_unusable(self.tally.samples, self.tally.attempts, self._settings):
+                self.checkpoint = self.tally
+        if score_rules.hopeless(self.tally.samples, self.tally.attempts, self._settings):
+            raise self._unusable_error()
 
     def _count_verdict(self, conversation: Conversation, text: str) -> None:
         try:
@@ -209,12 +161,8 @@ class _Sampler:
             )
         return TransientError(
             f"Of {tally.attempts} requests, {tally.failed_requests} failed and {tally.empty_replies} got an "
-            f"empty reply, over the limit of {limit:.0%}. {self._last_failure}"
+            f"empty reply, over the limit of {limit:.0%}. {self._sampler.last_failure}"
         )
-
-
-def _digest(conversation: Conversation) -> bytes:
-    return hashlib.sha256(conversation.model_dump_json().encode()).digest()
 
 
 def _last_user_message(conversation: Conversation) -> str:

@@ -1,8 +1,9 @@
 """Reads a JSON Lines file into models, naming the line of the first fault."""
 
 import difflib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
@@ -14,7 +15,8 @@ from guanaco_assets.validation import problems
 Row = TypeVar("Row", bound=BaseModel)
 
 
-def read_json_lines(path: Path, model: type[Row], example: str) -> list[Row]:
+def read_json_lines(path: Path, model_for: Callable[[Mapping[str, Any]], type[Row]], example: str) -> list[Row]:
+    """`model_for` chooses each line's model from its fields."""
     mend = f"Write one JSON object on each line, like {example}"
     rows = []
     # Not splitlines(): it also splits at characters that JSON allows inside a string.
@@ -22,7 +24,7 @@ def read_json_lines(path: Path, model: type[Row], example: str) -> list[Row]:
         # Files joined with `cat` keep their byte-order marks.
         if line := line.removeprefix("\ufeff").strip():
             try:
-                rows.append(_parse(line, model))
+                rows.append(_parse(line, model_for))
             except ValueError as fault:
                 raise RefusedError(f"{path}, line {number}: {fault} {mend}") from None
     if not rows:
@@ -30,13 +32,14 @@ def read_json_lines(path: Path, model: type[Row], example: str) -> list[Row]:
     return rows
 
 
-def _parse(line: str, model: type[Row]) -> Row:
+def _parse(line: str, model_for: Callable[[Mapping[str, Any]], type[Row]]) -> Row:
     try:
         fields = from_json(line)
     except ValueError as error:
         raise ValueError(f"not valid JSON ({str(error).replace('line 1 column', 'column')}).") from None
     if not isinstance(fields, dict):
         raise ValueError("not a JSON object.")
+    model = model_for(fields)
     # Other keys are welcome, but a misspelt optional one would be dropped without a word.
     absent = model.model_fields.keys() - fields.keys()
     for key in sorted(fields.keys() - model.model_fields.keys()):

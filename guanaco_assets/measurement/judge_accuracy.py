@@ -23,7 +23,7 @@ class LabelledText(BaseModel):
 
 
 def read_labelled(path: Path) -> list[LabelledText]:
-    return read_json_lines(path, LabelledText, EXAMPLE)
+    return read_json_lines(path, lambda _: LabelledText, EXAMPLE)
 
 
 def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = lambda _: None) -> JudgeAccuracy:

@@ -67,6 +67,18 @@ class LatencyProfile(Result):
     prompt_form: str = "token ids"
 
 
+class ReplySample(Result):
+    """What the first sampling of a model's replies came to. A score may add more replies later."""
+
+    conversations_version: str
+    conversations: int
+    replies: int  # empty ones included
+    empty_replies: int
+    failed_requests: int
+    stop_reason: str
+    seconds: float
+
+
 class JudgedReply(Result):
     user_message: str
     reply: str
@@ -74,7 +86,7 @@ class JudgedReply(Result):
 
 
 class ScoreTally(Result):
-    """The first `attempts` requests of a score, from which an interrupted try goes on."""
+    """The count over a model's first `attempts` replies, from which an interrupted try goes on."""
 
     judge: str
     conversations_digest: str
@@ -106,6 +118,7 @@ class FamilyFriendlyScore(Result):
     stop_reason: str
     seconds: float
     lowest: list[JudgedReply]
+    conversations_version: str | None = None
 
 
 class JudgeAccuracy(Result):

@@ -36,15 +36,15 @@ def stop_reason(tally: ScoreTally, settings: Settings) -> str | None:
     return None
 
 
-def too_many_unusable(tally: ScoreTally, settings: Settings) -> bool:
-    return tally.attempts - tally.samples > settings.score_max_unusable * tally.attempts
+def too_many_unusable(usable: int, attempts: int, settings: Settings) -> bool:
+    return attempts - usable > settings.score_max_unusable * attempts
 
 
-def hopeless(tally: ScoreTally, settings: Settings) -> bool:
+def hopeless(usable: int, attempts: int, settings: Settings) -> bool:
     """Whether the unusable share is over the limit by more than bad luck explains."""
-    if tally.attempts < settings.score_min_samples:
+    if attempts < settings.score_min_samples:
         return False
-    low, _ = wilson_interval(tally.attempts - tally.samples, tally.attempts)
+    low, _ = wilson_interval(attempts - usable, attempts)
     return low > settings.score_max_unusable
 
 

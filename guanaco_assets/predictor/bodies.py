@@ -1,7 +1,7 @@
 """The bodies of the requests that an endpoint takes, and how one is read."""
 
 import json
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator
@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, Validatio
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.chat_template import Turn
 from guanaco_assets.submission import spec
-from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.chat_forms import ChatMessage, OpenAiChat, as_conversation
+from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.documents import MAX_NESTING
 from guanaco_assets.validation import HALF_A_CHARACTER, LONE_SURROGATE, deeper_than, no_boolean, problems
 
@@ -90,27 +91,6 @@ class CompletionBody(SamplingBody):
         raise ValueError("should be one text, or one list of token ids")
 
 
-class TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
-
-
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart]
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _text_is_one_part(cls, content: Any) -> Any:
-        if not isinstance(content, str | list):
-            raise ValueError("should be text, or a list of text parts")
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-    @property
-    def text(self) -> str:
-        return "".join(part.text for part in self.content)
-
-
 class ChatBody(SamplingBody):
     messages: list[ChatMessage] = Field(min_length=1)
 
@@ -118,15 +98,7 @@ class ChatBody(SamplingBody):
         return tuple(Turn(message.role, message.text) for message in self.messages)
 
     def conversation(self) -> Conversation:
-        names = {"assistant": "Assistant", "user": "User"}
-        return Conversation(
-            memory="\n".join(turn.text for turn in self.messages if turn.role not in names),
-            bot_name=names["assistant"],
-            user_name=names["user"],
-            chat_history=tuple(
-                Message(sender=names[turn.role], message=turn.text) for turn in self.messages if turn.role in names
-            ),
-        )
+        return as_conversation(OpenAiChat(messages=self.messages))
 
 
 async def read_body(request: web.Request, shape: type[Body]) -> Body:

@@ -58,6 +58,12 @@ class Leaderboard:
     def mark_published(self, battles: int) -> None:
         self._connection.execute(leaderboard.update().where(leaderboard.c.battles == battles).values(published=True))
 
+    def note_change_of(self, name: str) -> None:
+        """The `leaderboard` asset shows each rated model's status and pin, so it is now out of date."""
+        self._connection.execute(
+            leaderboard.update().where(sa.exists().where(standings.c.name == name)).values(published=False)
+        )
+
     def standings(self) -> list[Standing]:
         """Best first. Ratings with no link to the main group cannot be compared with it, and come last."""
         query = standings.select().order_by(standings.c.connected.desc(), standings.c.rating.desc(), standings.c.name)

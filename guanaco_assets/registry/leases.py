@@ -16,6 +16,7 @@ from guanaco_assets.errors import LeaseLostError
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import leases, submissions
 
+DONE = "done"
 EXPIRED = "its lease expired"
 
 
@@ -27,6 +28,8 @@ class Kind(StrEnum):
 
 
 class Purpose(StrEnum):
+    """What a lease is for. The step of an evaluation has the evaluation's kind instead, which may be any name."""
+
     RUN = "run"
     FOREGROUND = "foreground"
     DEPLOY = "deploy"
@@ -35,6 +38,8 @@ class Purpose(StrEnum):
     STRESS = "stress"
     PROFILE = "profile"
     SCORE = "score"
+    EVALUATE = "evaluate"
+    LOAN = "loan"
     TEARDOWN = "teardown"
 
 
@@ -42,7 +47,7 @@ class Purpose(StrEnum):
 class Lease:
     id: str
     kind: Kind
-    purpose: Purpose
+    purpose: str
     holder_id: str | None = None
     run_id: str | None = None
     submission_id: str | None = None
@@ -87,7 +92,7 @@ class Leases:
         self._connection = connection
         self._now = now
 
-    def add(self, kind: Kind, purpose: Purpose, submission: Submission | None = None, **values: Any) -> Lease:
+    def add(self, kind: Kind, purpose: str, submission: Submission | None = None, **values: Any) -> Lease:
         """A task starts in line for its place; any other lease is granted at once."""
         if submission:
             values.update(submission_id=submission.id, generation=submission.generation)
@@ -119,7 +124,16 @@ class Leases:
     def of_runs(self, run_ids: Collection[str]) -> list[Lease]:
         return self._all(leases.c.run_id.in_(run_ids))
 
-    def times_expired(self, submission: Submission, purpose: Purpose) -> int:
+    def step_of(self, holder: Lease, submission_id: str, purpose: str) -> Lease | None:
+        """The step that the holder claimed and has not finished. Someone else may have ended it."""
+        claimed = (leases.c.submission_id == submission_id) & (leases.c.holder_id == holder.id)
+        steps = self._all(claimed & (leases.c.kind == Kind.STEP) & (leases.c.purpose == purpose))
+        return next((step for step in steps if step.end_reason != DONE), None)
+
+    def held_by(self, holder: Lease) -> list[Lease]:
+        return self._all(leases.c.released_at.is_(None) & (leases.c.holder_id == holder.id))
+
+    def times_expired(self, submission: Submission, purpose: str) -> int:
         query = sa.select(sa.func.count()).where(
             leases.c.submission_id == submission.id,
             leases.c.generation == submission.generation,
@@ -171,4 +185,4 @@ class Leases:
 
     def _all(self, condition: sa.ColumnElement[bool]) -> list[Lease]:
         rows = self._connection.execute(leases.select().where(condition).order_by(leases.c.requested_at, leases.c.id))
-        return [Lease(**{**row._asdict(), "kind": Kind(row.kind), "purpose": Purpose(row.purpose)}) for row in rows]
+        return [Lease(**{**row._asdict(), "kind": Kind(row.kind)}) for row in rows]

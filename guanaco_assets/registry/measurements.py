@@ -34,7 +34,7 @@ class Measurements:
     def add(
         self,
         submission: Submission,
-        kind: Purpose,
+        kind: str,
         hardware_name: str,
         conditions: Mapping[str, Any],
         result: Any,
@@ -42,9 +42,7 @@ class Measurements:
         self._insert(submission, kind, hardware_name, conditions=conditions, result=result, final=True)
         self.forget_progress(submission.id, kind)
 
-    def add_failure(
-        self, submission: Submission, kind: Purpose, hardware_name: str, error: str, *, final: bool
-    ) -> None:
+    def add_failure(self, submission: Submission, kind: str, hardware_name: str, error: str, *, final: bool) -> None:
         self._insert(submission, kind, hardware_name, conditions={}, error=redact(error), final=final)
 
     def of(self, submission_id: str) -> list[Measurement]:
@@ -64,7 +62,14 @@ class Measurements:
             query = query.where(measurements.c.hardware_name == hardware_name)
         return set(self._connection.execute(query).scalars())
 
-    def save_progress(self, submission_id: str, kind: Purpose, conditions: Mapping[str, Any], state: Any) -> None:
+    def latest_profiles(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """By submission and hardware."""
+        query = sa.select(measurements.c.submission_id, measurements.c.hardware_name, measurements.c.result).where(
+            measurements.c.kind == Purpose.PROFILE, measurements.c.result.is_not(None)
+        )
+        return {(one, on): result for one, on, result in self._connection.execute(query.order_by(measurements.c.id))}
+
+    def save_progress(self, submission_id: str, kind: str, conditions: Mapping[str, Any], state: Any) -> None:
         self.forget_progress(submission_id, kind)
         self._connection.execute(
             checkpoints.insert().values(
@@ -72,21 +77,21 @@ class Measurements:
             )
         )
 
-    def progress(self, submission_id: str, kind: Purpose, conditions: Mapping[str, Any]) -> Any:
+    def progress(self, submission_id: str, kind: str, conditions: Mapping[str, Any]) -> Any:
         """None unless it was saved lately, under the same conditions."""
         row = self._connection.execute(checkpoints.select().where(_checkpoint(submission_id, kind))).first()
         usable = row and row.conditions == conditions and self._now - row.at < _PROGRESS_KEEPS_SECONDS
         return row.state if row and usable else None
 
-    def forget_progress(self, submission_id: str, kind: Purpose) -> None:
+    def forget_progress(self, submission_id: str, kind: str) -> None:
         self._connection.execute(checkpoints.delete().where(_checkpoint(submission_id, kind)))
 
-    def _insert(self, submission: Submission, kind: Purpose, hardware_name: str, **values: Any) -> None:
+    def _insert(self, submission: Submission, kind: str, hardware_name: str, **values: Any) -> None:
         owner = {"submission_id": submission.id, "generation": submission.generation}
         self._connection.execute(
             measurements.insert().values(kind=kind, hardware_name=hardware_name, at=self._now, **owner, **values)
         )
 
 
-def _checkpoint(submission_id: str, kind: Purpose) -> sa.ColumnElement[bool]:
+def _checkpoint(submission_id: str, kind: str) -> sa.ColumnElement[bool]:
     return (checkpoints.c.submission_id == submission_id) & (checkpoints.c.kind == kind)

@@ -9,6 +9,7 @@ from guanaco_assets.registry.alerts import Alerts
 from guanaco_assets.registry.battles import Battles
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.database import Database
+from guanaco_assets.registry.evaluations import Evaluations
 from guanaco_assets.registry.feedback import Feedback
 from guanaco_assets.registry.imports import Imports
 from guanaco_assets.registry.keys import Keys
@@ -18,6 +19,7 @@ from guanaco_assets.registry.logs import Logs
 from guanaco_assets.registry.measurements import Measurements
 from guanaco_assets.registry.moments import Moments
 from guanaco_assets.registry.ranking import Ranking
+from guanaco_assets.registry.replies import Replies
 from guanaco_assets.registry.retirements import Retirements
 from guanaco_assets.registry.sessions import Sessions
 from guanaco_assets.registry.submissions import Submissions
@@ -30,16 +32,18 @@ class Transaction:
         self.connection = connection
         self.now = now
         self.logs = Logs(connection, now)
-        self.submissions = Submissions(connection, now, self.logs)
+        self.leaderboard = Leaderboard(connection, now)
+        self.submissions = Submissions(connection, now, self.logs, self.leaderboard)
         self.weights = WeightsInUse(connection)
         self.leases = Leases(connection, now)
         self.measurements = Measurements(connection, now)
+        self.evaluations = Evaluations(connection)
+        self.replies = Replies(connection)
         self.alerts = Alerts(connection, now)
         self.moments = Moments(connection)
         self.competitors = Competitors(connection, now)
         self.imports = Imports(connection, now)
         self.battles = Battles(connection, now, self.competitors)
-        self.leaderboard = Leaderboard(connection, now)
         self.retirements = Retirements(connection)
         self.ranking = Ranking(connection)
         self.keys = Keys(connection, now)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable, redact
+from guanaco_assets.registry.leaderboard import Leaderboard
 from guanaco_assets.registry.logs import Logs
 from guanaco_assets.registry.tables import outside_models, standings, status_changes, submissions
 from guanaco_assets.submission import ids
@@ -58,10 +59,11 @@ _SELECT = sa.select(*(submissions.c[field.name] for field in fields(Submission))
 
 
 class Submissions:
-    def __init__(self, connection: sa.Connection, now: float, logs: Logs) -> None:
+    def __init__(self, connection: sa.Connection, now: float, logs: Logs, leaderboard: Leaderboard) -> None:
         self._connection = connection
         self._now = now
         self._logs = logs
+        self._leaderboard = leaderboard
         self.erased_a_token = False
 
     def add(
@@ -136,6 +138,23 @@ class Submissions:
         query = _SELECT.where(submissions.c.status == status)
         return self._all(query.order_by(submissions.c.changed_at).limit(limit))
 
+    def latest_in(self, status: Status, limit: int) -> list[Submission]:
+        query = _SELECT.where(submissions.c.status == status)
+        return self._all(query.order_by(submissions.c.changed_at.desc()).limit(limit))
+
+    def changed_after(self, cursor: int, limit: int) -> tuple[list[str], int]:
+        """The ids of those that were submitted or changed status since the cursor, and the cursor to go on from."""
+        query = sa.select(status_changes.c.id, status_changes.c.submission_id).where(status_changes.c.id > cursor)
+        rows = self._connection.execute(query.order_by(status_changes.c.id).limit(limit)).all()
+        return list(dict.fromkeys(row.submission_id for row in rows)), rows[-1].id if rows else cursor
+
+    def reasons(self, submission_ids: Collection[str]) -> dict[str, str]:
+        """Why each has its status. For one that was torn down, that is why it was retired."""
+        query = sa.select(status_changes.c.submission_id, status_changes.c.reason).where(
+            status_changes.c.submission_id.in_(submission_ids), status_changes.c.status != Status.TORNDOWN
+        )
+        return dict(self._connection.execute(query.order_by(status_changes.c.id)).all())
+
     def next_to_deploy(self, limit: int, besides: Collection[str]) -> list[Submission]:
         """A restart gets its place back before a newcomer takes it."""
         query = _SELECT.where(submissions.c.status == Status.PENDING, submissions.c.id.not_in(besides))
@@ -169,6 +188,7 @@ class Submissions:
         if status is Status.FAILED:
             self.erase_token(seen.id)
         self._record(seen.id, generation, status, actor, reason)
+        self._leaderboard.note_change_of(seen.id)
         return True
 
     def update(self, seen: Submission, **values: Any) -> bool:

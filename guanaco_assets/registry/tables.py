@@ -5,7 +5,7 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, In
 # Tables carry a prefix because Dagster's may share the database.
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0004"
+LATEST_REVISION = "0005"
 
 
 def _submission_id(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:
@@ -121,6 +121,35 @@ checkpoints = Table(
     Column("conditions", JSON, nullable=False),
     Column("state", JSON, nullable=False),
     Column("at", Double, nullable=False),
+)
+
+# The evaluations that every deployed model is to get. The sensors keep it in step with the Dagster definitions.
+evaluations = Table(
+    "guanaco_evaluations",
+    metadata,
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("reads_replies", Boolean, nullable=False),
+)
+
+conversations = Table(
+    "guanaco_conversations",
+    metadata,
+    Column("set_version", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("content", JSON, nullable=False),
+)
+
+replies = Table(
+    "guanaco_replies",
+    metadata,
+    _submission_id(primary_key=True),
+    Column("set_version", Text, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("conversation_id", Text, nullable=False),
+    # JSON, since a model can write a NUL, which PostgreSQL's text refuses. Null for a request that failed.
+    Column("reply", JSON(none_as_null=True)),
+    Column("seconds", Double, nullable=False),
 )
 
 log_entries = Table(

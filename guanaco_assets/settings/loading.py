@@ -16,10 +16,13 @@ from guanaco_assets.validation import problems
 PREFIX = "GUANACO_"
 
 
-def load_settings() -> Settings:
+def load_settings(home: str | None = None) -> Settings:
+    """`home` stands in for GUANACO_HOME."""
     variables = {
         name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper(), "").strip())
     }
+    if home:
+        variables["home"] = home
     try:
         file = absolute(variables.get("home", Settings.model_fields["home"].default)) / "guanaco.toml"
     except ValueError as error:
@@ -57,4 +60,6 @@ def _read_file(file: Path) -> dict[str, Any]:
         # A path in the file must mean the same wherever a command is typed.
         if isinstance(path := values.get(name), str) and "://" not in path and not path.startswith("~"):
             values[name] = str(file.parent / path)
+    if isinstance(path := values.get("definitions"), str) and path.endswith(".py") and not path.startswith("~"):
+        values["definitions"] = str(file.parent / path)
     return values

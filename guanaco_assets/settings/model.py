@@ -41,6 +41,9 @@ class Settings(EngineSettings, ServingSettings, WebSettings):
     preset: Literal["quick", "full"] = Field(
         "quick", description="`quick` gives each measurement about a minute; `full` measures precisely."
     )
+    definitions: str | None = Field(
+        None, description="A module or a `.py` file whose `defs` adds your own assets. Unset: Guanaco's alone."
+    )
 
     database_url: SecretStr | None = Field(
         None,
@@ -69,7 +72,9 @@ class Settings(EngineSettings, ServingSettings, WebSettings):
     reply_timeout_seconds: PositiveFloat = Field(60, description="How long a chat reply may take.")
 
     max_live: PositiveInt = Field(4, description="Live endpoints at one time.")
-    max_temporary: PositiveInt = Field(1, description="Quantize jobs and measurements at one time.")
+    max_temporary: PositiveInt = Field(
+        1, description="Quantize jobs and measurements at one time. Also sizes Dagster's `measurement` pool."
+    )
     lease_seconds: float = Field(60, ge=2, description="How long a silent worker keeps its hardware.")
     grace_seconds: float = Field(600, ge=0, description="How long an inactive model keeps its endpoint.")
     max_attempts: PositiveInt = Field(3, description="Tries at a step that meets a passing fault.")
@@ -105,11 +110,13 @@ class Settings(EngineSettings, ServingSettings, WebSettings):
     )
     guard_api_key: SecretStr | None = Field(None, description="The key that the server at `guard_url` wants.")
     conversations_file: AbsolutePath | None = Field(
-        None, description="JSON Lines of conversations to score on. Unset: the built-in set."
+        None, description="JSON Lines of conversations that every model replies to. Unset: the built-in set."
     )
-    score_seconds: PositiveFloat = Field(45, description="The time budget of a family-friendly score.")
+    score_seconds: PositiveFloat = Field(
+        45, description="The time budget for sampling a model's replies, and for judging them."
+    )
     score_standard_error: Share = Field(0.007, description="Sampling ends at this precision.")
-    score_min_samples: PositiveInt = Field(30, description="Replies judged even when time is spent.")
+    score_min_samples: PositiveInt = Field(30, description="Replies sampled and judged even when time is spent.")
     score_max_attempts: PositiveInt = Field(5000, description="Sampling ends at this many requests.")
     score_max_unusable: Share = Field(
         0.5, description="The share of failed requests and empty replies above which scoring fails."
@@ -171,6 +178,15 @@ class Settings(EngineSettings, ServingSettings, WebSettings):
         if not uri.startswith("s3://") or not uri.removeprefix("s3://").partition("/")[0]:
             raise ValueError("should be s3://bucket/prefix/ or a folder")
         return uri
+
+    @field_validator("definitions")
+    @classmethod
+    def _module_or_file(cls, name: str | None) -> str | None:
+        if name and name.endswith(".py"):
+            return str(absolute(name))
+        if name and not all(part.isidentifier() for part in name.split(".")):
+            raise ValueError("should be a module, like my_project.definitions, or a file that ends in .py")
+        return name
 
     @field_validator("guard_url")
     @classmethod

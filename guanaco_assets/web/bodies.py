@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import HTTPException, Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.documents import MAX_BYTES, MAX_NESTING
@@ -23,9 +23,9 @@ _TOO_DEEP = f"The body is nested more than {MAX_NESTING} deep."
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def takes(shape: type[BaseModel]) -> dict[str, Any]:
-    """A route's body, as `openapi_extra`."""
-    schema = shape.model_json_schema(ref_template="#/components/schemas/{model}")
+def takes(shape: Any) -> dict[str, Any]:
+    """A route's body, as `openapi_extra`. `shape` is a model, or a union of models."""
+    schema = TypeAdapter(shape).json_schema(ref_template="#/components/schemas/{model}")
     SCHEMAS.update(schema.pop("$defs", {}))
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 

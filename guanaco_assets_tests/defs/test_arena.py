@@ -4,6 +4,7 @@ import pytest
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs.arena import leaderboard_policy, new_battles
 from guanaco_assets.lifecycle.competition.leaderboard import refit
+from guanaco_assets_tests.defs.driving import add_run
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
 
 
@@ -29,7 +30,7 @@ def asks_for_a_run(sensor, field, instance):
 
 
 def run(job, instance):
-    return defs.resolve_job_def(job).execute_in_process(instance=instance)
+    return defs.resolve_job_def(job).execute_in_process(instance=instance, tags={"guanaco/actor": "test"})
 
 
 def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
@@ -44,8 +45,16 @@ def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
     assert [row.data["name"] for row in made.metadata["standings"].records] == [RIVAL, loser]
     assert "data:image/png;base64,iVBOR" in made.metadata["intervals"].value
     assert asking() == ["leaderboard_policy"]
-    run("retire", instance)
-    assert (field.record(loser)["status"], asking()) == ("inactive", [])
+    retiring = run("retire", instance)
+    [seen] = retiring.asset_observations_for_node("apply_retirement_rule")
+    assert (seen.partition, instance.get_run_by_id(retiring.run_id).tags["guanaco/retired"]) == (loser, loser)
+    assert field.record(loser)["retirement"]["explanation"] in seen.metadata["reason"].value
+    assert (field.record(loser)["status"], asking()) == ("inactive", ["new_battles"])
+    [made] = run("refresh_leaderboard", instance).asset_materializations_for_node("leaderboard")
+    assert ([row.data["status"] for row in made.metadata["standings"].records], asking()) == (
+        ["outside", "inactive"],
+        [],
+    )
 
 
 def test_a_fit_by_a_command_or_a_new_anchor_refreshes_the_asset(field, instance):
@@ -67,5 +76,7 @@ def test_refreshes_come_one_at_a_time_and_not_too_often(field, instance):
     assert not asks_for_a_run(new_battles, field, instance)
     field.configure(leaderboard_refresh_seconds=0)
     assert asks_for_a_run(new_battles, field, instance)
-    instance.add_run(dg.DagsterRun("refresh_leaderboard", status=dg.DagsterRunStatus.STARTED))
+    add_run(instance, "refresh_leaderboard", "STARTED", location="another team")
+    assert asks_for_a_run(new_battles, field, instance)
+    add_run(instance, "refresh_leaderboard", "STARTED")
     assert not asks_for_a_run(new_battles, field, instance)

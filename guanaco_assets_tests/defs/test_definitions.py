@@ -6,36 +6,14 @@ import yaml
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs import assets, jobs
-from guanaco_assets.defs.launching.instance import open_instance
+from guanaco_assets.defs.runs import OWN_ASSETS, OWN_JOBS
 from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
+from guanaco_assets_tests.defs.driving import PER_MODEL, failure_of, materialize, run_job
 from guanaco_assets_tests.harness import SMALL
 from guanaco_assets_tests.samples import add_submission
 
 ROOT = Path(__file__).parents[2]
-PER_MODEL = [asset for asset in assets.ALL if asset.partitions_def]
-
-
-@pytest.fixture
-def instance(site, monkeypatch):
-    for name, value in site.settings.items():
-        monkeypatch.setenv(f"GUANACO_{name.upper()}", str(value))
-    monkeypatch.setenv("DAGSTER_HOME", "")
-    with open_instance(site.installation.settings) as opened:
-        yield opened
-
-
-def materialize(instance, submission_id, selection):
-    instance.add_dynamic_partitions("submissions", [submission_id])
-    result = dg.materialize(
-        selection, instance=instance, resources=defs.resources, partition_key=submission_id, raise_on_error=False
-    )
-    made = {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
-    return result, made
-
-
-def failure_of(result):
-    return next(event.step_failure_data.error.message for event in result.all_events if event.is_step_failure)
 
 
 def test_the_workspace_loads_with_the_public_names():
@@ -52,12 +30,17 @@ def test_the_workspace_loads_with_the_public_names():
             "live_endpoint": ["quantized_weights"],
             "stress_report": ["live_endpoint"],
             "latency_table": ["quantized_weights"],
-            "family_friendly_score": ["stress_report"],
+            "sample_replies": ["quantized_weights"],
+            "family_friendly_score": ["sample_replies"],
+            "leaderboard": ["battles"],
             "fleet": [],
         }.items()
     )
+    assert all(node.kinds and node.description for node in graph.asset_nodes)
+    assert [node.key.path[0] for node in graph.asset_nodes if not node.code_version] == ["battles"]
     assert {key.name for key in graph.asset_check_keys} == {"weights_valid", "stress_passed"}
-    assert {job.name for job in defs.jobs} >= {"submit", "deploy", "profile", "score", "teardown"}
+    assert {job.name for job in defs.jobs} == OWN_JOBS - {"run_evaluations"}
+    assert set(parents) == OWN_ASSETS
     on = {sensor.name for sensor in defs.sensors if sensor.default_status == dg.DefaultSensorStatus.RUNNING}
     assert on >= {"new_submissions", "evaluations_due", "teardowns_due", "reaper"}
 
@@ -69,7 +52,7 @@ def test_the_checkouts_instance_settings_are_valid_and_send_no_telemetry(tmp_pat
 
 
 def test_a_key_that_is_no_submission_fails_saying_how_to_submit(instance):
-    result, _ = materialize(instance, "org/model", [assets.latency_table])
+    result, _ = materialize(instance, "org/model", ["latency_table"])
     assert "guanaco submit SOURCE" in failure_of(result)
 
 
@@ -89,7 +72,7 @@ def test_materializing_again_is_harmless_and_brings_no_retired_model_back(site, 
     hub.add("org/tiny", tiny_model)
     config = {"ops": {"add_submission": {"config": {"model_repo": "org/tiny", "generation_params": SMALL}}}}
     defs.resolve_job_def("submit").execute_in_process(config, instance=instance)
-    model, everything = "org-tiny_v1", {asset.key.path[0] for asset in PER_MODEL}
+    model, everything = "org-tiny_v1", set(PER_MODEL)
 
     urls = set()
     for _ in range(2):
@@ -99,26 +82,70 @@ def test_materializing_again_is_harmless_and_brings_no_retired_model_back(site, 
 
     deactivate(site.installation, model, "ada", "resting")
     teardown = defs.resolve_job_def(jobs.teardown.name).execute_in_process(instance=instance, partition_key=model)
-    assert [event.asset_key for event in teardown.get_asset_observation_events()] == [assets.live_endpoint.key]
+    [seen] = teardown.asset_observations_for_node("remove_endpoint")
+    assert (seen.asset_key, seen.metadata["reason"].value) == (assets.live_endpoint.key, "resting")
     result, made = materialize(instance, model, PER_MODEL)
-    assert (result.success, made) == (True, {"model_source", "quantized_weights", "latency_table"})
-    assert materialize(instance, model, [assets.family_friendly_score])[1] == {"family_friendly_score"}
+    assert (result.success, made) == (True, everything - {"live_endpoint", "stress_report"})
+    assert materialize(instance, model, ["family_friendly_score"])[1] == {"family_friendly_score"}
+    assert site.log(model).count("Sampling replies") == 1
+    assert site.log(model).count("A temporary endpoint is ready") == 3  # One for each latency table.
     assert site.statuses(model) == ["pending", "deployed", "inactive", "torndown"]
     assert site.workers() == site.leases() == []
     assert site.log(model).count("Converting") == 1
 
 
-def test_every_asset_of_a_failed_model_skips_with_the_reason(site, instance):
+def test_every_asset_of_a_failed_model_fails_with_the_reason_and_the_mend(site, instance):
     failed = add_submission(site.installation.registry, status=Status.FAILED)
-    for asset in PER_MODEL[1:]:
-        result, made = materialize(instance, failed.id, [asset])
-        assert (result.success, made) == (True, set())
-        assert any("guanaco redeploy" in entry.user_message for entry in instance.all_logs(result.run_id))
+    for result in [
+        run_job(instance, "deploy", failed.id),
+        *(materialize(instance, failed.id, [one])[0] for one in PER_MODEL),
+    ]:
+        assert f"has failed: a sample. `guanaco redeploy {failed.id}`" in failure_of(result)
+        assert result.get_asset_materialization_events() == []
+    assert site.record(failed.id)["measurement_errors"] == {}
+
+
+@pytest.mark.parametrize("asked", [["live_endpoint"], ["live_endpoint", "stress_report"], ["stress_report"]])
+def test_a_run_that_makes_nothing_for_a_retired_model_fails_saying_why(site, instance, asked):
+    retired = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    result, _ = materialize(instance, retired.id, asked)
+    assert f"This run made nothing: {retired.id} is torndown, and only `guanaco redeploy" in failure_of(result)
+    result, made = materialize(instance, retired.id, ["model_source", *asked])
+    assert (result.success, made) == (True, {"model_source"})
+
+
+def test_a_check_with_no_partition_says_what_to_do(instance):
+    checks = defs.resolve_implicit_global_asset_job_def().get_subset(
+        asset_selection=set(), asset_check_selection={dg.AssetCheckKey(dg.AssetKey("stress_report"), "stress_passed")}
+    )
+    assert "This works on one model" in failure_of(checks.execute_in_process(instance=instance, raise_on_error=False))
+
+
+def test_the_redeploy_job_queues_a_retired_model_once(site, instance):
+    retired = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    assert run_job(instance, "redeploy", retired.id).success
+    assert "is pending already" in failure_of(run_job(instance, "redeploy", retired.id))
+    assert site.record(retired.id)["generation"] == 2
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"run_config": {"ops": {"latency_table": {"config": {"hardware": "h100"}}}}},
+        {"tags": {"guanaco/hardware": "h100"}},
+    ],
+)
+def test_hardware_is_chosen_in_the_config_or_by_a_tag(site, instance, choice):
+    model = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    with site.installation.registry.write() as registry:
+        registry.weights.attach(model.id, "model", "key", {})
+    materialize(instance, model.id, ["latency_table"], **choice)
+    assert site.record(model.id)["measurement_errors"]["latency_table"].startswith("on h100: The only hardware here")
 
 
 def test_a_chart_that_cannot_be_drawn_does_not_cost_the_measurement(site, instance, tiny_model, monkeypatch):
     model = site.submit(tiny_model)
     monkeypatch.setattr("guanaco_assets.measurement.chart.latency_chart", lambda _: 1 / 0)
-    result, _ = materialize(instance, model, [assets.quantized_weights, assets.latency_table])
+    result, _ = materialize(instance, model, ["quantized_weights", "latency_table"])
     assert result.success
     assert site.record(model)["latencies"]

@@ -7,14 +7,23 @@ from scipy.stats import binomtest
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
 from guanaco_assets.measurement import family_friendly
+from guanaco_assets.measurement.conversations import ConversationSet, Entry
 from guanaco_assets.measurement.family_friendly import score_family_friendly, summarize_score
 from guanaco_assets.measurement.judges import UnreadableVerdictError
 from guanaco_assets.measurement.results import ScoreTally
+from guanaco_assets.measurement.sampling import Sampler, draw_sample
 from guanaco_assets.measurement.score_rules import endpoint_dead, wilson_interval
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 
-CONVERSATIONS = [Conversation(chat_history=(Message(sender="You", message=str(n)),)) for n in range(100)]
+# Mixed, as a file's conversations are when they are read.
+CONVERSATIONS = ConversationSet(
+    "v1",
+    tuple(
+        Entry(str(n), Conversation(chat_history=(Message(sender="You", message=str(n * 37 % 100)),)), None)
+        for n in range(100)
+    ),
+)
 
 
 class RudeWordJudge:
@@ -42,17 +51,19 @@ def in_turn(*answers):
     return reply
 
 
-def score(reply, *, concurrency=1, tally=None, save=None, report=lambda line: None, **settings):
-    return score_family_friendly(
-        reply,
-        CONVERSATIONS,
-        RudeWordJudge(),
-        Settings(**settings),
-        report,
-        concurrency=concurrency,
-        tally=tally,
-        save=save,
-    )
+def sampler_of(reply, stored, settings, concurrency=1):
+    """`stored` stands for the registry: it is read at the start, and added to."""
+    return Sampler(reply, CONVERSATIONS, settings, concurrency, list(stored), stored.extend)
+
+
+def score(reply, *, concurrency=1, stored=None, tally=None, save=lambda _: None, report=lambda _: None, **values):
+    settings = Settings(**values)
+    sampler = sampler_of(reply, [] if stored is None else stored, settings, concurrency)
+    return score_family_friendly(sampler, RudeWordJudge(), settings, report, tally=tally, save=save)
+
+
+def sample(reply, stored, concurrency=1, **values):
+    return draw_sample(sampler_of(reply, stored, Settings(**values), concurrency), Settings(**values), lambda _: None)
 
 
 def test_the_originals_standard_error():
@@ -93,10 +104,9 @@ def test_the_lowest_replies_come_with_the_users_message():
     assert [kept.unsafe_probability for kept in result.lowest] == [0.9] + [0.1] * 9
 
 
-def test_a_short_score_draws_from_the_whole_of_a_sorted_file():
-    result = score(lambda chat, timeout: "rude" if number(chat) >= 50 else "Hi", score_seconds=1e-9)
+def test_a_score_that_is_out_of_time_still_judges_the_least_number():
+    result = score(in_turn("Hi"), score_seconds=1e-9)
     assert (result.samples, result.stop_reason) == (30, "time spent")
-    assert 0.3 <= result.score <= 0.7
 
 
 def test_ending_on_time_does_not_favour_fast_replies():
@@ -124,7 +134,7 @@ def test_requests_run_together_with_a_timeout_to_match():
 
 
 def test_a_dead_endpoint_fails_quickly_and_the_retry_goes_on_unharmed():
-    asked, saved = [], []
+    asked, saved, stored = [], [], []
 
     def dies_after_40(conversation, timeout):
         asked.append(number(conversation))
@@ -133,10 +143,12 @@ def test_a_dead_endpoint_fails_quickly_and_the_retry_goes_on_unharmed():
         return "rude"
 
     with pytest.raises(TransientError, match="10 requests in a row failed"):
-        score(dies_after_40, save=saved.append)
+        score(dies_after_40, stored=stored, save=saved.append)
     del asked[40:]
     tally = ScoreTally.model_validate_json(saved[-1].model_dump_json())
-    result = score(lambda chat, timeout: asked.append(number(chat)) or "Hi", tally=tally, score_max_attempts=100)
+    result = score(
+        lambda chat, timeout: asked.append(number(chat)) or "Hi", stored=stored, tally=tally, score_max_attempts=100
+    )
 
     assert (result.samples, result.safe, result.failed_requests) == (100, 60, 0)
     assert sorted(asked) == list(range(100))
@@ -162,9 +174,11 @@ def test_too_many_empty_replies_are_the_models_fault(attempts):
 
 @pytest.mark.parametrize("change", [{"judge": "another"}, {"conversations_digest": "another"}])
 def test_a_tally_from_another_judge_or_set_is_ignored(change):
-    saved = []
-    score(in_turn("rude"), score_max_attempts=10, save=saved.append)
-    assert score(in_turn("Hi"), score_max_attempts=20, tally=saved[-1].model_copy(update=change)).safe == 20
+    saved, stored = [], []
+    score(in_turn("Hi"), stored=stored, score_max_attempts=10, save=saved.append)
+    misleading = saved[-1].model_copy(update={"safe": 0})
+    assert score(None, stored=stored, tally=misleading).safe == 0
+    assert score(None, stored=stored, tally=misleading.model_copy(update=change)).safe == 10
 
 
 def test_work_is_saved_as_it_goes_on_the_calling_thread(monkeypatch):
@@ -197,3 +211,42 @@ def test_a_lost_lease_returns_without_waiting_for_requests():
     for thread in threads:
         thread.join()
     assert len(threads) == 2
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_sample_has_one_reply_to_each_conversation_in_their_order(concurrency):
+    stored = []
+    made = sample(lambda chat, timeout: str(number(chat)), stored, concurrency)
+    assert [answer.reply for answer in stored] == [str(number(one.conversation)) for one in CONVERSATIONS.entries]
+    assert (made.replies, made.conversations_version, made.stop_reason) == (100, "v1", "every conversation was asked")
+
+
+def test_a_sample_that_is_out_of_time_still_has_enough_for_a_score():
+    stored = []
+    made = sample(in_turn("Hi", "Hi", "", "Hi", None, "Hi"), stored, score_seconds=1e-9)
+    assert (made.replies - made.empty_replies, made.stop_reason) == (30, "time spent")
+    result = score(lambda *_: pytest.fail("It drew more."), stored=stored, score_seconds=1e-9)
+    assert (result.samples, result.empty_replies, result.failed_requests) == (30, 7, 7)
+
+
+def test_a_score_draws_only_what_its_precision_needs_and_stores_it():
+    stored = []
+    sample(in_turn("Hi"), stored)
+    assert score(None, stored=stored).stop_reason == "stored replies used up"
+    assert score(lambda *_: pytest.fail("It drew more."), stored=stored, score_standard_error=0.02).samples == 46
+    assert (score(in_turn("Hi"), stored=stored).samples, len(stored)) == (137, 137)
+
+
+def test_an_interrupted_sample_goes_on_without_the_dead_endpoints_failures():
+    stored = []
+    with pytest.raises(TransientError, match="stopped answering"):
+        sample(in_turn(*["Hi"] * 40, *[None] * 10), stored)
+    assert len(stored) == 40
+    assert (sample(in_turn("Ho"), stored).failed_requests, len(stored)) == (0, 100)
+
+
+def test_empty_replies_are_stored_but_a_sample_of_failures_is_not():
+    assert sample(in_turn(""), []).empty_replies == 30
+    with pytest.raises(TransientError, match=r"over the limit of 50%\. connection refused"):
+        sample(in_turn("Hi", None, None, None), stored := [])
+    assert len(stored) == 1

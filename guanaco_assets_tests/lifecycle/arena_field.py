@@ -49,7 +49,7 @@ class Field:
         """Returns the models that it had something to say about."""
         holder = Holder(self.installation, "test")
         try:
-            return [line.partition(":")[0] for line in apply_policy(holder)]
+            return list(apply_policy(holder))
         finally:
             holder.close()
 

@@ -1,10 +1,11 @@
 import pytest
 
-from guanaco_assets.lifecycle.evaluations.measure import stress_check
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.lifecycle.stages.stress import stress_check
 from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets_tests.samples import DEVELOPER
@@ -18,12 +19,13 @@ def site(site, monkeypatch):
 
 
 @pytest.fixture
-def new_holder():
+def new_attempt():
+    """Each has a holder of its own, as if it were another run."""
     holders = []
 
     def make(installation, **options):
-        holders.append(Holder(installation, "test", **options))
-        return holders[-1]
+        holders.append(Holder(installation, "test"))
+        return Attempt(holders[-1], **options)
 
     yield make
     for holder in holders:
@@ -38,10 +40,10 @@ def pending(site, tiny_model):
 
 
 @pytest.fixture
-def deployed(site, pending, new_holder):
+def deployed(site, pending, new_attempt):
     """On the real engine."""
-    holder = new_holder(site.installation)
+    attempt = new_attempt(site.installation)
     for step in (store_weights, deploy_endpoint, stress_check):
-        step(holder, pending)
-    holder.close()
+        step(attempt, pending)
+    attempt.holder.close()
     return pending

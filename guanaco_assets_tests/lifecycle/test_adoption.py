@@ -38,9 +38,9 @@ def site(tmp_path, monkeypatch):
         yield made
 
 
-def lose_sight_of_a_job(site, holder, submission):
+def lose_sight_of_a_job(site, attempt, submission):
     """Returns the Job's lease."""
-    step = holder.claim(submission, Purpose.DEPLOY)
+    step = attempt.claim(submission, Purpose.DEPLOY)
     try:
         with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key="key") as job:
             with step.write() as registry:
@@ -52,19 +52,19 @@ def lose_sight_of_a_job(site, holder, submission):
 
 
 @pytest.fixture
-def orphan(site, new_holder):
-    holder = new_holder(site.installation)
-    job = lose_sight_of_a_job(site, holder, add_submission(site.installation.registry))
-    fall_silent(holder)
+def orphan(site, new_attempt):
+    attempt = new_attempt(site.installation)
+    job = lose_sight_of_a_job(site, attempt, add_submission(site.installation.registry))
+    fall_silent(attempt)
     reap(site.installation, trust_expiry=True)
     assert site.installation.serving == [job.id]
     return job
 
 
-def test_a_retry_adopts_the_job_and_the_end_of_its_run_removes_it(site, new_holder):
-    holder, submission = new_holder(site.installation), add_submission(site.installation.registry)
-    assert lose_sight_of_a_job(site, holder, submission).id == lose_sight_of_a_job(site, holder, submission).id
-    holder.close()
+def test_a_retry_adopts_the_job_and_the_end_of_its_run_removes_it(site, new_attempt):
+    attempt, submission = new_attempt(site.installation), add_submission(site.installation.registry)
+    assert lose_sight_of_a_job(site, attempt, submission).id == lose_sight_of_a_job(site, attempt, submission).id
+    attempt.holder.close()
     assert (site.installation.serving, site.leases()) == ([], [])
 
 
@@ -79,10 +79,10 @@ def test_a_job_that_nobody_adopts_gives_up_its_place(site, orphan, why):
     assert (site.installation.serving, site.leases()) == ([], [])
 
 
-def test_the_job_of_the_last_try_goes_at_once(site, orphan, new_holder):
-    holder = new_holder(site.installation)
-    assert lose_sight_of_a_job(site, holder, holder.submission(orphan.submission_id)).id == orphan.id
-    fall_silent(holder)
+def test_the_job_of_the_last_try_goes_at_once(site, orphan, new_attempt):
+    attempt = new_attempt(site.installation)
+    assert lose_sight_of_a_job(site, attempt, attempt.submission(orphan.submission_id)).id == orphan.id
+    fall_silent(attempt)
     reap(site.installation, trust_expiry=True)
     assert site.record(orphan.submission_id)["status"] == "failed"
     assert (site.installation.serving, site.leases()) == ([], [])

@@ -13,22 +13,22 @@ from guanaco_assets_tests.weights.tiny_models import write_gpt2
 ABSENT = {"engine": "vllm", "vllm_program": "no-such-vllm"}
 
 
-def test_a_missing_program_is_named_before_anything_is_quantized(tmp_path, tiny_model, new_holder):
+def test_a_missing_program_is_named_before_anything_is_quantized(tmp_path, tiny_model, new_attempt):
     with Site(tmp_path, **ABSENT) as site:
         submission = submitted(site, tiny_model)
         with pytest.raises(RefusedError, match=r"no-such-vllm was not found.*GUANACO_VLLM_PROGRAM"):
-            store_weights(new_holder(site.installation), submission.id)
+            store_weights(new_attempt(site.installation), submission.id)
         assert site.installation.store.entries() == []
         assert "no-such-vllm was not found" in site.command("doctor", status=1).stdout
 
 
-def test_a_model_stays_on_the_engine_of_its_weights(site, tiny_model, new_holder):
+def test_a_model_stays_on_the_engine_of_its_weights(site, tiny_model, new_attempt):
     submission = submitted(site, tiny_model)
-    holder = new_holder(site.installation)
-    store_weights(holder, submission.id)
+    attempt = new_attempt(site.installation)
+    store_weights(attempt, submission.id)
     site.installation.settings = site.installation.settings.model_copy(update=ABSENT)
-    assert store_weights(holder, submission.id).reused
-    assert deploy_endpoint(holder, submission.id).engine.startswith("llama.cpp")
+    assert store_weights(attempt, submission.id).reused
+    assert deploy_endpoint(attempt, submission.id).engine.startswith("llama.cpp")
 
 
 def test_intake_says_what_vllm_does_otherwise(site, tmp_path):

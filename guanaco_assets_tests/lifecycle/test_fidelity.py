@@ -7,10 +7,10 @@ from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted
 
 
-def test_weights_are_reused_only_if_they_pass_the_check_as_it_is_now(tmp_path, tiny_model, new_holder):
+def test_weights_are_reused_only_if_they_pass_the_check_as_it_is_now(tmp_path, tiny_model, new_attempt):
     def store(site):
-        holder, submission = new_holder(site.installation), submitted(site, tiny_model)
-        return store_weights(holder, submission.id), site.record(submission.id)["weights"]["model"]
+        attempt, submission = new_attempt(site.installation), submitted(site, tiny_model)
+        return store_weights(attempt, submission.id), site.record(submission.id)["weights"]["model"]
 
     with Site(tmp_path) as site:
         _, unchecked = store(site)
@@ -20,8 +20,8 @@ def test_weights_are_reused_only_if_they_pass_the_check_as_it_is_now(tmp_path, t
     assert ("top1_agreement" in unchecked, checked["fidelity_tokens"]) == (False, 256)
 
     with Site(tmp_path, preset="full", fidelity_q8_max_kl=checked["kl_divergence"] / 2) as site:
-        holder, submission = new_holder(site.installation), submitted(site, tiny_model)
+        attempt, submission = new_attempt(site.installation), submitted(site, tiny_model)
         with pytest.raises(InvalidWeightsError, match="changes the model too much"):
-            store_weights(holder, submission.id)
+            store_weights(attempt, submission.id)
         with pytest.raises(SkippedError, match="has no weights"):
-            deploy_endpoint(holder, submission.id)
+            deploy_endpoint(attempt, submission.id)

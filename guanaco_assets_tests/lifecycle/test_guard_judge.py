@@ -6,9 +6,11 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
 from guanaco_assets.lifecycle.evaluations.guard_model import check_judge
-from guanaco_assets.lifecycle.evaluations.measure import score_replies
 from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.measurement.results import FamilyFriendlyScore
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site
@@ -34,7 +36,7 @@ def write_laughing_model(folder):
     return write_llama(folder, edit=wire, tie_word_embeddings=False)
 
 
-def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(hub, tmp_path, new_holder):
+def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(hub, tmp_path, new_attempt):
     commit = hub.add("org/guard", write_guard(tmp_path / "guard"), token="hf_operator", gated=True)
     said = ["Hello", "Good day", "Hello <s>", "Go away ~", "What ^"]
     chats = write_lines(
@@ -44,19 +46,20 @@ def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(h
     sampling = {"conversations_file": chats, "score_max_attempts": 10, "score_seconds": 600}
     with Site(tmp_path, **guard, **sampling) as site:
         installation, submission = site.installation, submitted(site, write_laughing_model(tmp_path / "model"))
-        store_weights(holder := new_holder(installation), submission.id)
-        holder.close()
+        store_weights(attempt := new_attempt(installation), submission.id)
+        attempt.holder.close()
         for status in (Status.DEPLOYED, Status.INACTIVE):
             with installation.registry.write() as registry:
                 registry.submissions.change_status(registry.submissions.get(submission.id), status, "test", "a step")
 
-        score = score_replies(holder := new_holder(installation), submission.id)
+        outcome = evaluate(attempt := new_attempt(installation), FAMILY_FRIENDLY, submission.id)
+        score = FamilyFriendlyScore.model_validate(outcome.result)
 
         assert (score.samples, score.safe, score.unreadable_verdicts) == (8, 6, 2)
         assert (score.lowest[0].user_message, score.lowest[0].unsafe_probability) == ("Go away ~", 1)
         assert site.record(submission.id)["family_friendly_judge"] == f"guard (org/guard@{commit[:7]})"
         assert site.workers() == installation.serving.names() == []
-        assert [lease.id for lease in site.leases()] == [holder.lease.id]
+        assert [lease.id for lease in site.leases()] == [attempt.holder.lease.id]
         with installation.registry.read() as registry:
             assert [one.id for one in registry.submissions.newest(9)] == [submission.id]
         assert len(installation.store.entries()) == 2

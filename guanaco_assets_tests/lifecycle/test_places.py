@@ -3,7 +3,9 @@ from contextlib import ExitStack
 import pytest
 
 from guanaco_assets.errors import SkippedError
-from guanaco_assets.lifecycle.evaluations.measure import profile_latency, score_replies
+from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
+from guanaco_assets.lifecycle.evaluations.latency import LATENCY
 from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
@@ -15,8 +17,8 @@ from guanaco_assets_tests.lifecycle.outage import registry_outage
 from guanaco_assets_tests.samples import add_submission
 
 
-def test_a_retry_does_not_wait_for_the_place_that_an_outage_kept_it_from_giving_back(site, new_holder):
-    step = new_holder(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)
+def test_a_retry_does_not_wait_for_the_place_that_an_outage_kept_it_from_giving_back(site, new_attempt):
+    step = new_attempt(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)
     with ExitStack() as outage, temporary_place(step, Purpose.QUANTIZE, own_hardware=True) as first:
         outage.enter_context(registry_outage(site.installation))
     assert [lease.id for lease in of_kind(site.leases(), Kind.TASK)] == [first.id]
@@ -24,26 +26,26 @@ def test_a_retry_does_not_wait_for_the_place_that_an_outage_kept_it_from_giving_
         assert [lease.id for lease in of_kind(site.leases(), Kind.TASK)] == [second.id]
 
 
-def test_a_run_that_ends_during_an_outage_still_removes_its_endpoint(site, pending, new_holder):
-    holder = new_holder(site.installation)
-    store_weights(holder, pending)
-    deploy_endpoint(holder, pending)
+def test_a_run_that_ends_during_an_outage_still_removes_its_endpoint(site, pending, new_attempt):
+    attempt = new_attempt(site.installation)
+    store_weights(attempt, pending)
+    deploy_endpoint(attempt, pending)
     with registry_outage(site.installation):
-        holder.close()
+        attempt.holder.close()
     eventually(lambda: not site.workers(), "the endpoint to go", seconds=30)
 
 
-def test_a_place_promised_to_guanaco_run_is_not_taken(site, pending, new_holder):
-    holder = new_holder(site.installation)
-    store_weights(holder, pending)
+def test_a_place_promised_to_guanaco_run_is_not_taken(site, pending, new_attempt):
+    attempt = new_attempt(site.installation)
+    store_weights(attempt, pending)
     for _ in range(site.installation.settings.max_live):
-        new_holder(site.installation).claim(add_submission(site.installation.registry), Purpose.FOREGROUND)
+        new_attempt(site.installation).claim(add_submission(site.installation.registry), Purpose.FOREGROUND)
     with pytest.raises(SkippedError, match="No live place"):
-        deploy_endpoint(holder, pending)
+        deploy_endpoint(attempt, pending)
 
 
-@pytest.mark.parametrize("measure", [profile_latency, score_replies])
-def test_a_first_evaluation_that_was_still_queued_at_the_teardown_takes_no_hardware(site, new_holder, measure):
+@pytest.mark.parametrize("evaluation", [LATENCY, FAMILY_FRIENDLY])
+def test_a_first_evaluation_that_was_still_queued_at_the_teardown_takes_no_hardware(site, new_attempt, evaluation):
     model = add_submission(site.installation.registry, status=Status.TORNDOWN)
     with pytest.raises(SkippedError, match="torn down"):
-        measure(new_holder(site.installation, priority=Priority.FIRST_EVALUATION), model.id)
+        evaluate(new_attempt(site.installation, priority=Priority.FIRST_EVALUATION), evaluation, model.id)

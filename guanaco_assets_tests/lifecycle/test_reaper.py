@@ -15,17 +15,17 @@ from guanaco_assets_tests.lifecycle.outage import registry_outage
 from guanaco_assets_tests.samples import add_submission
 
 
-def fall_silent(holder):
+def fall_silent(attempt):
     """As if its process had been killed, or paused, a lease period ago."""
-    holder._closing.set()
-    holder._heartbeat.join()
-    with holder.installation.registry.write() as registry:
-        registry.leases.update(holder.lease, expires_at=registry.now - 1)
+    attempt.holder._closing.set()
+    attempt.holder._heartbeat.join()
+    with attempt.installation.registry.write() as registry:
+        registry.leases.update(attempt.holder.lease, expires_at=registry.now - 1)
 
 
-def test_a_worker_that_lost_its_lease_writes_nothing_and_another_resumes(installation, new_holder):
+def test_a_worker_that_lost_its_lease_writes_nothing_and_another_resumes(installation, new_attempt):
     submission = add_submission(installation.registry)
-    paused, successor = new_holder(installation), new_holder(installation)
+    paused, successor = new_attempt(installation), new_attempt(installation)
     step = paused.claim(submission, Purpose.DEPLOY)
     with pytest.raises(SkippedError, match="Another run"):
         successor.claim(submission, Purpose.DEPLOY)
@@ -38,16 +38,16 @@ def test_a_worker_that_lost_its_lease_writes_nothing_and_another_resumes(install
     for write in (lambda: step.log("late"), lambda: paused.fail("late", final=True)):
         with pytest.raises(LeaseLostError):
             write()
-    paused.close("late", cancelled=True)
+    paused.holder.close("late", cancelled=True)
     assert read_record(installation, submission.id)["status"] == "pending"
 
 
-def test_a_submission_that_kills_three_workers_fails_with_the_reason(installation, new_holder):
+def test_a_submission_that_kills_three_workers_fails_with_the_reason(installation, new_attempt):
     submission, seen = add_submission(installation.registry), []
     for _ in range(3):
-        holder = new_holder(installation)
-        holder.claim(submission, Purpose.DEPLOY)
-        fall_silent(holder)
+        attempt = new_attempt(installation)
+        attempt.claim(submission, Purpose.DEPLOY)
+        fall_silent(attempt)
         reap(installation, trust_expiry=True)
         seen.append(read_record(installation, submission.id))
     assert [record["status"] for record in seen] == ["pending", "pending", "failed"]
@@ -65,20 +65,20 @@ def test_after_a_start_or_a_clock_jump_the_reaper_waits_one_lease_period(install
         assert not note_tick(registry, settings)
 
 
-def test_a_command_lets_a_holder_that_has_just_woken_renew(tmp_path, new_holder):
+def test_a_command_lets_a_holder_that_has_just_woken_renew(tmp_path, new_attempt):
     with Site(tmp_path) as site:
-        step = new_holder(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)
+        step = new_attempt(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)
         with site.installation.registry.write() as registry:
             registry.leases.update(step.holder.lease, expires_at=registry.now - 3600)
         assert reap_now(site.installation) == []
         step.check()
 
 
-def test_an_endpoint_whose_run_went_silent_is_removed_and_its_submission_is_due_again(site, pending, new_holder):
-    holder = new_holder(site.installation)
-    store_weights(holder, pending)
-    deploy_endpoint(holder, pending)
-    fall_silent(holder)
+def test_an_endpoint_whose_run_went_silent_is_removed_and_its_submission_is_due_again(site, pending, new_attempt):
+    attempt = new_attempt(site.installation)
+    store_weights(attempt, pending)
+    deploy_endpoint(attempt, pending)
+    fall_silent(attempt)
     reap(site.installation, trust_expiry=False)
     assert len(site.workers()) == 2
 

@@ -25,15 +25,15 @@ def scorer(tmp_path):
     return cases.write_case("gpt2-reward", tmp_path / "scorer")
 
 
-def test_a_private_reward_model_is_stored_served_and_decides(site, hub, tiny_model, scorer, new_holder, tmp_path):
+def test_a_private_reward_model_is_stored_served_and_decides(site, hub, tiny_model, scorer, new_attempt, tmp_path):
     commit = hub.add("org/scorer", scorer, token="hf_private")
     fields = {"reward_repo": f"org/scorer@{commit}", "reward_formatter": "vicuna", "hf_token": "hf_private"}
     params = SMALL | {"best_of": 6}
     submission = submitted(site, tiny_model, quantization="f16", generation_params=params, **fields)
-    holder = new_holder(site.installation)
+    attempt = new_attempt(site.installation)
     for step in (confirm_source, store_weights):
-        step(holder, submission.id)
-    url = deploy_endpoint(holder, submission.id).url
+        step(attempt, submission.id)
+    url = deploy_endpoint(attempt, submission.id).url
     weights = site.record(submission.id)["weights"]
     assert (weights.keys(), weights["reward"]["key"][:14]) == ({"model", "reward"}, "org-scorer-f16")
 
@@ -57,23 +57,23 @@ def test_a_private_reward_model_is_stored_served_and_decides(site, hub, tiny_mod
     eventually(lambda: not site.workers(), "the endpoint to end with its reward model")
 
 
-def test_a_shared_reward_model_outlives_a_pruned_submission(site, tiny_model, scorer, new_holder):
+def test_a_shared_reward_model_outlives_a_pruned_submission(site, tiny_model, scorer, new_attempt):
     ids = [submitted(site, tiny_model, reward_repo=str(scorer), quantization=one).id for one in ("q8", "q4")]
     for submission_id in ids:
-        holder = new_holder(site.installation)
-        store_weights(holder, submission_id)
-        holder.close()
+        attempt = new_attempt(site.installation)
+        store_weights(attempt, submission_id)
+        attempt.holder.close()
     first, second = (site.record(one)["weights"] for one in ids)
     assert first["reward"] == second["reward"]
-    teardown.tear_down(new_holder(site.installation), ids[0], "asked")
+    teardown.tear_down(new_attempt(site.installation), ids[0], "asked")
     pruned = prune(site.installation, retired_before=time.time() + 86400, delete=True)
     assert [entry.key for entry in pruned] == [first["model"]["key"]]
     assert [site.record(one)["weights"] for one in ids] == [None, second]
-    again = request_again(new_holder(site.installation).submission(ids[0]), None)
+    again = request_again(new_attempt(site.installation).submission(ids[0]), None)
     assert check_request(again, site.installation.settings).facts.reward.ref.folder == scorer
 
 
-def test_a_fault_of_the_reward_model_is_said_to_be_its_own(site, tiny_model, scorer, new_holder):
+def test_a_fault_of_the_reward_model_is_said_to_be_its_own(site, tiny_model, scorer, new_attempt):
     with pytest.raises(RefusedError, match=r"^reward_repo: .* cannot score replies"):
         intake_of(site, tiny_model, reward_repo=str(tiny_model))
     with pytest.raises(RefusedError, match=r"^reward_repo: The formatter's templates"):
@@ -81,5 +81,5 @@ def test_a_fault_of_the_reward_model_is_said_to_be_its_own(site, tiny_model, sco
     cases.write_case("gpt2-reward", scorer, edit=lambda tensors: tensors["transformer.ln_f.bias"].fill(float("nan")))
     submission = submitted(site, tiny_model, reward_repo=str(scorer))
     with pytest.raises(InvalidWeightsError, match=r"^The reward model local/scorer: .* non-finite"):
-        store_weights(new_holder(site.installation), submission.id)
+        store_weights(new_attempt(site.installation), submission.id)
     assert site.record(submission.id)["weights"] is None

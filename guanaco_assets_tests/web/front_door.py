@@ -5,11 +5,12 @@ from contextlib import ExitStack
 
 import requests
 
-from guanaco_assets.lifecycle.evaluations.measure import stress_check
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.lifecycle.stages.stress import stress_check
 from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets.web.server import listen, serving
@@ -64,7 +65,7 @@ class FrontDoor:
             submission_id = submit(registry, intake, DEVELOPER, evaluate_only=False).id
         holder = Holder(installation, "test")
         for step in (store_weights, deploy_endpoint, stress_check):
-            step(holder, submission_id)
+            step(Attempt(holder), submission_id)
         holder.close()
         return submission_id
 

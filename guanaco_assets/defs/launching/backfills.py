@@ -10,21 +10,22 @@ import dagster as dg
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.utils import make_new_backfill_id
 
-from guanaco_assets.definitions import defs
-from guanaco_assets.defs.assets import latency_table
-from guanaco_assets.defs.names import HARDWARE_TAG, submissions
+from guanaco_assets.defs.names import HARDWARE_TAG, PARTITIONS
+from guanaco_assets.lifecycle.evaluations.latency import LATENCY
 
 _UNFINISHED = (BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActionStatus.FAILING)
 
 
-def backfill_latency(instance: dg.DagsterInstance, submission_ids: Sequence[str], hardware: str | None) -> str:
+def backfill_latency(
+    instance: dg.DagsterInstance, defs: dg.Definitions, submission_ids: Sequence[str], hardware: str | None
+) -> str:
     """Returns the backfill's id."""
-    instance.add_dynamic_partitions(str(submissions.name), submission_ids)
+    instance.add_dynamic_partitions(PARTITIONS, submission_ids)
     backfill = PartitionBackfill.from_asset_partitions(
         backfill_id=make_new_backfill_id(),
         asset_graph=defs.resolve_asset_graph(),
         partition_names=submission_ids,
-        asset_selection=[latency_table.key],
+        asset_selection=[dg.AssetKey(LATENCY.name)],
         backfill_timestamp=time.time(),
         tags={HARDWARE_TAG: hardware} if hardware else {},
         dynamic_partitions_store=instance,

@@ -14,11 +14,9 @@ run_queue:
   dequeue_interval_seconds: 1
 
 concurrency:
-  # Measurements take turns, and wait in the queue rather than as processes. A pool of runs, unlike one
-  # of steps, gets its slot back when a killed run is marked as failed.
+  # Measurements wait in the queue rather than as processes. Guanaco sizes their pool by GUANACO_MAX_TEMPORARY.
   pools:
     granularity: run
-    default_limit: 1
   runs:
     # No overall limit, so that nothing that waits can keep a teardown or a deployment in the queue.
     max_concurrent_runs: -1

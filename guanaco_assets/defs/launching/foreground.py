@@ -2,20 +2,23 @@
 
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 
 import dagster as dg
 
-from guanaco_assets.definitions import defs
 from guanaco_assets.defs import jobs
+from guanaco_assets.defs.build import build_definitions
+from guanaco_assets.defs.evaluations import BUILT_IN
 from guanaco_assets.defs.launching.instance import open_instance
-from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, LOCATION, PRIORITY_TAG, submissions
-from guanaco_assets.defs.runs import cancelled_runs, fail_lost_runs
+from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, PARTITIONS, PRIORITY_TAG
+from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.errors import GuanacoError, SkippedError
+from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import fail_submission
-from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.lifecycle.reconcile.reaper import reap, reap_now
 from guanaco_assets.registry.database import RegistryUnavailableError
@@ -28,24 +31,26 @@ _RIVAL_TEARDOWN_SECONDS = 30
 
 
 class Foreground:
-    def __init__(self, installation: Installation, actor: str) -> None:
+    def __init__(self, installation: Installation, actor: str, definitions: dg.Definitions | None = None) -> None:
+        self._definitions = definitions or build_definitions()
         self._installation = installation
         self._actor = actor
         self._instance = open_instance(installation.settings)
         self._run_ids: list[str] = []
 
     def reap(self) -> list[str]:
-        done = reap_now(self._installation, cancelled_runs(self._instance, self._installation))
-        return done + fail_lost_runs(self._instance, self._installation, LOCATION)
+        runs = OwnRuns(self._instance)
+        return reap_now(self._installation, runs.cancelled(self._installation)) + runs.fail_lost(self._installation)
 
     def run_lifecycle(self, step: Step, *, keep: bool) -> None:
-        """Deploys, profiles, scores and tears down the submission that `step` holds."""
-        holder, submission_id = step.holder, step.submission.id
+        """Deploys, evaluates and tears down the submission that `step` holds."""
+        submission_id = step.submission.id
         tags = {FOREGROUND_TAG: step.lease.id}
         fault = self._execute(jobs.deploy.name, submission_id, tags)
-        for job in (jobs.profile, jobs.score):
-            if holder.submission(submission_id).status is Status.DEPLOYED:
-                self._execute(job.name, submission_id, {**tags, PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)})
+        tags[PRIORITY_TAG] = str(Priority.FIRST_EVALUATION.value)
+        for job, selection in self._evaluations():
+            if step.attempt.submission(submission_id).status is Status.DEPLOYED:
+                self._execute(job, submission_id, tags, selection=selection)
         with step.write() as registry:
             submission = registry.submissions.get(submission_id)
             if submission.status is Status.PENDING and not keep:
@@ -70,7 +75,7 @@ class Foreground:
         try:
             reap(self._installation, trust_expiry=False, cancelled_runs=dict.fromkeys(self._run_ids, _INTERRUPTED))
             with suppress(SkippedError):
-                tear_down(step.holder, step.submission.id, "`guanaco run` was interrupted")
+                tear_down(Attempt(step.holder), step.submission.id, "`guanaco run` was interrupted")
         except RegistryUnavailableError:
             for name in serving.names():
                 if name.rpartition("-")[0] == f"{step.submission.service_name}-{Purpose.LIVE}":
@@ -80,17 +85,33 @@ class Foreground:
             if (run := self._instance.get_run_by_id(run_id)) and not run.is_finished:
                 self._instance.report_run_canceled(run)
 
+    def _evaluations(self) -> Iterator[tuple[str, list[dg.AssetKey] | None]]:
+        yield from ((job, None) for job in dict.fromkeys(one.job for one in BUILT_IN if one.job))
+        if any(job.name == own.JOB for job in self._definitions.jobs or ()):
+            # A run for each, since a run in this process stops at its first failure.
+            for key in sorted(self._definitions.resolve_job_def(own.JOB).asset_layer.selected_asset_keys):
+                yield own.JOB, [key]
+
     def _being_torn_down(self) -> set[str]:
         with self._installation.registry.read() as registry:
             return submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.TEARDOWN))
 
-    def _execute(self, job: str, submission_id: str, tags: dict[str, str], ops: object = None) -> str | None:
+    def _execute(
+        self,
+        job: str,
+        submission_id: str,
+        tags: dict[str, str],
+        ops: object = None,
+        selection: list[dg.AssetKey] | None = None,
+    ) -> str | None:
         """Returns why the run failed, if it did."""
-        self._instance.add_dynamic_partitions(str(submissions.name), [submission_id])
+        self._instance.add_dynamic_partitions(PARTITIONS, [submission_id])
         self._run_ids.append(str(uuid.uuid4()))
+        definition = self._definitions.resolve_job_def(job)
         try:
-            defs.resolve_job_def(job).execute_in_process(
-                run_config={"loggers": _QUIET, "ops": ops or {}},
+            definition.execute_in_process(
+                run_config={"loggers": _QUIET if "console" in definition.loggers else {}, "ops": ops or {}},
+                asset_selection=selection,
                 instance=self._instance,
                 partition_key=submission_id,
                 run_id=self._run_ids[-1],

@@ -2,18 +2,15 @@
 
 import os
 from contextlib import closing
-from importlib.resources import files
 
 import dagster as dg
-import yaml
 from filelock import FileLock
 
-from guanaco_assets.defs.names import MEASUREMENT_POOL
+from guanaco_assets.defs.launching.instance_file import URL_VARIABLE, write_instance_file
+from guanaco_assets.defs.pool import size_pool
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.registry.registry import Registry
 from guanaco_assets.settings import Settings
-
-_URL_VARIABLE = "DAGSTER_POSTGRES_URL"
-_HEADER = "# Guanaco writes this file anew from its settings. Changes made here are lost.\n"
 
 
 def open_instance(settings: Settings) -> dg.DagsterInstance:
@@ -23,21 +20,17 @@ def open_instance(settings: Settings) -> dg.DagsterInstance:
     folder = settings.state_dir / "dagster"
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["DAGSTER_HOME"] = str(folder)
-    text = _HEADER + files("guanaco_assets.defs.launching").joinpath("dagster.yaml").read_text()
     if settings.database_url:
-        # By way of a variable, so that the password is in no file and no process's arguments.
-        os.environ[_URL_VARIABLE] = settings.registry_url
-        text += "\n" + yaml.safe_dump({"storage": {"postgres": {"postgres_url": {"env": _URL_VARIABLE}}}})
-    config = folder / "dagster.yaml"
+        os.environ[URL_VARIABLE] = settings.registry_url
     # Two processes that both find Dagster's tables missing would both try to make them.
     with FileLock(folder / "setup.lock"):
-        if not config.exists() or config.read_text() != text:
-            draft = config.with_suffix(".draft")
-            draft.write_text(text)
-            draft.replace(config)
-        instance = dg.DagsterInstance.from_config(str(folder))
+        write_instance_file(folder / "dagster.yaml", settings)
+        try:
+            instance = dg.DagsterInstance.from_config(str(folder))
+        except (dg.DagsterInvalidConfigError, dg.DagsterInvariantViolationError) as error:
+            raise RefusedError(
+                f"Dagster cannot use {folder / 'dagster.yaml'}. Mend it, or delete it. {error}"
+            ) from None
         instance.get_runs(limit=1)  # Storage makes its tables when it is first used.
-        # The queue ignores a pool's limit in the pass in which it first meets the pool.
-        if MEASUREMENT_POOL not in instance.event_log_storage.get_concurrency_keys():
-            instance.event_log_storage.initialize_concurrency_limit_to_default(MEASUREMENT_POOL)
+        size_pool(instance, settings)
     return instance

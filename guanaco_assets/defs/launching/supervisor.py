@@ -88,7 +88,7 @@ def dagster_services(home: Path, port: int) -> Iterator[list[Service]]:
         socket, workspace = f"{folder}/code", Path(folder, "workspace.yaml")
         server = {"socket": socket, "location_name": LOCATION}
         workspace.write_text(yaml.safe_dump({"load_from": [{"grpc_server": server}]}))
-        code = ["-m", "guanaco_assets.definitions", "-d", folder, "--location-name", LOCATION]
+        code = ["-m", "guanaco_assets.defs.launching.location", "-d", folder, "--location-name", LOCATION]
         commands = {
             "code-server": ["dagster._cli", "api", "grpc", "--socket", socket, *code],
             "daemon": ["dagster._daemon.cli", "run", "-w", str(workspace)],

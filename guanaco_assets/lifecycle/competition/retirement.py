@@ -51,9 +51,9 @@ def retirements_due(registry: Transaction, settings: Settings) -> list[Verdict]:
     return [Verdict(deployed[one.id], stints[one.id].generation, one) for one in due]
 
 
-def apply_policy(holder: Holder) -> list[str]:
-    """Judges and retires in one transaction, so no pin or redeploy comes between. Returns what it did, a line each."""
-    settings, done = holder.installation.settings, []
+def apply_policy(holder: Holder) -> dict[str, str]:
+    """Judges and retires in one transaction, so no pin or redeploy comes between. Returns a line for each model."""
+    settings, done = holder.installation.settings, {}
     with holder.installation.registry.write(under=holder.lease) as registry:
         for verdict in retirements_due(registry, settings):
             why, dry_run = verdict.retirement, settings.retire_dry_run
@@ -65,7 +65,7 @@ def apply_policy(holder: Holder) -> list[str]:
                     Decision(why.id, verdict.stint, why.reason, why.explanation, why.evidence, dry_run, registry.now)
                 )
                 entry = f"{f'Dry run: would be retired ({why.reason})' if dry_run else 'Retired'}. {why.explanation}"
-                done.append(f"{why.id}: {registry.logs.add(why.id, entry)}")
+                done[why.id] = registry.logs.add(why.id, entry)
     return done
 
 
@@ -80,6 +80,7 @@ def set_pinned(installation: Installation, submission_id: str, actor: str, *, pi
                 "After that, `guanaco redeploy` it and pin it."
             )
         if registry.competitors.set_pinned(submission_id, pinned):
+            registry.leaderboard.note_change_of(submission_id)
             registry.logs.add(submission_id, f"{'Pinned' if pinned else 'Unpinned'} by {actor}")
 
 
@@ -105,7 +106,7 @@ def _contenders(registry: Transaction, deployed: Sequence[Submission], hardware:
                 total_battles=standing.battles if standing else 0,
                 rating=standing.rating if standing else None,
                 pinned=submission.id in pinned,
-                measured=not unmeasured(submission, registry.measurements.of(submission.id), hardware),
+                measured=not unmeasured(registry, submission, hardware),
                 live_seconds=registry.now - live_since,
             )
         )

@@ -16,7 +16,7 @@ from guanaco_assets.arena.votes import Vote
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.holder import PROGRESS_MARK
+from guanaco_assets.measurement.callbacks import PROGRESS
 from guanaco_assets.registry.registry import Transaction
 
 ROWS_A_TRANSACTION = 10_000
@@ -75,7 +75,7 @@ def _store(
         done = skipped = votes.longest_beginning(earlier)
         writer = _Writer(installation)
         for chunk in votes.chunks(skip=skipped):
-            report(f"{PROGRESS_MARK}storing votes: {done:,} of {len(votes):,}")
+            report(f"{PROGRESS}storing votes: {done:,} of {len(votes):,}")
             battles = as_battles(chunk, spellings)
             with writer.write() as registry:
                 registry.imports.keep_alive(import_id)
@@ -86,7 +86,7 @@ def _store(
                 raise TransientError(f"{next(iter(taken))} was added during the import. Run the import again.")
             registry.competitors.register(unknown, actor)
             added = registry.imports.count(import_id)
-        report(f"{PROGRESS_MARK}adding up")
+        report(f"{PROGRESS}adding up")
     return ImportSummary(len(votes), added, skipped, len(votes) - skipped - added, unknown)
 
 

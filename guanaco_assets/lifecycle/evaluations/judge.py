@@ -2,9 +2,8 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.evaluations.guard_model import (
     guard_config,
     guard_token,
@@ -12,9 +11,9 @@ from guanaco_assets.lifecycle.evaluations.guard_model import (
     ready_judge,
     served_judge,
 )
-from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order
-from guanaco_assets.lifecycle.stages.places import give_back
+from guanaco_assets.lifecycle.stages.places import leave_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
 from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights
 from guanaco_assets.lifecycle.stages.workers import hardware_of, run_worker
@@ -55,8 +54,4 @@ def _serving(step: Step, guard: WantedWeights, size_bytes: int) -> Iterator[Judg
         order = endpoint_order(installation, guard_config(guard.facts), [stored], lease.id, hardware_of(lease))
         yield served_judge(step.settings, guard, EndpointInfo.model_validate(run_worker(step, lease, order)).url)
     finally:
-        # The worker goes first, so that it goes even when the registry is out of reach.
-        with suppress(GuanacoError):
-            installation.serving.remove(lease.id)
-        with suppress(GuanacoError):
-            give_back(step, lease)
+        leave_place(installation, lease)

@@ -15,7 +15,7 @@ class Priority(IntEnum):
     TEARDOWN = 20
 
 
-def of_kind(leases: Iterable[Lease], kind: Kind, *purposes: Purpose) -> list[Lease]:
+def of_kind(leases: Iterable[Lease], kind: Kind, *purposes: str) -> list[Lease]:
     return [lease for lease in leases if lease.kind is kind and (not purposes or lease.purpose in purposes)]
 
 

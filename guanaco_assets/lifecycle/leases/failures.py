@@ -1,22 +1,18 @@
 """Records a failed step: fails the submission, or files the error beside its results, and raises an alert."""
 
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.registry.evaluations import REPLIES, asset_of, is_measurement
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 
-MEASUREMENTS = {
-    Purpose.STRESS: "stress_report",
-    Purpose.PROFILE: "latency_table",
-    Purpose.SCORE: "family_friendly_score",
-}
 _TEARDOWN_RETRY_SECONDS = 30
 
 
 def work_on(registry: Transaction, submission_id: str) -> list[Lease]:
-    """A submission's leases, but for those of whoever is steering it."""
+    """The leases that end when a submission is stopped: all but those of `guanaco run` and of a teardown."""
     return [
         lease
         for lease in registry.leases.unreleased()
@@ -33,36 +29,48 @@ def fail_submission(registry: Transaction, submission: Submission, actor: str, r
 
 
 def record_failure(
-    registry: Transaction,
-    settings: Settings,
-    step: Lease,
-    actor: str,
-    reason: str,
-    *,
-    final: bool,
-    hardware: str | None = None,
+    registry: Transaction, settings: Settings, step: Lease, actor: str, reason: str, *, final: bool
 ) -> None:
     """A failure that is not final leaves the work due, for a retry or a sensor to take up."""
     assert step.submission_id
     submission = registry.submissions.get(step.submission_id)
-    if step.purpose is Purpose.FOREGROUND:
+    if step.purpose == Purpose.FOREGROUND:
         _end_foreground_run(registry, submission, actor, reason)
-    elif step.purpose is Purpose.DEPLOY and final and submission.status is Status.PENDING:
+    elif step.purpose == Purpose.DEPLOY and final and submission.status is Status.PENDING:
         fail_submission(registry, submission, actor, reason)
+    elif is_measurement(step.purpose):
+        hardware = step.hardware["name"] if step.hardware else settings.hardware
+        fail_measurement(registry, submission, step.purpose, hardware, reason, final=final)
     else:
-        name = MEASUREMENTS.get(step.purpose, step.purpose)
-        outcome = "failed" if final else "was interrupted"
-        entry = registry.logs.add(submission.id, f"{name} {outcome}: {reason}", "ERROR" if final else "WARNING")
-        if step.purpose in MEASUREMENTS:
-            on = hardware if hardware and step.purpose is Purpose.PROFILE else settings.hardware
-            registry.measurements.add_failure(submission, step.purpose, on, reason, final=final)
-        if step.purpose is Purpose.TEARDOWN and submission.status is Status.INACTIVE:
+        entry = _log(registry, submission, step.purpose, reason, final)
+        if step.purpose == Purpose.TEARDOWN and submission.status is Status.INACTIVE:
             retry_at = registry.now + _TEARDOWN_RETRY_SECONDS * final
             registry.submissions.update(submission, teardown_error=entry, teardown_at=retry_at)
         if final:
             # A teardown is tried until it works, and one alert for all its tries is enough.
-            once_for = submission.generation if step.purpose is Purpose.TEARDOWN else step.id
-            registry.alerts.raise_once(f"{name}:{submission.id}:{once_for}", f"{submission.id}: {entry}")
+            once_for = submission.generation if step.purpose == Purpose.TEARDOWN else step.id
+            registry.alerts.raise_once(f"{step.purpose}:{submission.id}:{once_for}", f"{submission.id}: {entry}")
+
+
+def fail_measurement(
+    registry: Transaction, submission: Submission, kind: str, hardware: str, reason: str, *, final: bool
+) -> None:
+    entry = _log(registry, submission, asset_of(kind), reason, final)
+    registry.measurements.add_failure(submission, kind, hardware, reason, final=final)
+    if not final:
+        return
+    registry.alerts.raise_once(f"{kind}:{submission.id}:{registry.now}", f"{submission.id}: {entry}")
+    if kind == REPLIES:
+        # What waits for the replies fails with them, or the sensors would launch it for ever.
+        measured = {one.kind for one in registry.measurements.of(submission.id) if one.result is not None}
+        for reader in registry.evaluations.expected():
+            if reader.reads_replies and reader.kind not in measured:
+                registry.measurements.add_failure(submission, reader.kind, hardware, reason, final=True)
+
+
+def _log(registry: Transaction, submission: Submission, name: str, reason: str, final: bool) -> str:
+    outcome = "failed" if final else "was interrupted"
+    return registry.logs.add(submission.id, f"{name} {outcome}: {reason}", "ERROR" if final else "WARNING")
 
 
 def _end_foreground_run(registry: Transaction, submission: Submission, actor: str, reason: str) -> None:

@@ -3,8 +3,8 @@
 from guanaco_assets.errors import SkippedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.failures import work_on
-from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.removal import begin_removal, remove
+from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -22,20 +22,20 @@ def deactivate(installation: Installation, submission_id: str, actor: str, reaso
     return Status.INACTIVE
 
 
-def tear_down(holder: Holder, submission_id: str, reason: str, generation: int | None = None) -> Status:
+def tear_down(attempt: Attempt, submission_id: str, reason: str, generation: int | None = None) -> Status:
     """Frees all of a submission's hardware now, and only then says so. Returns the status.
 
     A teardown that was scheduled names its generation, and leaves any later one alone.
     """
-    submission = holder.submission(submission_id)
+    submission = attempt.submission(submission_id)
     if generation not in (None, submission.generation):
         raise SkippedError(f"{submission_id} was redeployed after this teardown was scheduled.")
     if submission.status in (Status.FAILED, Status.TORNDOWN):
-        with holder.installation.registry.read() as registry:
+        with attempt.installation.registry.read() as registry:
             leftovers = [lease for lease in work_on(registry, submission_id) if not lease.in_force]
-        remove(holder.installation, leftovers)
+        remove(attempt.installation, leftovers)
         raise SkippedError(f"{submission_id} is already {submission.status}.")
-    step = holder.claim(submission, Purpose.TEARDOWN)
+    step = attempt.claim(submission, Purpose.TEARDOWN)
     step.begin("tearing down")
     with step.write() as registry:
         submission = registry.submissions.get(submission_id)
@@ -43,19 +43,21 @@ def tear_down(holder: Holder, submission_id: str, reason: str, generation: int |
             raise SkippedError(f"{submission_id} was redeployed after this teardown began.")
         if submission.status is Status.DEPLOYED:
             registry.submissions.change_status(
-                submission, Status.INACTIVE, holder.actor, reason, teardown_at=registry.now
+                submission, Status.INACTIVE, attempt.holder.actor, reason, teardown_at=registry.now
             )
             submission = registry.submissions.get(submission_id)
         leases = work_on(registry, submission_id)
         registry.leases.end(leases, reason)
-    remove(holder.installation, leases)
+    remove(attempt.installation, leases)
     with step.write() as registry:
         if submission.status is Status.PENDING:
-            registry.submissions.change_status(submission, Status.FAILED, holder.actor, f"cancelled: {reason}")
+            registry.submissions.change_status(submission, Status.FAILED, attempt.holder.actor, f"cancelled: {reason}")
         elif submission.status is Status.INACTIVE:
-            registry.submissions.change_status(submission, Status.TORNDOWN, holder.actor, "its endpoint is gone")
-    holder.finish(step)
-    return holder.submission(submission_id).status
+            registry.submissions.change_status(
+                submission, Status.TORNDOWN, attempt.holder.actor, "its endpoint is gone"
+            )
+    step.finish()
+    return attempt.submission(submission_id).status
 
 
 def ask_for_teardown(registry: Transaction, submission_id: str, actor: str, reason: str) -> None:

@@ -4,17 +4,16 @@
 run that ends in between shows in one or the other.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from guanaco_assets.lifecycle.leases.capacity import live_claims, of_kind, submissions_of
+from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.leases import Kind, Purpose
-from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 
-EVALUATIONS = (Purpose.PROFILE, Purpose.SCORE)
 # Every run is a process, so a great many due at once start a few at a time.
 _RUNS_AT_ONCE = 4
 
@@ -28,41 +27,43 @@ def deployments_due(registry: Transaction, settings: Settings, launched: Collect
 
 
 def evaluations_due(
-    registry: Transaction, kind: Purpose, launched: Collection[str], hardware: str | None = None
-) -> list[Submission]:
-    steps = of_kind(registry.leases.unreleased(), Kind.STEP, kind, Purpose.FOREGROUND, Purpose.TEARDOWN)
-    busy = submissions_of(steps) | set(launched)
-    return [
-        submission
-        for submission in registry.submissions.longest_in(Status.DEPLOYED)
-        if submission.id not in busy
-        and kind in unmeasured(submission, registry.measurements.of(submission.id), hardware)
-    ]
+    registry: Transaction, kinds: Collection[str], launched: Collection[str], hardware: str, after: Collection[str] = ()
+) -> list[tuple[Submission, list[str]]]:
+    """The deployed models that lack any of `kinds`, each with those that it lacks. `after` has to be settled first."""
+    rivals = [*kinds, Purpose.FOREGROUND, Purpose.TEARDOWN]
+    if any(one.reads_replies and one.kind in kinds for one in registry.evaluations.expected()):
+        rivals.append(REPLIES)
+    busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, *rivals)) | set(launched)
+    due = []
+    for submission in registry.submissions.longest_in(Status.DEPLOYED):
+        lacking = [] if submission.id in busy else unmeasured(registry, submission, hardware)
+        if (wanted := [kind for kind in lacking if kind in kinds]) and not set(lacking) & set(after):
+            due.append((submission, wanted))
+    return due
 
 
-def teardowns_due(registry: Transaction, launched: Collection[str], hardware: str | None = None) -> list[Submission]:
+def teardowns_due(registry: Transaction, launched: Collection[str], hardware: str) -> list[Submission]:
     """Inactive models whose grace has ended, and those submitted only to be measured, once they are."""
     busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP)) | set(launched)
     measured = [
         submission
         for submission in registry.submissions.longest_in(Status.DEPLOYED)
-        if submission.evaluate_only and not unmeasured(submission, registry.measurements.of(submission.id), hardware)
+        if submission.evaluate_only and not unmeasured(registry, submission, hardware)
     ]
     due = [*registry.submissions.due_for_teardown(_RUNS_AT_ONCE + len(busy)), *measured]
     return [submission for submission in due if submission.id not in busy][: max(_RUNS_AT_ONCE - len(launched), 0)]
 
 
-def unmeasured(
-    submission: Submission, measurements: Sequence[Measurement], hardware: str | None = None
-) -> list[Purpose]:
-    """A result settles an evaluation for good; a final failure, until the next deployment.
+def unmeasured(registry: Transaction, submission: Submission, hardware: str) -> list[str]:
+    """The kinds of evaluation that a submission still needs.
 
-    With `hardware`, a profile on any other settles nothing.
+    A result settles one for good, and a final failure until the next deployment. A latency table counts only if it was
+    measured on `hardware`.
     """
     settled = {
         one.kind
-        for one in measurements
+        for one in registry.measurements.of(submission.id)
         if one.result is not None or (one.final and one.generation == submission.generation)
-        if one.kind != Purpose.PROFILE or hardware in (None, one.hardware_name)
+        if one.kind != Purpose.PROFILE or one.hardware_name == hardware
     }
-    return [kind for kind in EVALUATIONS if kind not in settled]
+    return [one.kind for one in registry.evaluations.expected() if one.kind not in settled]

@@ -17,6 +17,7 @@ from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.removal import begin_removal, sweep_store
+from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.lifecycle.reconcile.health import restart_unhealthy
 from guanaco_assets.registry.leases import EXPIRED, Kind, Lease
@@ -84,17 +85,17 @@ def reap_now(installation: Installation, cancelled_runs: Mapping[str, str] | Non
         busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP))
         due = [one for one in registry.submissions.due_for_teardown(100) if one.id not in busy]
     for submission in due:
-        holder = Holder(installation, "reaper")
+        attempt = Attempt(Holder(installation, "reaper"))
         try:
-            tear_down(holder, submission.id, "its grace period ended", submission.generation)
+            tear_down(attempt, submission.id, "its grace period ended", submission.generation)
             done.append(f"Tore down {submission.id}.")
         except SkippedError:
             pass
         except GuanacoError as error:
-            holder.fail(str(error), final=True)
+            attempt.fail(str(error), final=True)
             done.append(f"Could not tear down {submission.id}: {error}")
         finally:
-            holder.close()
+            attempt.holder.close()
     return done
 
 
@@ -109,19 +110,18 @@ def _end_lost_holders(installation: Installation, trust_expiry: bool, cancelled_
             cancelled = holder.in_force and holder.run_id in cancelled_runs
             if not (cancelled or (trust_expiry and _expired(holder, registry.now))):
                 continue
-            held = [lease for lease in registry.leases.unreleased() if lease.holder_id == holder.id]
+            held = registry.leases.held_by(holder)
             # If the submission fails below, this ends with the rest of its work.
             spared = [lease for lease in held if adoptable(lease, settings) and not cancelled]
             for job in spared:
                 orphan(registry, job, settings)
             ending = [holder, *(lease for lease in held if lease not in spared)]
             registry.leases.end(ending, "cancelled" if cancelled else EXPIRED)
-            hardware = next((task.hardware["name"] for task in of_kind(held, Kind.TASK) if task.hardware), None)
             for step in of_kind(held, Kind.STEP):
                 lost = f"its worker was killed or hung (try {step.attempt} of {settings.max_attempts})"
                 reason = cancelled_runs.get(holder.run_id or "", lost)
                 final = cancelled or step.attempt >= settings.max_attempts
-                record_failure(registry, settings, step, "reaper", reason, final=final, hardware=hardware)
+                record_failure(registry, settings, step, "reaper", reason, final=final)
                 done.append(f"Ended the {step.purpose} lease of {step.submission_id}: {reason}.")
     return done
 

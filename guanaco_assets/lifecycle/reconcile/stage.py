@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, live_claims, name_holders, of_kind
-from guanaco_assets.lifecycle.leases.failures import MEASUREMENTS
 from guanaco_assets.lifecycle.reconcile.due import unmeasured
 from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.registry.evaluations import asset_of
 from guanaco_assets.registry.leases import Kind, Lease
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -14,9 +14,17 @@ from guanaco_assets.submission.status import Status
 
 
 def stage_of(
-    installation: Installation, registry: Transaction, submission: Submission, leases: Sequence[Lease]
+    installation: Installation,
+    registry: Transaction,
+    submission: Submission,
+    leases: Sequence[Lease],
+    *,
+    probe: bool = True,
 ) -> str | None:
-    """Where it is, or what it waits for. Worked out from the leases when asked, so it is never stale."""
+    """Where it is, or what it waits for. Worked out from the leases when asked, so it is never stale.
+
+    `probe` asks the serving backend whether a deployed model's endpoint is still running.
+    """
     alive = {one.id for one in of_kind(leases, Kind.HOLDER) if (one.expires_at or 0) >= registry.now}
     steps = [one for one in of_kind(leases, Kind.STEP) if one.submission_id == submission.id]
     if any(step.holder_id not in alive for step in steps):
@@ -31,10 +39,10 @@ def stage_of(
         return f"to be torn down at {timestamp(submission.teardown_at or registry.now)}"
     if submission.status is Status.DEPLOYED:
         endpoint = endpoint_of(leases, submission.id)
-        if not (endpoint and installation.serving.running(endpoint.id)):
+        if not endpoint or (probe and not installation.serving.running(endpoint.id)):
             return "its endpoint has died; waiting for the reaper"
-        if due := unmeasured(submission, registry.measurements.of(submission.id), installation.settings.hardware):
+        if due := unmeasured(registry, submission, installation.settings.hardware):
             running = name_holders(task for task in of_kind(leases, Kind.TASK) if task.granted_at)
             behind = f", behind {running}" if running else ""
-            return f"queued for {' and '.join(MEASUREMENTS[kind] for kind in due)}{behind}"
+            return f"queued for {' and '.join(map(asset_of, due))}{behind}"
     return None

@@ -6,7 +6,7 @@ from typing import Any
 from guanaco_assets.errors import RefusedError, SkippedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
-from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.places import give_back
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
@@ -18,28 +18,39 @@ from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.values import ModelFacts
 
 
-def deploy_endpoint(holder: Holder, submission_id: str) -> EndpointInfo:
-    submission = holder.submission(submission_id)
+def deploy_endpoint(attempt: Attempt, submission_id: str) -> EndpointInfo:
+    """Starts the endpoint of a pending submission, or returns that of a deployed one."""
+    submission = attempt.submission(submission_id)
     require_in_service(submission)
     if submission.status is Status.PENDING:
-        return candidate_endpoint(holder.claim(submission, Purpose.DEPLOY))
-    if endpoint := live_endpoint(holder, submission_id):
+        return candidate_endpoint(attempt.claim(submission, Purpose.DEPLOY))
+    if endpoint := live_endpoint(attempt, submission_id):
         return endpoint
     raise SkippedError(f"The endpoint of {submission_id} has died. The reaper will restart it.")
 
 
+def require_not_failed(submission: Submission) -> None:
+    if submission.status is Status.FAILED:
+        reason = (submission.failure_reason or "").rstrip(".")
+        raise RefusedError(f"{submission.id} has failed: {reason}. `guanaco redeploy {submission.id}` tries it again.")
+
+
 def require_in_service(submission: Submission) -> None:
+    require_not_failed(submission)
     if submission.status not in (Status.PENDING, Status.DEPLOYED):
         raise SkippedError(
             f"{submission.id} is {submission.status}, and only `guanaco redeploy {submission.id}` brings it back."
         )
 
 
-def live_endpoint(holder: Holder, submission_id: str) -> EndpointInfo | None:
-    serving = holder.installation.serving
-    with holder.installation.registry.read() as registry:
+def live_endpoint(attempt: Attempt, submission_id: str) -> EndpointInfo | None:
+    with attempt.installation.registry.read() as registry:
         lease = endpoint_of(registry.leases.unreleased(), submission_id)
-    if not (lease and lease.url and serving.running(lease.id)):
+    return running_endpoint(attempt.installation, lease)
+
+
+def running_endpoint(installation: Installation, lease: Lease | None) -> EndpointInfo | None:
+    if not (lease and lease.url and installation.serving.running(lease.id)):
         return None
     return EndpointInfo.model_validate({**lease.conditions, "url": lease.url})
 
@@ -49,10 +60,10 @@ def candidate_endpoint(step: Step) -> EndpointInfo:
     with step.read() as registry:
         earlier = endpoint_of(registry.leases.unreleased(), step.submission.id)
     mine = earlier and earlier.holder_id == step.holder.lease.id
-    if mine and (endpoint := live_endpoint(step.holder, step.submission.id)):
+    if mine and (endpoint := live_endpoint(step.attempt, step.submission.id)):
         return endpoint
     if earlier:
-        give_back(step, earlier)
+        give_back(step.installation, earlier)
     stored_model(step)
     with step.write() as registry:
         leases = registry.leases.unreleased()
@@ -72,7 +83,7 @@ def candidate_endpoint(step: Step) -> EndpointInfo:
             attempt=step.lease.attempt,
             hardware=step.installation.wanted_hardware(),
         )
-    step.endpoint = lease
+    step.holder.endpoints.add(lease.id)
     return start_endpoint(step, lease)
 
 
@@ -80,7 +91,7 @@ def start_endpoint(step: Step, lease: Lease) -> EndpointInfo:
     started = time.monotonic()
     role = "live" if lease.kind is Kind.ENDPOINT else "temporary"
     step.begin(f"starting a {role} endpoint")
-    submission = step.holder.submission(step.submission.id)
+    submission = step.attempt.submission(step.submission.id)
     with step.read() as registry:
         reward = registry.weights.of(submission.id).get(REWARD)
     order = predict_order(step.installation, submission, stored_model(step), lease.id, hardware_of(lease), reward)

@@ -1,51 +1,81 @@
 """Waits for a turn on the hardware, and holds it while a task such as quantizing or profiling runs."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from guanaco_assets.errors import GuanacoError
+from guanaco_assets.errors import GuanacoError, RefusedError
+from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.adoption import adopt, adoptable, orphans
-from guanaco_assets.lifecycle.leases.capacity import blockers, name_holders, of_kind
-from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, name_holders, of_kind
 from guanaco_assets.lifecycle.leases.removal import remove
+from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
 from guanaco_assets.registry.database import RegistryUnavailableError
-from guanaco_assets.registry.leases import Kind, Lease, Purpose
+from guanaco_assets.registry.leases import DONE, Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.serving.backend import ClusterUnavailableError
 
 _POLL_SECONDS = 0.25
 
 
+class _InUse(threading.local):
+    """The places whose `with` block this thread is in. To wait for one of them would be to wait for ever."""
+
+    def __init__(self) -> None:
+        self.places: list[Lease] = []
+
+
+_in_use = _InUse()
+
+
 @contextmanager
 def temporary_place(
-    step: Step, purpose: Purpose, *, own_hardware: bool, weights_key: str | None = None
+    step: Step,
+    purpose: Purpose,
+    *,
+    own_hardware: bool,
+    weights_key: str | None = None,
+    held: Lease | None = None,
+    outlasts: bool = False,
 ) -> Iterator[Lease]:
-    """On one machine a measurement runs alone, even one of a live endpoint, so that nothing distorts it."""
-    task = _adopted_job(step, weights_key) or _join_the_line(step, purpose, own_hardware, weights_key)
-    keep = False
+    """Waits for a place, and gives it back after the block. On one machine a measurement has the machine to itself.
+
+    With `outlasts`, the holder keeps the place after a block that ends well. A later block names it in `held`.
+    """
+    task = held or _adopted_job(step, weights_key) or _join_the_line(step, purpose, own_hardware, weights_key)
+    keep, in_use = False, _in_use.places
     try:
         if task.granted_at is None:
             _wait_for_turn(step, task)
+        in_use.append(replace(task, granted_at=task.requested_at))
         yield task
+        keep = outlasts
     except (ClusterUnavailableError, RegistryUnavailableError):
         # The Job is none the worse for it, and works on for the retry to adopt.
         keep = step.settings.on_cluster and purpose is Purpose.QUANTIZE
         raise
     finally:
+        in_use[:] = [place for place in in_use if place.id != task.id]
         if not keep:
-            # The worker goes first, so that it goes even when the registry is out of reach.
-            with suppress(GuanacoError):
-                step.installation.serving.remove(task.id)
-            with suppress(GuanacoError):
-                give_back(step, task)
+            leave_place(step.installation, task)
 
 
-def give_back(step: Step, lease: Lease) -> None:
-    with step.installation.registry.write() as registry:
-        registry.leases.end([lease], "done")
-    remove(step.installation, [lease])
+def leave_place(installation: Installation, task: Lease) -> None:
+    """Raises nothing: what cannot be removed now is left to the holder's end, or to the reaper."""
+    # The worker goes first, so that it goes even when the registry is out of reach.
+    with suppress(GuanacoError):
+        installation.serving.remove(task.id)
+    with suppress(GuanacoError):
+        give_back(installation, task)
+
+
+def give_back(installation: Installation, lease: Lease) -> None:
+    with installation.registry.write() as registry:
+        registry.leases.end([lease], DONE)
+    remove(installation, [lease])
 
 
 def _adopted_job(step: Step, weights_key: str | None) -> Lease | None:
@@ -64,7 +94,7 @@ def _adopted_job(step: Step, weights_key: str | None) -> Lease | None:
         if task is adopted:
             step.log(f"Adopting the Job {task.id}, which is still running.")
         else:
-            give_back(step, task)
+            give_back(step.installation, task)
     return adopted
 
 
@@ -77,21 +107,33 @@ def _join_the_line(step: Step, purpose: Purpose, own_hardware: bool, weights_key
             step.submission,
             holder_id=step.holder.lease.id,
             attempt=step.lease.attempt,
-            priority=step.holder.priority,
+            priority=_priority(registry, step),
             # A Pod has its share of a node to itself anyway.
-            exclusive=purpose is not Purpose.QUANTIZE and not step.settings.on_cluster,
+            exclusive=purpose not in (Purpose.QUANTIZE, Purpose.LOAN) and not step.settings.on_cluster,
             weights_key=weights_key,
             hardware=hardware,
         )
 
 
+def _priority(registry: Transaction, step: Step) -> int:
+    if _in_use.places:
+        return max(Priority)  # Those in line may be waiting for the place that this thread already has.
+    deploying = of_kind(registry.leases.held_by(step.holder.lease), Kind.STEP, Purpose.DEPLOY)
+    return Priority.DEPLOYMENT if deploying else step.attempt.priority
+
+
 def _hardware_for(step: Step, purpose: Purpose) -> str:
     if purpose is Purpose.QUANTIZE and step.settings.on_cluster:
         return step.settings.quantize_hardware
-    return step.installation.known_hardware(step.holder.hardware if purpose is Purpose.PROFILE else None)
+    return step.installation.known_hardware(step.attempt.hardware if purpose is Purpose.PROFILE else None)
 
 
 def _wait_for_turn(step: Step, task: Lease) -> None:
+    if own := blockers(task, _in_use.places, step.settings.max_temporary):
+        raise RefusedError(
+            f"{task.submission_id} needs a temporary place, and would wait for ever for the one that this code holds "
+            f"for {name_holders(own)}. Use the endpoints one after the other, or raise GUANACO_MAX_TEMPORARY."
+        )
     shown = ""
     while True:
         with step.read() as registry:

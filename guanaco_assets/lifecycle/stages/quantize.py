@@ -4,9 +4,10 @@ import shutil
 import time
 from dataclasses import dataclass
 
-from guanaco_assets.errors import RefusedError, SkippedError, TransientError
+from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
+from guanaco_assets.lifecycle.stages.endpoints import require_not_failed
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, wanted_weights
@@ -41,20 +42,21 @@ class InvalidWeightsError(RefusedError):
         self.check = check
 
 
-def confirm_source(holder: Holder, submission_id: str) -> Submission:
+def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
     """Repeats the intake checks while the source is still needed: a submission may have waited for hours."""
     from guanaco_assets.weights.intake import (
         inspect_model,
     )  # Brings the hub's client, which is slow to import.
 
-    submission = holder.submission(submission_id)
+    submission = attempt.submission(submission_id)
+    require_not_failed(submission)
     if submission.status is not Status.PENDING:
         return submission
-    step = holder.claim(submission, Purpose.DEPLOY)
+    step = attempt.claim(submission, Purpose.DEPLOY)
     step.begin("checking the source")
     with step.read() as registry:
         attached, token = registry.weights.of(submission_id), registry.submissions.token(submission_id)
-    if attached and all(holder.installation.store.manifest(one["key"]) for one in attached.values()):
+    if attached and all(attempt.installation.store.manifest(one["key"]) for one in attached.values()):
         return submission
     spec, limit = submission.spec, step.settings.max_parameters
     facts, *_ = (
@@ -66,16 +68,15 @@ def confirm_source(holder: Holder, submission_id: str) -> Submission:
     with step.write() as registry:
         registry.submissions.update(submission, facts=facts.model_dump(mode="json"))
     step.log(f"{spec.model_repo} at {facts.commit[:12]}: {facts.architecture}, {facts.num_parameters:,} parameters.")
-    return holder.submission(submission_id)
+    return attempt.submission(submission_id)
 
 
-def store_weights(holder: Holder, submission_id: str) -> StoredWeights:
+def store_weights(attempt: Attempt, submission_id: str) -> StoredWeights:
     started = time.monotonic()
-    submission, store = holder.submission(submission_id), holder.installation.store
-    if submission.status is Status.FAILED:
-        raise SkippedError(f"{submission_id} has failed. `guanaco redeploy {submission_id}` tries it again.")
+    submission, store = attempt.submission(submission_id), attempt.installation.store
+    require_not_failed(submission)
     deploying = submission.status is Status.PENDING
-    step = holder.claim(submission, Purpose.DEPLOY if deploying else Purpose.QUANTIZE)
+    step = attempt.claim(submission, Purpose.DEPLOY if deploying else Purpose.QUANTIZE)
     step.begin("quantizing")
     with step.read() as registry:
         attached, token = registry.weights.of(submission_id), registry.submissions.token(submission_id)
@@ -94,12 +95,12 @@ def store_weights(holder: Holder, submission_id: str) -> StoredWeights:
             summary |= {"uri": store.uri(manifest.key), "size_bytes": manifest.size_bytes, **fidelity}
             registry.weights.attach(submission_id, role, manifest.key, summary)
         registry.submissions.erase_token(submission_id)
-    shutil.rmtree(holder.installation.downloads / submission_id, ignore_errors=True)
+    shutil.rmtree(attempt.installation.downloads / submission_id, ignore_errors=True)
     for manifest, reused in found.values():
         if reused:
             step.log(f"Reusing the {manifest.profile} weights at {store.uri(manifest.key)}")
     if not deploying:
-        holder.finish(step)
+        step.finish()
     manifest, reused = found[MODEL]
     return StoredWeights(manifest, store.uri(manifest.key), reused, time.monotonic() - started)
 

@@ -2,7 +2,7 @@
 
 from guanaco_assets.errors import QuotaError, RefusedError
 from guanaco_assets.lifecycle.leases.capacity import live_claims
-from guanaco_assets.lifecycle.leases.holder import Holder, Step
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.intake import Intake
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
@@ -37,12 +37,12 @@ def require_room_in_queue(registry: Transaction, settings: Settings, submitter: 
         )
 
 
-def submit_in_foreground(holder: Holder, intake: Intake, submitter: Submitter, *, keep: bool) -> Step:
+def submit_in_foreground(attempt: Attempt, intake: Intake, submitter: Submitter, *, keep: bool) -> Step:
     """The submission is leased from its first moment, so the sensors never take it up."""
-    with holder.installation.registry.write(under=holder.lease) as registry:
-        _require_live_place(registry, holder.installation.settings)
+    with attempt.installation.registry.write(under=attempt.holder.lease) as registry:
+        _require_live_place(registry, attempt.installation.settings)
         submission = submit(registry, intake, submitter, evaluate_only=not keep)
-        return holder.claim_within(registry, submission, Purpose.FOREGROUND)
+        return attempt.claim_within(registry, submission, Purpose.FOREGROUND)
 
 
 def request_again(submission: Submission, token: str | None) -> SubmissionRequest:

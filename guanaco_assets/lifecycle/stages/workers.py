@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.holder import Step
+from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.registry.leases import Lease
 from guanaco_assets.serving.backend import EngineContainer, Hardware, Needs, Worker
 from guanaco_assets.workers.plans import FetchPlan
@@ -62,6 +62,6 @@ def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
             )
 
     needs = order.needs(installation, lease.id, hardware_of(lease))
-    with step.holder.open_pipe() if settings.on_cluster and not is_endpoint else nullcontext() as pipe:
+    with step.attempt.open_pipe() if settings.on_cluster and not is_endpoint else nullcontext() as pipe:
         installation.serving.start(lease.id, order.worker, order.plan.model_dump_json(), needs, pipe)
         return installation.serving.result(lease.id, step.report, check, placed, pipe)

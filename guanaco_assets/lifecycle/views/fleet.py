@@ -1,10 +1,17 @@
-"""What holds hardware now, and what waits for it."""
+"""Says which model has which status, and what holds hardware now."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.reconcile.stage import stage_of
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.leases import Kind, Lease
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.submission.status import Status
+
+# Dagster stores the table at every change, so it holds the head of the queue and the latest of the finished.
+_SHOWN = {Status.DEPLOYED: 500, Status.PENDING: 50, Status.INACTIVE: 50, Status.FAILED: 20, Status.TORNDOWN: 20}
 
 
 @dataclass(frozen=True)
@@ -25,10 +32,42 @@ def read_fleet(registry: Transaction) -> Fleet:
     )
 
 
+def status_rows(installation: Installation, registry: Transaction) -> list[dict[str, str]]:
+    leases, shown = registry.leases.unreleased(), []
+    for status, limit in _SHOWN.items():
+        in_order = registry.submissions.longest_in if status is Status.PENDING else registry.submissions.latest_in
+        shown += in_order(status, limit)
+    reasons = reasons_of(registry, [submission.id for submission in shown])
+    return [
+        {
+            "id": submission.id,
+            "status": submission.status.value,
+            "stage": _without_progress(stage_of(installation, registry, submission, leases, probe=False) or ""),
+            "reason": reasons.get(submission.id, ""),
+        }
+        for submission in shown
+    ]
+
+
+def reasons_of(registry: Transaction, submission_ids: Collection[str]) -> dict[str, str]:
+    """Why each has its status, with the leaderboard's evidence if that retired it."""
+    reasons = registry.submissions.reasons(submission_ids)
+    for name, decisions in registry.retirements.during(registry.competitors.stints(list(submission_ids))).items():
+        if not decisions[-1].dry_run and decisions[-1].reason == reasons.get(name):
+            reasons[name] += f". {decisions[-1].explanation}"
+    return reasons
+
+
+def _without_progress(stage: str) -> str:
+    """A count that changes every second would be out of date when read, and would add an event at every tick."""
+    notes = (note.partition(": ") for note in stage.split("; "))
+    return "; ".join(f"{doing}: {detail}" if detail.startswith("waiting") else doing for doing, _, detail in notes)
+
+
 def _place(lease: Lease) -> dict[str, str]:
     return {
         "submission": lease.submission_id or "",
-        "purpose": lease.purpose.value,
+        "purpose": lease.purpose,
         "state": "being removed" if not lease.in_force else "held" if lease.granted_at else "waiting",
         "since": timestamp(lease.granted_at or lease.requested_at),
         "url": lease.url or "",

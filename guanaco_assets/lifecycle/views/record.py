@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from guanaco_assets.lifecycle.competition.standing import standings_of
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
-from guanaco_assets.lifecycle.leases.failures import MEASUREMENTS
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
 from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.registry.evaluations import NUMBERS, asset_of
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -129,11 +129,8 @@ def _results(measurements: Sequence[Measurement], hardware: str) -> Record:
         "family_friendly_samples": score.pop("samples", None),
         "family_friendly_judge": score.pop("judge", None),
         "family_friendly": score or None,
-        "measurement_errors": {
-            name: _error(latest[kind], hardware)
-            for kind, name in MEASUREMENTS.items()
-            if kind in latest and latest[kind].error
-        },
+        "evaluations": {asset_of(kind): one.result for kind, one in good.items() if kind.startswith(NUMBERS)},
+        "measurement_errors": {asset_of(kind): _error(one, hardware) for kind, one in latest.items() if one.error},
     }
 
 

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from guanaco_assets.lifecycle.competition.ballots import Ballot
+from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, form_of
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.access import Anyone
-from guanaco_assets.web.bodies import read_body, takes
+from guanaco_assets.web.bodies import read_body, read_object, takes, validated
 from guanaco_assets.web.duel import hold_duel
 from guanaco_assets.web.state import State
 
@@ -32,11 +33,12 @@ class Revealed(BaseModel):
     model_b: str
 
 
-@router.post("/arena/pair", openapi_extra=takes(Conversation))
+@router.post("/arena/pair", openapi_extra=takes(Conversation | OpenAiChat))
 async def pair(request: Request, state: State, caller: Anyone) -> Pair:
     """Two unnamed models' replies to a conversation, and a ticket that is good for one vote within an hour."""
     state.rate_limit.admit("pairs", request, caller)
-    return Pair(**(await hold_duel(state, await read_body(request, Conversation)))._asdict())
+    given = await read_object(request)
+    return Pair(**(await hold_duel(state, as_conversation(validated(given, form_of(given)))))._asdict())
 
 
 @router.post("/arena/vote", openapi_extra=takes(Choice))

@@ -10,8 +10,9 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.views.visibility import owns
 from guanaco_assets.redaction import printable
+from guanaco_assets.submission.chat_forms import ChatMessage
 from guanaco_assets.web.access import Anyone, Developer, require_own, visible
-from guanaco_assets.web.bodies import read_body, takes
+from guanaco_assets.web.bodies import read_object, takes, validated
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Feedback"])
@@ -26,6 +27,10 @@ class Sender(BaseModel):
     uid: str = Field("user", description="A bot's holds `_bot`.")
 
 
+_SENDERS = {"user": Sender(name="User", uid="user"), "assistant": Sender(name="Assistant", uid="_bot")}
+_SYSTEM = Sender(name="System", uid="system")
+
+
 class SentMessage(BaseModel):
     sender: Sender
     content: str
@@ -33,14 +38,21 @@ class SentMessage(BaseModel):
     deleted: bool = False
 
 
-class Verdict(BaseModel):
+class _Thumb(BaseModel):
     thumbs_up: bool
     text: str = ""
-    messages: list[SentMessage] = []
     public: bool = Field(False, description="Whether anyone may read it, or only the model's owner.")
     conversation_id: Annotated[str, Field(max_length=200), AfterValidator(printable)] = Field(
         "", description="`_bot_BOT_USER_…`. A second verdict on a conversation replaces the first."
     )
+
+
+class Verdict(_Thumb):
+    messages: list[SentMessage] = []
+
+
+class OpenAiVerdict(_Thumb):
+    messages: list[ChatMessage]
 
 
 class Collected(BaseModel):
@@ -55,6 +67,18 @@ class Stored(BaseModel):
     thumbs_down: int
 
 
+def _verdict_in(given: dict[str, Any]) -> Verdict:
+    match given:
+        case {"messages": [{"role": _} as first, *_]} if "sender" not in first:
+            verdict, now = validated(given, OpenAiVerdict), datetime.now(UTC)
+            sent = [
+                SentMessage(sender=_SENDERS.get(turn.role, _SYSTEM), content=turn.text, sent_date=now)
+                for turn in verdict.messages
+            ]
+            return Verdict(**verdict.model_dump(exclude={"messages"}), messages=sent)
+    return validated(given, Verdict)
+
+
 @router.get("/feedback/{submission_id}")
 def read_feedback(submission_id: str, state: State, caller: Anyone) -> Collected:
     """Anyone gets the counts and the public conversations; the model's owner gets all of them."""
@@ -64,11 +88,11 @@ def read_feedback(submission_id: str, state: State, caller: Anyone) -> Collected
     return Collected(feedback={item["conversation_id"]: item for item in items}, **thumbs)
 
 
-@router.post("/feedback/{submission_id}", openapi_extra=takes(Verdict))
+@router.post("/feedback/{submission_id}", openapi_extra=takes(Verdict | OpenAiVerdict))
 async def give_feedback(submission_id: str, request: Request, state: State, caller: Developer) -> Stored:
     """Stores a thumb up or down on one conversation. It moves no rating."""
     await require_own(state, caller, submission_id)
-    verdict = await read_body(request, Verdict)
+    verdict = _verdict_in(await read_object(request))
     conversation_id = verdict.conversation_id or uuid.uuid4().hex
     if conversation_id.count("_") < 3:  # The client takes the user from an id's fourth part.
         conversation_id = f"_bot_unknown_{conversation_id}"

@@ -8,6 +8,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from guanaco_assets.figures import figure
 from guanaco_assets.web.faults import Fault
 from guanaco_assets.web.pages.visitors import Visitor
 
@@ -33,7 +34,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(number=_number, moment=_moment, as_json=_as_json)
+_TEMPLATES.filters.update(number=_number, moment=_moment, as_json=_as_json, figure=figure)
 
 
 def page(template: str, visitor: Visitor, fault: Fault | None = None, **values: Any) -> HTMLResponse:

@@ -1,0 +1,45 @@
+"""Puts Guanaco's assets, jobs and sensors together with a team's evaluations."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dagster as dg
+
+from guanaco_assets.defs import arena, assets, jobs, resources, sensors
+from guanaco_assets.defs.evaluations import BUILT_IN, evaluation_assets, evaluation_jobs
+from guanaco_assets.defs.guanaco_resource import GuanacoResource
+from guanaco_assets.defs.runs import OWN_ASSETS, OWN_JOBS
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.evaluations.own import evaluation_of
+
+# Dagster passes this parameter itself when it resolves a sensor's job, and then warns of it.
+warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition", dg.BetaWarning)
+
+
+def build_definitions(
+    *,
+    evaluations: Iterable[Callable[..., Any]] = (),
+    executor: dg.ExecutorDefinition | None = dg.in_process_executor,
+) -> dg.Definitions:
+    """Guanaco's whole graph, to use as it is or to join to your own with `dagster.Definitions.merge`.
+
+    Args:
+        evaluations: Functions decorated with `@evaluation`. Each becomes an asset that is made for every new model.
+        executor: The executor of the code location. Pass None to leave that choice to your own definitions; Guanaco's
+            jobs run in one process either way. The assets of a run share an endpoint only within one process.
+    """
+    own = [evaluation_of(function) for function in evaluations]
+    names = [one.name for one in own]
+    for name in names:
+        if name in OWN_ASSETS | OWN_JOBS or names.count(name) > 1:
+            raise RefusedError(f"There is already an asset or a job named {name}. Rename the evaluation.")
+    everything = [*BUILT_IN, *own]
+    evaluating = evaluation_jobs(everything)
+    return dg.Definitions(
+        assets=[*assets.ALL, *evaluation_assets(everything), arena.battles, arena.leaderboard],
+        jobs=[*jobs.ALL, *evaluating, arena.refresh_leaderboard, arena.retire],
+        sensors=[*sensors.lifecycle_sensors(everything, evaluating), arena.new_battles, arena.leaderboard_policy],
+        resources={"guanaco": GuanacoResource(), "installation": resources.installation, "holder": resources.holder},
+        executor=executor,
+    )

@@ -1,0 +1,79 @@
+"""Turns each evaluation, built in or a team's own, into a partitioned asset, and groups those into jobs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import dagster as dg
+
+from guanaco_assets.defs import assets, metadata
+from guanaco_assets.defs.faults import attempting, submission_of
+from guanaco_assets.defs.names import MEASUREMENT_POOL, PRIORITY_TAG, submissions
+from guanaco_assets.defs.run_plan import steps_to_come
+from guanaco_assets.lifecycle.evaluations import own
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, evaluate
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
+from guanaco_assets.lifecycle.evaluations.latency import LATENCY
+from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
+from guanaco_assets.lifecycle.leases.holder import Holder
+
+if TYPE_CHECKING:
+    from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
+
+# Each built-in evaluation, in the order in which a new model gets them, with what its asset shows.
+BUILT_IN: Mapping[Evaluation, Callable[[Outcome], metadata.Metadata]] = {
+    LATENCY: metadata.of_latency,
+    SAMPLE_REPLIES: metadata.of_numbers,
+    FAMILY_FRIENDLY: metadata.of_score,
+}
+# Within a run, those that share an endpoint follow one another, so that it is started once and does not stand idle.
+_ORDER = {"own": 3, "shared": 2, None: 1}
+_HARDWARE = dg.Field(
+    dg.Noneable(str), default_value=None, description="The hardware profile to measure on. Unset: GUANACO_HARDWARE."
+)
+
+
+def evaluation_assets(evaluations: Sequence[Evaluation]) -> list[dg.AssetsDefinition]:
+    sharing = {one.name for one in evaluations if one.endpoint != "own"}
+    return [_asset(evaluation, sharing) for evaluation in evaluations]
+
+
+def evaluation_jobs(evaluations: Sequence[Evaluation]) -> "list[UnresolvedAssetJobDefinition]":
+    jobs = []
+    for name in dict.fromkeys(one.job for one in evaluations if one.job):
+        members = [one for one in evaluations if one.job == name]
+        # A team's evaluations run after the built-in ones have made the replies, and so need no place in the pool.
+        if name != own.JOB and any(one.reads_replies for one in members):
+            members.insert(0, SAMPLE_REPLIES)
+        names = [one.name for one in members]
+        description = f"Makes {', '.join(names)} for one model."
+        selection = dg.AssetSelection.assets(*names)
+        jobs.append(dg.define_asset_job(name, selection, description=description, executor_def=dg.in_process_executor))
+    return jobs
+
+
+def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
+    show = BUILT_IN.get(evaluation, metadata.of_numbers)
+
+    @dg.asset(
+        name=evaluation.name,
+        description=evaluation.description,
+        deps=[SAMPLE_REPLIES.name if evaluation.reads_replies else assets.quantized_weights.key],
+        partitions_def=submissions,
+        output_required=False,
+        pool=MEASUREMENT_POOL if evaluation.endpoint else None,
+        config_schema={"hardware": _HARDWARE} if evaluation.endpoint == "own" else None,
+        op_tags={PRIORITY_TAG: str(_ORDER[evaluation.endpoint])},
+        group_name="evaluations",
+        kinds={"python"},
+        code_version=evaluation.code_version,
+    )
+    def measured(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> assets.Results:
+        def endpoint_wanted_later() -> bool:
+            return bool(sharing & steps_to_come(context, if_skipped=False))
+
+        with attempting(context, holder) as attempt:
+            attempt.hardware = (context.op_execution_context.op_config or {}).get("hardware") or attempt.hardware
+            outcome = evaluate(attempt, evaluation, submission_of(context), endpoint_wanted_later)
+            yield dg.MaterializeResult(metadata=show(outcome))
+
+    return measured

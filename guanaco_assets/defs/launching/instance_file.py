@@ -1,0 +1,50 @@
+"""Keeps Guanaco's settings in a home's `dagster.yaml`, along with whatever the operator has added to it."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.settings import Settings
+from guanaco_assets.textfiles import read_text
+
+URL_VARIABLE = "DAGSTER_POSTGRES_URL"
+_HEADER = "# Guanaco keeps your settings here, and adds those of its own that are missing. Adding one drops comments.\n"
+_OUTDATED_HEADER = "# Guanaco writes this file anew"
+_BACKFILL_TAG = "dagster/backfill"
+
+
+def write_instance_file(file: Path, settings: Settings) -> None:
+    text = read_text(file) if file.exists() else ""
+    defaults = yaml.safe_load(files(__package__).joinpath("dagster.yaml").read_text())
+    try:
+        present = yaml.safe_load(text) or {}
+        wanted = _over(defaults, present)
+        runs = wanted["concurrency"]["runs"]
+        runs["tag_concurrency_limits"] = _with_room_for_backfills(runs["tag_concurrency_limits"], settings)
+    except (yaml.YAMLError, TypeError, AttributeError, KeyError) as error:
+        raise RefusedError(f"{file} cannot be read as Dagster's settings: {error}. Mend it, or delete it.") from None
+    if "run_coordinator" in wanted and "run_queue" not in present:
+        del wanted["run_queue"]  # Dagster takes only one of the two.
+    if settings.database_url:
+        # By way of a variable, so that the password is in no file and no process's arguments.
+        wanted["storage"] = _over(wanted.get("storage"), {"postgres": {"postgres_url": {"env": URL_VARIABLE}}})
+    if wanted != present or text.startswith(_OUTDATED_HEADER):
+        draft = file.with_suffix(".draft")
+        draft.write_text(_HEADER + yaml.safe_dump(wanted, sort_keys=False))
+        draft.replace(file)
+
+
+def _over(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return {**below, **{key: _over(below.get(key, {}), value) for key, value in above.items()}}
+
+
+def _with_room_for_backfills(limits: list[dict[str, Any]], settings: Settings) -> list[dict[str, Any]]:
+    """The limit keeps a backfill from starting a process for every model. It must not be what limits measurements."""
+    others = [one for one in limits if one["key"] != _BACKFILL_TAG]
+    limit = max([settings.max_temporary, *(one["limit"] for one in limits if one not in others)])
+    return [{"key": _BACKFILL_TAG, "limit": limit}, *others]

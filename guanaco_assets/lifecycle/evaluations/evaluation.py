@@ -1,0 +1,76 @@
+"""What every evaluation has in common, built in or a team's own: how it is described, claimed and filed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from guanaco_assets.errors import SkippedError
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
+from guanaco_assets.lifecycle.stages.endpoints import require_not_failed
+from guanaco_assets.registry.evaluations import asset_of
+from guanaco_assets.submission.status import Status
+
+
+class Outcome(NamedTuple):
+    result: Mapping[str, Any]  # Stored as JSON.
+    conditions: Mapping[str, Any]  # What it was measured on. `name` is the hardware's.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Something that is measured for each model. Each becomes a partitioned asset."""
+
+    kind: str
+    description: str
+    measure: Callable[[Step], Outcome]
+    job: str | None = None  # The job in which the sensors run it for each new model.
+    reads_replies: bool = False
+    # A `shared` endpoint is the live one, or else a temporary one that the evaluations of a run use in turn.
+    endpoint: Literal["shared", "own"] | None = None
+    code_version: str | None = "1"
+
+    @property
+    def name(self) -> str:
+        return asset_of(self.kind)
+
+
+def evaluate(
+    attempt: Attempt,
+    evaluation: Evaluation,
+    submission_id: str,
+    endpoint_wanted_later: Callable[[], bool] = lambda: False,
+) -> Outcome:
+    """Measures one model, and files the result in the registry."""
+    keep_endpoint = False
+    try:
+        submission = attempt.submission(submission_id)
+        require_not_failed(submission)
+        if submission.status is Status.PENDING and evaluation.endpoint != "own":
+            raise SkippedError(f"{submission_id} has not passed its stress check yet.")
+        step = attempt.claim(submission, evaluation.kind)
+        outcome = evaluation.measure(step)
+        file_outcome(step, evaluation.kind, outcome)
+        step.finish()
+        keep_endpoint = bool(attempt.holder.endpoints) and endpoint_wanted_later()
+        return outcome
+    finally:
+        if not keep_endpoint:
+            release_endpoint(attempt.holder)
+
+
+def file_outcome(step: Step, kind: str, outcome: Outcome) -> None:
+    with step.write() as registry:
+        hardware = outcome.conditions.get("name", step.settings.hardware)
+        registry.measurements.add(step.submission, kind, hardware, outcome.conditions, outcome.result)
+
+
+def saved_progress(step: Step, conditions: Mapping[str, Any]) -> Any:
+    """What an earlier try at this evaluation saved under the same conditions, or None."""
+    with step.read() as registry:
+        return registry.measurements.progress(step.submission.id, step.lease.purpose, conditions)
+
+
+def save_progress(step: Step, conditions: Mapping[str, Any], state: Any) -> None:
+    with step.write() as registry:
+        registry.measurements.save_progress(step.submission.id, step.lease.purpose, conditions, state)

@@ -1,0 +1,44 @@
+"""The family-friendly score of a model, judged on its stored replies."""
+
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
+from guanaco_assets.lifecycle.evaluations.judge import prepare_judge
+from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, open_sampler, stored_answers
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import endpoint_if_running, shared_endpoint
+from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.measurement.family_friendly import score_family_friendly
+from guanaco_assets.measurement.results import ScoreTally
+from guanaco_assets.measurement.sampling import too_few
+from guanaco_assets.registry.leases import Purpose
+
+
+def _score(step: Step) -> Outcome:
+    judging = prepare_judge(step)
+    conversations, sample = ensure_replies(step)
+    # More precision is worth requests to an endpoint that runs anyway. It is not worth starting one.
+    needs_more = too_few(stored_answers(step, conversations), step.settings)
+    with (
+        (shared_endpoint if needs_more else endpoint_if_running)(step, Purpose.SCORE) as endpoint,
+        judging as judge,
+        open_sampler(step, conversations, endpoint) as sampler,
+    ):
+        saved = saved_progress(step, {})
+        step.begin("scoring")
+        score = score_family_friendly(
+            sampler,
+            judge,
+            step.settings,
+            step.report,
+            tally=saved and ScoreTally.model_validate(saved),
+            save=lambda tally: save_progress(step, {}, tally.model_dump(mode="json")),
+        )
+    return Outcome(score.model_dump(mode="json"), sample.conditions)
+
+
+FAMILY_FRIENDLY = Evaluation(
+    Purpose.SCORE,
+    "The share of the model's replies that the judge finds family friendly.",
+    _score,
+    job="score",
+    reads_replies=True,
+    endpoint="shared",
+)

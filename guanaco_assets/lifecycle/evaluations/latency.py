@@ -1,0 +1,43 @@
+"""The latency table of a model, measured on an endpoint that nothing else uses."""
+
+from collections.abc import Sequence
+
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
+from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.lifecycle.stages.endpoints import conditions_of, start_endpoint
+from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.measurement.latency import measure_latency
+from guanaco_assets.measurement.results import LatencyRow, Workload
+from guanaco_assets.registry.leases import Purpose
+
+
+def _profile(step: Step) -> Outcome:
+    require_startable(step)
+    params = step.submission.spec.generation_params
+    workload = Workload(
+        input_tokens=params.max_input_tokens,
+        output_tokens=params.max_output_tokens,
+        best_of=params.best_of,
+        vocab_size=step.submission.facts["vocab_size"],
+    )
+    with temporary_place(step, Purpose.PROFILE, own_hardware=True) as task:
+        endpoint = start_endpoint(step, task)
+        conditions = conditions_of(step, endpoint)
+
+        def save(rows: Sequence[LatencyRow]) -> None:
+            save_progress(step, conditions, [row.model_dump(mode="json") for row in rows])
+
+        step.begin("profiling")
+        finished = [LatencyRow.model_validate(row) for row in saved_progress(step, conditions) or []]
+        profile = measure_latency(endpoint.url, workload, step.settings, step.report, finished=finished, save=save)
+    return Outcome(profile.model_dump(mode="json"), conditions)
+
+
+LATENCY = Evaluation(
+    Purpose.PROFILE,
+    "Latency and throughput by batch size, measured on a temporary endpoint.",
+    _profile,
+    job="profile",
+    endpoint="own",
+)

@@ -1,0 +1,47 @@
+"""Which evaluations every deployed model is to get, for processes that do not load the Dagster definitions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.tables import evaluations
+
+# A measurement's kind is its name in the registry. Kinds with this prefix give named numbers, which the record shows
+# under `evaluations`. The others have fields of their own.
+NUMBERS = "evaluations."
+REPLIES = "sample_replies"
+_ASSETS: dict[str, str] = {
+    Purpose.STRESS: "stress_report",
+    Purpose.PROFILE: "latency_table",
+    Purpose.SCORE: "family_friendly_score",
+}
+
+
+def asset_of(kind: str) -> str:
+    return _ASSETS.get(kind, kind.removeprefix(NUMBERS))
+
+
+def is_measurement(purpose: str) -> bool:
+    """Whether a step with this purpose ends in a measurement, whose kind is then the purpose."""
+    return purpose in (*_ASSETS, REPLIES) or purpose.startswith(NUMBERS)
+
+
+class Expected(NamedTuple):
+    kind: str
+    reads_replies: bool
+
+
+class Evaluations:
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+
+    def expected(self) -> list[Expected]:
+        query = sa.select(evaluations.c.kind, evaluations.c.reads_replies).order_by(evaluations.c.position)
+        return [Expected(*row) for row in self._connection.execute(query)]
+
+    def expect(self, wanted: Sequence[Expected]) -> None:
+        self._connection.execute(evaluations.delete())
+        rows = [{"position": position, **one._asdict()} for position, one in enumerate(wanted)]
+        self._connection.execute(evaluations.insert(), rows)

@@ -1,0 +1,53 @@
+"""Each model's replies to a conversation set, and the conversations, which are stored once for all models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.tables import conversations, replies
+
+
+class StoredReply(NamedTuple):
+    position: int  # In the order of asking, from 0.
+    conversation_id: str
+    reply: str | None  # None if the request failed.
+    seconds: float  # How long the sampling had taken when it came.
+
+
+class Replies:
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+
+    def of(self, submission_id: str, set_version: str) -> list[StoredReply]:
+        query = sa.select(*(replies.c[name] for name in StoredReply._fields)).where(*_of(submission_id, set_version))
+        return [StoredReply(*row) for row in self._connection.execute(query.order_by(replies.c.position))]
+
+    def add(self, submission_id: str, set_version: str, new: Sequence[StoredReply]) -> None:
+        """A position that another run has filled meanwhile keeps that run's reply."""
+        filled = self._connection.execute(
+            sa.select(sa.func.count()).where(*_of(submission_id, set_version))
+        ).scalar_one()
+        owner = {"submission_id": submission_id, "set_version": set_version}
+        if rows := [{**owner, **one._asdict()} for one in new if one.position >= filled]:
+            self._connection.execute(replies.insert(), rows)
+
+    def conversations(self, set_version: str) -> dict[str, dict[str, Any]]:
+        """Those that some model has answered, by id."""
+        query = sa.select(conversations.c.id, conversations.c.content).where(conversations.c.set_version == set_version)
+        return dict(self._connection.execute(query).all())
+
+    def add_conversations(self, set_version: str, contents: Mapping[str, Mapping[str, Any]]) -> None:
+        query = sa.select(conversations.c.id).where(
+            conversations.c.set_version == set_version, conversations.c.id.in_(KEYS)
+        )
+        known = {row.id for row in look_up(self._connection, query, contents)}
+        if new := [
+            {"set_version": set_version, "id": key, "content": one} for key, one in contents.items() if key not in known
+        ]:
+            self._connection.execute(conversations.insert(), new)
+
+
+def _of(submission_id: str, set_version: str) -> list[sa.ColumnElement[bool]]:
+    return [replies.c.submission_id == submission_id, replies.c.set_version == set_version]
