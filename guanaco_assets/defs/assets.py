@@ -1,77 +1,65 @@
 """The assets that deploy a model, and `fleet`. Each checks its preconditions, so any can be run at any time."""
 
-import warnings
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import dagster as dg
 
 from guanaco_assets.defs import metadata
+from guanaco_assets.defs.checks import Results, asset_and_check, check_deployed_models, checked_asset, is_for_all_models
 from guanaco_assets.defs.faults import attempting, submission_of
-from guanaco_assets.defs.names import PRIORITY_TAG, submissions
+from guanaco_assets.defs.names import GROUP, PRIORITY_TAG, submissions
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
 from guanaco_assets.lifecycle.stages.stress import StressFailedError, stress_check
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 
-Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
-_GROUP = "lifecycle"
 _BEFORE_EVALUATIONS = {PRIORITY_TAG: "10"}  # Within a run, so that they find the model deployed.
 
 
-def _checked_asset(
-    name: str, upstream: dg.AssetsDefinition, kind: str, check: str, passes_when: str
-) -> Callable[[Callable[..., Results]], dg.AssetsDefinition]:
-    """An asset with a blocking check. Only a multi-asset that can subset may skip its check along with itself."""
-    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Checks on partitions.
-        spec = dg.AssetCheckSpec(check, asset=name, blocking=True, description=passes_when, partitions_def=submissions)
-
-    def decorate(compute: Callable[..., Results]) -> dg.AssetsDefinition:
-        asset = dg.AssetSpec(
-            name,
-            deps=[upstream],
-            description=compute.__doc__,
-            kinds={kind},
-            partitions_def=submissions,
-            group_name=_GROUP,
-            code_version="1",
-        )
-        return dg.multi_asset(specs=[asset], check_specs=[spec], can_subset=True, op_tags=_BEFORE_EVALUATIONS)(compute)
-
-    return decorate
+def _spec(name: str, upstream: dg.AssetsDefinition, kind: str) -> dg.AssetSpec:
+    return dg.AssetSpec(
+        name, deps=[upstream], kinds={kind}, partitions_def=submissions, group_name=GROUP, code_version="1"
+    )
 
 
-def _outcome(
-    context: dg.AssetExecutionContext, shown: metadata.Metadata, passed: bool, why: metadata.Metadata
-) -> Results:
-    """The asset and its check, as far as each was selected."""
-    if context.selected_asset_keys and shown:
-        yield dg.MaterializeResult(metadata=shown)
-    if context.selected_asset_check_keys:
-        yield dg.AssetCheckResult(passed=passed, metadata=why)
-
-
-@dg.asset(output_required=False, kinds={"huggingface"}, partitions_def=submissions, group_name=_GROUP, code_version="1")
+@dg.asset(output_required=False, kinds={"huggingface"}, partitions_def=submissions, group_name=GROUP, code_version="1")
 def model_source(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The repo at its pinned commit, checked from its file list, config and safetensors headers."""
     with attempting(context, holder) as attempt:
         yield dg.MaterializeResult(metadata=metadata.of_source(confirm_source(attempt, submission_of(context))))
 
 
-@_checked_asset(
-    "quantized_weights", model_source, "numpy", "weights_valid", "Values are finite, and rounding error is small."
+@checked_asset(
+    _spec("quantized_weights", model_source, "numpy"),
+    "weights_valid",
+    "Values are finite, and rounding error is small.",
+    _BEFORE_EVALUATIONS,
 )
 def quantized_weights(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Weights in the store, with a manifest. Submissions of the same commit and profile share them."""
     with attempting(context, holder) as attempt:
+        if is_for_all_models(context):
+            yield check_deployed_models(attempt, lambda model: _fault_of_weights(attempt, model))
+            return
         try:
             weights = store_weights(attempt, submission_of(context))
         except InvalidWeightsError as invalid:
-            yield from _outcome(context, {}, False, metadata.of_weights_check(invalid.check))
+            yield from asset_and_check(context, {}, False, metadata.of_weights_check(invalid.check))
             raise
         check = weights.manifest.check
-        yield from _outcome(context, metadata.of_weights(weights), check.passed, metadata.of_weights_check(check))
+        yield from asset_and_check(
+            context, metadata.of_weights(weights), check.passed, metadata.of_weights_check(check)
+        )
+
+
+def _fault_of_weights(attempt: Attempt, submission_id: str) -> str | None:
+    try:
+        return store_weights(attempt, submission_id).manifest.check.reason
+    except InvalidWeightsError as invalid:
+        attempt.skip()
+        return str(invalid)
 
 
 @dg.asset(
@@ -80,7 +68,7 @@ def quantized_weights(context: dg.AssetExecutionContext, holder: dg.ResourcePara
     kinds={"api"},
     op_tags=_BEFORE_EVALUATIONS,
     partitions_def=submissions,
-    group_name=_GROUP,
+    group_name=GROUP,
     code_version="1",
 )
 def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
@@ -89,18 +77,24 @@ def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Ho
         yield dg.MaterializeResult(metadata=metadata.of_endpoint(deploy_endpoint(attempt, submission_of(context))))
 
 
-@_checked_asset(
-    "stress_report", live_endpoint, "python", "stress_passed", "A round of conversations all got timely replies."
+@checked_asset(
+    _spec("stress_report", live_endpoint, "python"),
+    "stress_passed",
+    "A round of conversations all got timely replies.",
+    _BEFORE_EVALUATIONS,
 )
 def stress_report(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Conversations in turn, by the path that chats take. Passing makes the submission `deployed`."""
     with attempting(context, holder) as attempt:
+        if is_for_all_models(context):
+            yield check_deployed_models(attempt, lambda model: stress_check(attempt, model).reason)
+            return
         try:
             report = stress_check(attempt, submission_of(context))
         except StressFailedError as failed:
-            yield from _outcome(context, {}, False, metadata.of_stress(failed.report))
+            yield from asset_and_check(context, {}, False, metadata.of_stress(failed.report))
             raise
-        yield from _outcome(context, metadata.of_stress(report), report.passed, metadata.of_stress(report))
+        yield from asset_and_check(context, metadata.of_stress(report), report.passed, metadata.of_stress(report))
 
 
 @dg.asset(group_name="operations", kinds={"table"}, code_version="1")

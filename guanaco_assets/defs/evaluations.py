@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import dagster as dg
 
 from guanaco_assets.defs import assets, metadata
+from guanaco_assets.defs.checks import Results
 from guanaco_assets.defs.faults import attempting, submission_of
-from guanaco_assets.defs.names import MEASUREMENT_POOL, PRIORITY_TAG, submissions
+from guanaco_assets.defs.names import GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
 from guanaco_assets.defs.run_plan import steps_to_come
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, evaluate
@@ -63,11 +64,11 @@ def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
         pool=MEASUREMENT_POOL if evaluation.endpoint else None,
         config_schema={"hardware": _HARDWARE} if evaluation.endpoint == "own" else None,
         op_tags={PRIORITY_TAG: str(_ORDER[evaluation.endpoint])},
-        group_name="evaluations",
+        group_name=GROUP,
         kinds={"python"},
         code_version=evaluation.code_version,
     )
-    def measured(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> assets.Results:
+    def measured(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
         def endpoint_wanted_later() -> bool:
             return bool(sharing & steps_to_come(context, if_skipped=False))
 

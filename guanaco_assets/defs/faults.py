@@ -48,10 +48,7 @@ def attempting(context: Context, holder: Holder) -> Iterator[Attempt]:
 
 def submission_of(context: Context) -> str:
     if not context.has_partition_key:
-        raise RefusedError(
-            "This works on one model, and the run names none. Materialize the asset for that model's partition, "
-            "which runs its checks too."
-        )
+        raise RefusedError("This works on one model at a time. Launch it for that model's partition.")
     return context.partition_key
 
 

@@ -62,6 +62,12 @@ def of_weights_check(check: WeightsCheck) -> Metadata:
     return _readable(check.model_dump(exclude_none=True))
 
 
+def of_checked_models(faults: Mapping[str, str | None]) -> Metadata:
+    return {
+        "models": _table([{"id": name, "passed": not fault, "reason": fault or ""} for name, fault in faults.items()])
+    }
+
+
 def of_endpoint(endpoint: EndpointInfo) -> Metadata:
     return {**endpoint.model_dump(), "url": dg.MetadataValue.url(endpoint.url)}
 

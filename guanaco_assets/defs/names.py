@@ -5,6 +5,7 @@ import dagster as dg
 PARTITIONS = "submissions"
 submissions = dg.DynamicPartitionsDefinition(name=PARTITIONS)  # One partition for each submission id.
 
+GROUP = "lifecycle"  # Of the assets that have those partitions, so that its "Materialize all" covers them.
 LOCATION = "guanaco"
 MEASUREMENT_POOL = "measurement"
 PARTITION_TAG = "dagster/partition"

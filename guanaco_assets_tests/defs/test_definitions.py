@@ -9,7 +9,7 @@ from guanaco_assets.defs import assets, jobs
 from guanaco_assets.defs.runs import OWN_ASSETS, OWN_JOBS
 from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.defs.driving import PER_MODEL, failure_of, materialize, run_job
+from guanaco_assets_tests.defs.driving import PER_MODEL, deploy, failure_of, materialize, run_job
 from guanaco_assets_tests.harness import SMALL
 from guanaco_assets_tests.samples import add_submission
 
@@ -114,11 +114,25 @@ def test_a_run_that_makes_nothing_for_a_retired_model_fails_saying_why(site, ins
     assert (result.success, made) == (True, {"model_source"})
 
 
-def test_a_check_with_no_partition_says_what_to_do(instance):
-    checks = defs.resolve_implicit_global_asset_job_def().get_subset(
-        asset_selection=set(), asset_check_selection={dg.AssetCheckKey(dg.AssetKey("stress_report"), "stress_passed")}
+def test_checks_that_are_run_with_no_partition_cover_every_deployed_model(site, instance, tiny_model, monkeypatch):
+    def execute_all():
+        job = defs.resolve_implicit_global_asset_job_def()
+        checks = job.get_subset(
+            asset_selection=set(), asset_check_selection=set(job.asset_layer.asset_graph.asset_check_keys)
+        )
+        result = checks.execute_in_process(instance=instance, raise_on_error=False)
+        return result, {one.check_name: one for one in result.get_asset_check_evaluations()}
+
+    assert "No model is deployed" in failure_of(execute_all()[0])
+    model = deploy(site, instance, tiny_model)
+    result, checks = execute_all()
+    assert (result.success, {name: one.passed for name, one in checks.items()}) == (
+        True,
+        {"weights_valid": True, "stress_passed": True},
     )
-    assert "This works on one model" in failure_of(checks.execute_in_process(instance=instance, raise_on_error=False))
+    monkeypatch.setenv("GUANACO_STRESS_TIMEOUT_SECONDS", "0.00001")
+    [row] = execute_all()[1]["stress_passed"].metadata["models"].records
+    assert (row.data["id"], row.data["passed"], site.record(model)["status"]) == (model, False, "deployed")
 
 
 def test_the_redeploy_job_queues_a_retired_model_once(site, instance):
