@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import closing
@@ -12,6 +13,13 @@ from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.weights.fake_hub import FakeHub
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LONGEST = [
+    "services/test_kills.py",
+    "services/",
+    "cluster/test_lifecycle.py",
+    "cluster/test_leftovers.py",
+    "cli/test_run.py",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,7 +38,24 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     HF_HUB_DISABLE_TELEMETRY="1",
+    OPENBLAS_NUM_THREADS="1",  # Its idle threads spin in every process that imports NumPy.
 )
+Site.shortcuts = True
+
+
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no worker is left with one when the others have finished."""
+
+    def rank(item):
+        return next((number for number, part in enumerate(LONGEST) if f"/{part}" in item.nodeid), len(LONGEST))
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection walks all that was imported, and stalls the servers on our threads."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +119,12 @@ def registry(registry_url):
 @pytest.fixture
 def site(tmp_path):
     with Site(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def empty_site(tmp_path):
+    with Site(tmp_path, empty=True) as made:
         yield made
 
 

@@ -1,11 +1,11 @@
-"""Drives an installation as its users do: through the `guanaco` command, in processes of its own."""
+"""Drives an installation as its users do: through the `guanaco` command."""
 
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +16,9 @@ import requests
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.settings import Settings
+from guanaco_assets_tests.in_process import call_command
+from guanaco_assets_tests.ports import free_port
+from guanaco_assets_tests.prepared_home import copy_prepared_home
 
 COMMAND = str(Path(sys.executable).with_name("guanaco"))
 # Measurements as short as they can be. The tiny models write noise, much of it empty.
@@ -30,11 +33,8 @@ BRIEF = {
     "engine_threads": 1,
 }
 SMALL = {"max_input_tokens": 128, "max_output_tokens": 8, "best_of": 2, "stopping_words": []}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+# The first three own workers, servers and signals. `doctor` reports on its own process.
+_ALWAYS_A_PROCESS = ("run", "up", "serve", "doctor")
 
 
 def eventually(condition, what, seconds=150, every=0.2):
@@ -49,13 +49,19 @@ def eventually(condition, what, seconds=150, every=0.2):
 class Site:
     """One home, its settings, and the processes started for it."""
 
-    def __init__(self, folder, env=None, **settings):
+    # The tests turn this on, and the benchmarks do not. Off, a home begins empty and every command is a process.
+    shortcuts = False
+
+    def __init__(self, folder, env=None, *, empty=False, **settings):
+        """`empty` begins with no home at all, in place of the prepared one."""
         self.folder = folder
         self.home = folder / "home"
         self.settings = {**BRIEF, "home": self.home, **settings}
         self.env = env or {}
         self.installation = Installation(Settings(**self.settings))
         folder.mkdir(parents=True, exist_ok=True)
+        if self.shortcuts and not (empty or self.home.exists() or "database_url" in settings):
+            copy_prepared_home(self.home)
 
     def __enter__(self):
         return self
@@ -66,24 +72,33 @@ class Site:
                 process.kill()
         self.installation.registry.close()
 
-    def start(self, *arguments, env=None, through=(), **options):
+    def environment(self, env=None):
         variables = {f"GUANACO_{name.upper()}": str(value) for name, value in self.settings.items()}
+        return {**os.environ, **variables, **self.env, **(env or {})}
+
+    def start(self, *arguments, env=None, through=(), **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(
             [*through, COMMAND, *map(str, arguments)],
-            env={**os.environ, **variables, **self.env, **(env or {})},
+            env=self.environment(env),
             cwd=self.folder,
             text=True,
             start_new_session=True,
             **{**pipes, **options},
         )
 
-    def command(self, *arguments, status=0, env=None, typed=None):
-        process = self.start(*arguments, env=env)
-        stdout, stderr = process.communicate(typed)
-        assert process.returncode == status, stdout + stderr
-        assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+    def command(self, *arguments, status=0, env=None, typed=None, process=False):
+        """Runs in this process, unless `process` asks for one of its own, as anything read at import time needs."""
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if self.shortcuts and on_main_thread and not process and arguments[0] not in _ALWAYS_A_PROCESS:
+            done = call_command(arguments, self.environment(env), self.folder, typed)
+        else:
+            started = self.start(*arguments, env=env)
+            output = started.communicate(typed)
+            done = subprocess.CompletedProcess(arguments, started.returncode, *output)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     def json(self, *arguments, **options):
         return json.loads(self.command(*arguments, "--json", **options).stdout)

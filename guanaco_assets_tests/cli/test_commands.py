@@ -22,13 +22,13 @@ from guanaco_assets_tests.samples import add_submission
         ("model_repo: org/tiny\nquantization: q2", "q4"),
     ],
 )
-def test_bad_input_gets_one_message_and_stores_nothing(site, hub, tiny_model, content, words):
+def test_bad_input_gets_one_message_and_stores_nothing(empty_site, hub, tiny_model, content, words):
     hub.add("org/tiny", tiny_model)
-    (site.folder / "bad.yaml").write_text(content)
-    done = site.command("run", "bad.yaml", "--json", status=1)
+    (empty_site.folder / "bad.yaml").write_text(content)
+    done = empty_site.command("run", "bad.yaml", "--json", status=1)
     assert (done.stdout, done.stderr.count("Error:")) == ("", 1)
     assert words in done.stderr
-    assert not site.home.exists()
+    assert not empty_site.home.exists()
 
 
 @pytest.mark.parametrize("arguments", [["run"], ["reprofile"], ["usage", "--since", "1/2/26"], ["dance"]])
@@ -42,11 +42,11 @@ def test_help_imports_nothing_heavy():
     assert {"dagster", "numpy", "pydantic", "sqlalchemy"}.isdisjoint(loaded)
 
 
-def test_check_shows_the_prompt_and_warns_of_a_formatter_that_does_not_suit(site):
-    found = site.json("check", MODEL)
+def test_check_shows_the_prompt_and_warns_of_a_formatter_that_does_not_suit(empty_site):
+    found = empty_site.json("check", MODEL)
     assert found["prompt"].startswith("Mara's Persona:")
     assert ["formatter: chatml" in warning for warning in found["warnings"]] == [True]
-    assert not site.home.exists()
+    assert not empty_site.home.exists()
 
 
 def test_submit_queues_all_or_none_and_says_that_no_daemon_is_running(site, tiny_model):

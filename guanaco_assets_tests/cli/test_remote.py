@@ -20,7 +20,7 @@ def door(tmp_path, monkeypatch):
 @pytest.fixture
 def laptop(tmp_path, door):
     env = {"GUANACO_URL": f"{door.url}/", "GUANACO_KEY": door.keys["owner"], "HF_TOKEN": "hf_" + "mine" * 9}
-    with Site(tmp_path / "laptop", env=env) as site:
+    with Site(tmp_path / "laptop", env=env, empty=True) as site:
         yield site
         assert not site.home.exists()
 

@@ -23,7 +23,7 @@ def dagster_of(site):
 
 
 def test_the_demo_model_goes_from_the_hub_to_a_finished_record(tmp_path):
-    with Site(tmp_path, engine_threads=2) as site:
+    with Site(tmp_path, empty=True, engine_threads=2) as site:
         record = site.json("run", EXAMPLES / "demo.yaml")
         submission_id = record["submission_id"]
 

@@ -1,13 +1,14 @@
 """A real MinIO server on loopback."""
 
 import os
-import socket
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import requests
+
+from guanaco_assets_tests.ports import free_port
 
 BINARY = Path(__file__).parents[2] / ".services" / "minio" / "bin" / "minio"
 
@@ -22,9 +23,7 @@ class Minio:
             "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
         }
         self._process = None
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self._address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self._address}"
 
     def __enter__(self):

@@ -46,7 +46,7 @@ def test_minio_and_postgres_may_each_stop_and_nothing_is_lost(tmp_path, minio, m
 
         postgres.stop()
         for command in (["show", model], ["reap"], ["submit", model_folder], ["run", model_folder]):
-            message = site.command(*command, status=1).stderr
+            message = site.command(*command, status=1, process=True).stderr
             assert "GUANACO_DATABASE_URL" in message
             assert PASSWORD not in message
         postgres.start()
