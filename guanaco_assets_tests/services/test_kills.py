@@ -8,7 +8,7 @@ import pytest
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.weights.fake_hub import FakeHub
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.xdist_group("kills")]
 
 TOKEN = "the-private-token"
 STAGES = ["quantizing", "starting a live endpoint", "stress check", "profiling", "scoring"]
@@ -77,6 +77,13 @@ def catch(site, model, stage, kind):
     return found
 
 
+def kill_in(site, hub, model, stage, kind):
+    if stage != "quantizing":
+        hub.stalled.clear()
+    for process in catch(site, model, stage, kind):
+        process.kill()
+
+
 def arguments_of(process):
     with suppress(psutil.Error):
         return process.cmdline(), process.environ()
@@ -95,15 +102,19 @@ def assert_measured_and_serving(site, model):
 )
 def test_sigkill_in_each_stage(site, hub, model, kind):
     for stage in STAGES[kind == "engine" :]:  # While quantizing there is no engine, and the job is the "predictor".
-        if stage != "quantizing":
-            hub.stalled.clear()
-        for process in catch(site, model, stage, kind):
-            process.kill()
+        kill_in(site, hub, model, stage, kind)
     assert_measured_and_serving(site, model)
     if kind == "daemon":
         assert site.up_log.read_text().count("Starting it again") == len(STAGES)
     else:
         assert site.log(model).count("was interrupted") >= len(STAGES) - 2
+
+
+def test_sigkill_of_a_job_an_engine_and_a_predictor(site, hub, model):
+    for stage, kind in (("quantizing", "predictor"), ("stress check", "engine"), ("profiling", "predictor")):
+        kill_in(site, hub, model, stage, kind)
+    assert_measured_and_serving(site, model)
+    assert site.log(model).count("was interrupted") >= 3, site.log(model)
 
 
 def test_a_worker_paused_past_its_lease_overwrites_nothing(site, hub, model):

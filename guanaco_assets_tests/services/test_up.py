@@ -25,7 +25,7 @@ def granted(site, kind):
 
 
 def test_a_restart_adopts_running_endpoints_and_brings_back_dead_ones(tmp_path, tiny_model):
-    with Site(tmp_path, lease_seconds=10) as site:
+    with Site(tmp_path, empty=True, lease_seconds=10) as site:
         with site.up() as first:
             assert "already running" in site.command("up", "--port", free_port(), status=1).stderr
             kept, lost = site.submit(tiny_model), site.submit(tiny_model, "--wait")
@@ -53,13 +53,13 @@ def test_a_restart_adopts_running_endpoints_and_brings_back_dead_ones(tmp_path, 
         assert len(site.processes()) == len(site.workers()) == 4
 
 
-@pytest.mark.soak
-def test_fifty_submissions_at_once_share_one_quantization_and_stay_within_capacity(tmp_path, database, tiny_model):
+@pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.soak)])
+def test_submissions_at_once_share_one_quantization_and_stay_within_capacity(tmp_path, database, tiny_model, count):
     with Site(tmp_path, max_live=2, max_temporary=2, **database) as site:
         file = site.submission_file(tiny_model)
-        commands = [site.start("submit", file, "--json") for _ in range(50)]
+        commands = [site.start("submit", file, "--json") for _ in range(count)]
         ids = {json.loads(command.communicate()[0])["submission_id"] for command in commands}
-        assert ids == {f"local-tiny_v{n}" for n in range(1, 51)}
+        assert ids == {f"local-tiny_v{n}" for n in range(1, count + 1)}
 
         def deployed():
             assert len(site.processes("workers.predict", "-live-")) <= 2
@@ -77,24 +77,24 @@ def test_fifty_submissions_at_once_share_one_quantization_and_stay_within_capaci
         assert min(one.released_at for one in endpoints if one.released_at) <= endpoints[2].granted_at
 
 
-@pytest.mark.soak
-def test_a_backfill_of_200_holds_up_neither_a_submission_nor_a_teardown(tmp_path, tiny_model):
+@pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.soak)])
+def test_a_backfill_holds_up_neither_a_submission_nor_a_teardown(tmp_path, tiny_model, count):
     with Site(tmp_path, grace_seconds=0, reply_timeout_seconds=600) as site:
         retiring = site.json("run", site.submission_file(tiny_model), "--keep")
         registry = site.installation.registry
-        for _ in range(199):
+        for _ in range(count - 1):
             old = add_submission(registry, "org/old", Status.TORNDOWN, generation_params=SMALL)
             with registry.write() as writing:
                 weights = retiring["weights"][MODEL]
                 writing.weights.attach(old.id, MODEL, weights["key"], weights)
-        assert len(site.json("reprofile", "--all")["submission_ids"]) == 200
+        assert len(site.json("reprofile", "--all")["submission_ids"]) == count
 
         with site.up():
             [running] = eventually(
                 lambda: site.processes("workers.predict", "org-old", "-profiler-"), "a task", every=0.05
             )
             running.suspend()
-            eventually(lambda: len(site.runs()) >= 203, "the backfill to be queued", seconds=400, every=5)
+            eventually(lambda: len(site.runs()) >= count + 3, "the backfill to be queued", seconds=400, every=2)
             newcomer = site.submit(write_llama(tmp_path / "new", rope_theta=5000.0))
             site.command("deactivate", retiring["submission_id"])
 
