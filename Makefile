@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests' processes. They spend part of their time waiting, so there are more than cores. 0 runs the tests in one.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 
 .PHONY: setup demo demo-arena lint test services test-services test-cluster test-soak test-vllm bench constraints
 
@@ -25,20 +27,22 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(WORKERS) -m 'not (services or vllm or alone)'
+	$(BIN)/pytest -m alone
 
-services: setup
-	bash guanaco_assets_tests/services/install.sh
+# Needs no .venv, so that the two can be made side by side.
+services:
+	PYTHON=$(PYTHON) bash guanaco_assets_tests/services/install.sh
 	bash guanaco_assets_tests/cluster/install.sh
 
-test-services: services
-	$(BIN)/pytest -m 'services and not soak' --ignore guanaco_assets_tests/cluster
-	bash guanaco_assets_tests/cluster/run.sh
+test-services: setup services
+	$(BIN)/pytest -n $(WORKERS) -m 'services and not soak' --ignore guanaco_assets_tests/cluster
+	bash guanaco_assets_tests/cluster/run.sh -n $(WORKERS)
 
-test-cluster: services
-	bash guanaco_assets_tests/cluster/run.sh
+test-cluster: setup services
+	bash guanaco_assets_tests/cluster/run.sh -n $(WORKERS)
 
-test-soak: services
+test-soak: setup services
 	$(BIN)/pytest -m soak
 
 test-vllm: setup

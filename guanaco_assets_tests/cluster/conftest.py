@@ -13,7 +13,7 @@ from guanaco_assets_tests.cluster import kserve
 from guanaco_assets_tests.cluster.forwarder import Forwarder
 from guanaco_assets_tests.cluster.namespace import Namespace
 from guanaco_assets_tests.cluster.sites import marked_as_of, profile
-from guanaco_assets_tests.harness import Site, eventually
+from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.services.minio import Minio
 
 
@@ -25,14 +25,9 @@ def namespace(tmp_path_factory):
         made = stack.enter_context(Namespace(*named, tmp_path_factory.mktemp("credentials")))
         made.secret("guanaco-s3", {name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")})
         # Now, since the garbage collector takes up to 30 s to notice a new kind.
-        made.has_kserve = bool(made.kubectl("get", "crd", kserve.CRD_NAME, "--ignore-not-found"))
+        made.has_kserve = made.has_own_crd(kserve.CRD_NAME)
         if not made.has_kserve:
-            made.apply(kserve.definition())
-            stack.callback(made.kubectl, "delete", "crd", kserve.CRD_NAME, "--wait=false")
-            established = "--output=jsonpath={.status.conditions[*].reason}"
-            eventually(
-                lambda: "InitialNamesAccepted" in made.kubectl("get", "crd", kserve.CRD_NAME, established), "the CRD"
-            )
+            made.add_crd(kserve.definition())
             stack.enter_context(kserve.StandInController(made))
         made.kinds += f",{kserve.CRD_NAME}"
         yield made

@@ -66,6 +66,8 @@ def _container(namespace, name, command):
             *({"secretRef": one} for one in LOCATION["envSecrets"]),
         ],
         "securityContext": LOCATION["securityContext"],
+        # With no request it would get the CPU only when no other test's Pod wants it.
+        "resources": {"requests": {"cpu": "50m"}},
         "volumeMounts": files,
     }
 

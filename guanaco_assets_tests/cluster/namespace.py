@@ -11,6 +11,8 @@ from guanaco_assets_tests.harness import eventually
 
 ROOT = Path(__file__).parents[2]
 KINDS = "jobs,deployments,replicasets,services,pods,secrets"
+# On what the tests add to the whole cluster, which several of their processes may share.
+TESTS_LABEL = "guanaco.test/made-by-tests"
 
 
 class Namespace:
@@ -24,7 +26,7 @@ class Namespace:
 
     def __enter__(self):
         # Every Pod of the tests is held to the strictest of Kubernetes' standards.
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        labels = {"pod-security.kubernetes.io/enforce": "restricted", TESTS_LABEL: "true"}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
         self.apply(*map(self._fitted, yaml.safe_load_all(self.kubectl("kustomize", ROOT / "deploy"))))
         return self
@@ -32,6 +34,8 @@ class Namespace:
     def __exit__(self, *_):
         self.kubectl("delete", "clusterrole,clusterrolebinding", self.name)
         self.kubectl("delete", "namespace", self.name, "--wait=false")
+        if all("deletionTimestamp" in one["metadata"] for one in self.find("namespaces", TESTS_LABEL)):
+            self.kubectl("delete", "crd", "--selector", TESTS_LABEL, "--wait=false", "--ignore-not-found")
 
     def kubectl(self, *arguments, typed=None):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "--namespace", self.name, *map(str, arguments)]
@@ -42,6 +46,17 @@ class Namespace:
     def apply(self, *manifests):
         options = ["--server-side", "--force-conflicts", "--validate=strict"]
         self.kubectl("apply", *options, "--filename=-", typed=json.dumps(_as_list(manifests)))
+
+    def has_own_crd(self, name):
+        """Whether the cluster has it, and not from the tests."""
+        return bool(self.kubectl("get", "crd", f"--selector=!{TESTS_LABEL}", f"--field-selector=metadata.name={name}"))
+
+    def add_crd(self, definition):
+        """It stays until the last of the tests' namespaces goes."""
+        name = definition["metadata"]["name"]
+        self.apply({**definition, "metadata": {**definition["metadata"], "labels": {TESTS_LABEL: "true"}}})
+        reasons = "--output=jsonpath={.status.conditions[*].reason}"
+        eventually(lambda: "InitialNamesAccepted" in self.kubectl("get", "crd", name, reasons), "the CRD")
 
     def patch(self, kind, name, change, *options):
         self.kubectl("patch", kind, name, "--type=merge", "--patch", json.dumps(change), *options)

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.."
 here=guanaco_assets_tests/cluster
 tests=(.venv/bin/pytest -m services "$here" "$@")
 
+.venv/bin/python -m guanaco_assets_tests.cluster.model # The throwaway cluster has no way out.
 [[ -z ${TEST_KUBECONFIG:-} ]] || exec "${tests[@]}"
 
 CLUSTER_NAME=guanaco-$(cksum <<<"$PWD" | cut -d' ' -f1)

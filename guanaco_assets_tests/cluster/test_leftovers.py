@@ -1,6 +1,5 @@
 """Kills and deletions hang nothing and leave nothing, and what is not Guanaco's is not touched."""
 
-import os
 import subprocess
 import sys
 
@@ -37,10 +36,9 @@ def start_deploy():
     started = []
 
     def start(site, submission_id):
-        variables = {f"GUANACO_{name.upper()}": str(value) for name, value in site.settings.items()}
         with (site.folder / "runs.log").open("a") as log:
             command = [sys.executable, "-c", DEPLOY, submission_id]
-            started.append(subprocess.Popen(command, env={**os.environ, **variables}, stderr=log))
+            started.append(subprocess.Popen(command, env=site.environment(), stderr=log))
         return started[-1]
 
     yield start

@@ -43,6 +43,7 @@ def eventually(condition):
     return condition()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("finishes_abandoned", [False, True])
 def test_rows_are_what_queueing_arithmetic_predicts(finishes_abandoned):
     with QueueServer(0.2, capacity=2, finishes_abandoned=finishes_abandoned) as server:
@@ -55,6 +56,7 @@ def test_rows_are_what_queueing_arithmetic_predicts(finishes_abandoned):
     assert [row.samples for row in rows] == [4, 8, 12]
 
 
+@pytest.mark.alone
 def test_the_table_grows_past_the_limit_then_fills_in_around_the_target(monkeypatch):
     # A twentieth of the real scale.
     monkeypatch.setattr(latency_plan, "TARGET_LATENCY_SECONDS", 0.185)
@@ -104,6 +106,7 @@ def test_a_server_that_refuses_ids_gets_text_of_the_right_length():
     assert len({tuple(prompt.split()[:2]) for prompt in prompts}) == len(prompts)
 
 
+@pytest.mark.alone
 def test_no_connection_pool_holds_back_200_clients():
     with QueueServer(1, capacity=200) as server:
         [row] = profile(server, batches=[200]).latencies

@@ -14,8 +14,11 @@ from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.predictor.endpoints import ID, PREDICT, SERVICE, running, stored_plan, wait_until
 from guanaco_assets_tests.predictor.engines import ENGINES, LLAMA_SERVER, VLLM_BLOCK
 
-# The openai package calls its own route for raw completions deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+pytestmark = [
+    # The openai package calls its own route for raw completions deprecated.
+    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning"),
+    pytest.mark.xdist_group("endpoint"),
+]
 
 WINDOW, OUTPUT = 2 * VLLM_BLOCK + 1, 512
 FRANCE, QUESTION = "The capital of France is", "What is the capital of France?"

@@ -16,6 +16,8 @@ from guanaco_assets.web.server import listen, serving
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
 
+pytestmark = pytest.mark.xdist_group("chats")
+
 MODELS = A, B, C = [f"local-tiny_v{number}" for number in (1, 2, 3)]
 GREEDY = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "n": 1}
 

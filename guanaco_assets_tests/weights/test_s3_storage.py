@@ -17,7 +17,7 @@ from guanaco_assets_tests.services.minio import Minio
 from guanaco_assets_tests.weights.plans import files_under
 from guanaco_assets_tests.weights.stored import KEY, weights_in
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.xdist_group("s3")]
 
 # Runs a statement against the store, and dies by SIGKILL at the named boto3 event.
 CHILD = """
