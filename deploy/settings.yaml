@@ -10,7 +10,8 @@ data:
   GUANACO_WEIGHTS_URI: s3://my-bucket/guanaco/
   GUANACO_WORKER_SECRET: guanaco-s3
   GUANACO_WORKER_SERVICE_ACCOUNT: guanaco-worker
-  # Room for a deployment beside the two measurements that Dagster's pool lets run.
+  # GUANACO_DEFINITIONS: my_project.definitions
+  # Quantize Jobs and measurements at one time.
   GUANACO_MAX_TEMPORARY: "4"
   GUANACO_HARDWARE: cpu
   GUANACO_HARDWARE_PROFILES: |

@@ -32,8 +32,7 @@ def test_votes_against_a_model_retire_it_and_free_its_hardware(tmp_path, tiny_mo
             assert site.record(winner)["endpoint_url"] == before[winner]["endpoint_url"]
             site.command("chat", winner, "Still there?")
         eventually(lambda: all(run["endTime"] for run in site.runs()), "the runs to end")
-        assert [(run["jobName"], run["status"]) for run in site.runs()[-3:]] == [
-            ("refresh_leaderboard", "SUCCESS"),
-            ("retire", "SUCCESS"),
-            ("teardown", "SUCCESS"),
-        ]
+        # Each change of the loser's status refreshes the leaderboard again.
+        jobs = list(dict.fromkeys(run["jobName"] for run in site.runs()))
+        assert jobs[-3:] == ["refresh_leaderboard", "retire", "teardown"]
+        assert {run["status"] for run in site.runs() if run["endTime"]} == {"SUCCESS"}

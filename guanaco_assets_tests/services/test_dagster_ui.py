@@ -5,48 +5,94 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from guanaco_assets_tests.harness import eventually
+from guanaco_assets_tests.harness import Site, eventually
 
 pytestmark = pytest.mark.services
 
 
-def test_one_materialization_and_one_backfill_over_torn_down_models(page, site, tiny_model, tmp_path):
-    file = site.submission_file(tiny_model)
-    before = {record["submission_id"]: record for record in (site.json("run", file) for _ in range(2))}
-    first = min(before)
+def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(page, tmp_path, tiny_model):
+    with Site(tmp_path, max_live=1) as site:
+        file = site.submission_file(tiny_model)
+        first, second = (site.json("run", file, *flags)["submission_id"] for flags in ([], ["--keep"]))
+        waiting = site.submit(tiny_model)
+        with site.up():
+            ui = f"http://127.0.0.1:{site.dagster_port}"
+            read_the_status_table(page, ui, first, second, waiting)
+            page.screenshot(path=tmp_path / "fleet.png")
+            tear_down(page, ui, waiting)
+            assert site.wait_for_status(waiting, "failed")["failure_reason"] == "cancelled: torn down from Dagster"
+            see_the_latency_curve(page, ui, first)
+            page.screenshot(path=tmp_path / "latency_table.png")
 
-    def measured_again(model, result):
-        return site.record(model)[result]["timestamp"] > before[model][result]["timestamp"]
+            before = site.record(first)
+            materialize_all(page, ui, first)
+            again = site.wait_for(first, lambda record: measured_again(before, record, "family_friendly"))
+            assert measured_again(before, again, "latency_profile")
 
-    with site.up():
-        ui = f"http://127.0.0.1:{site.dagster_port}"
-        page.goto(f"{ui}/assets/latency_table?view=partitions&partition={first}")
-        curve = page.get_by_alt_text("Latency and throughput by batch size")
-        page.get_by_text("Show Markdown").or_(curve).first.click()
-        expect(curve).to_be_visible()
-        assert curve.evaluate("image => image.naturalWidth") > 0
-        page.screenshot(path=tmp_path / "latency_table.png")
+            site.command("teardown", second)
+            before = {model: site.record(model) for model in (first, second)}
+            backfill_the_score(page, ui, first, second)
+            for model, record in before.items():
+                site.wait_for(model, lambda now, then=record: measured_again(then, now, "family_friendly"))
 
-        page.reload()
-        page.get_by_role("button", name="Materialize").first.click()
-        page.get_by_role("button", name="Launch 1 run").click()
-        eventually(lambda: measured_again(first, "latency_profile"), lambda: site.log(first))
+            eventually(lambda: {run["status"] for run in site.runs()} == {"SUCCESS"}, site.runs, every=1)
+            page.goto(f"{ui}/runs")
+            expect(page.get_by_text("teardown").first).to_be_visible()
+            page.screenshot(path=tmp_path / "runs.png")
 
-        page.goto(f"{ui}/assets/family_friendly_score?view=partitions")
-        page.get_by_role("button", name="Materialize").first.click()
-        page.get_by_role("button", name="All", exact=True).click()
-        launch = page.get_by_role("button", name=re.compile("Launch.*backfill"))
-        expect(launch).to_be_enabled()
-        page.screenshot(path=tmp_path / "backfill.png")
-        launch.click()
-        eventually(lambda: all(measured_again(model, "family_friendly") for model in before), site.runs, every=1)
+        assert [site.record(model)["status"] for model in before] == ["torndown"] * 2
+        assert site.processes() == []
 
-        eventually(lambda: {run["status"] for run in site.runs()} == {"SUCCESS"}, site.runs, every=1)
-        page.goto(f"{ui}/runs")
-        expect(page.get_by_text("teardown").first).to_be_visible()
-        page.screenshot(path=tmp_path / "runs.png")
-        page.goto(f"{ui}/assets/fleet")
-        expect(page.get_by_text("live_endpoints").first).to_be_visible()
 
-    assert [site.record(model)["status"] for model in before] == ["torndown"] * 2
-    assert site.processes() == []
+def measured_again(before, now, result):
+    return now[result]["timestamp"] > before[result]["timestamp"]
+
+
+def read_the_status_table(page, ui, torn_down, deployed, waiting):
+    page.goto(f"{ui}/assets/fleet")
+    for cells in (
+        [deployed, "deployed", "", "the stress check passed"],
+        [waiting, "pending", f"waiting for a live place, held by {deployed}", "submitted"],
+        [torn_down, "torndown", "", "`guanaco run` finished"],
+    ):
+        row = page.locator(f'tr:has(> td:first-child:text-is("{cells[0]}"))').first
+        expect(row.locator("td")).to_have_text(cells)
+    expect(page.get_by_text("live_endpoints").first).to_be_visible()
+
+
+def tear_down(page, ui, model):
+    page.goto(f"{ui}/locations/guanaco/jobs/teardown/playground")
+    page.get_by_placeholder("Partition").click()
+    page.get_by_role("menuitem", name=model).click()
+    expect(page.get_by_text(f"partition: {model}")).to_be_visible()
+    page.get_by_role("button", name="Launch Run").click()
+
+
+def see_the_latency_curve(page, ui, model):
+    page.goto(f"{ui}/assets/latency_table?view=partitions&partition={model}")
+    curve = page.get_by_alt_text("Latency and throughput by batch size")
+    page.get_by_text("Show Markdown").or_(curve).first.click()
+    expect(curve).to_be_visible()
+    assert curve.evaluate("image => image.naturalWidth") > 0
+
+
+def choose_partitions(page, *models):
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_text("Select a partition or create one").click()
+    for model in models:
+        page.get_by_role("menuitem", name=model).click()
+    dialog.get_by_text("Launch runs to materialize").click()  # Closes the menu.
+
+
+def materialize_all(page, ui, model):
+    page.goto(f"{ui}/locations/guanaco/asset-groups/lifecycle")
+    page.get_by_role("button", name="Materialize all").click()
+    choose_partitions(page, model)
+    page.get_by_role("button", name="Launch 1 run").click()
+
+
+def backfill_the_score(page, ui, *models):
+    page.goto(f"{ui}/assets/family_friendly_score?view=partitions")
+    page.get_by_role("button", name="Materialize").first.click()
+    choose_partitions(page, *models)
+    page.get_by_role("button", name=re.compile("Launch.*backfill")).click()

@@ -25,7 +25,7 @@ def hub():
 def site(tmp_path_factory, hub):
     # Stages last long enough to be caught, and one submission may be hit in all of them.
     lasting = {"stress_requests": 130, "profile_seconds": 8, "profile_precision": 1e-6, "profile_max_samples": 10**6}
-    lasting |= {"score_seconds": 4, "score_standard_error": 1e-6}
+    lasting |= {"score_seconds": 600, "score_max_attempts": 600, "score_standard_error": 1e-6}
     settings = {**lasting, "lease_seconds": 5, "max_attempts": 6, "grace_seconds": 0}
     with Site(tmp_path_factory.mktemp("kills"), {"HF_ENDPOINT": hub.url}, **settings) as made, made.up():
         yield made

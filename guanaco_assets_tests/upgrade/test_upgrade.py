@@ -52,7 +52,7 @@ def kept_in(now, before):
 
 
 def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, database, tiny_model, monkeypatch):
-    with Site(tmp_path, **database) as site:
+    with Site(tmp_path, empty=True, **database) as site:
 
         def released(*arguments):
             process = site.start(*arguments, "--json", env=release)

@@ -137,6 +137,16 @@ def test_feedback_is_counted_for_all_and_read_by_its_owner(door):
     assert "no submission nothing" in door.refusal("GET", "/feedback/nothing", status=404)
 
 
+def test_feedback_takes_openais_messages_and_gives_them_back_in_the_clients_form(door):
+    path = f"/feedback/{add_submission(door.registry, status=Status.DEPLOYED).id}"
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": [{"type": "text", "text": "Ho"}]}]
+    door.json("POST", path, "admin", json={"thumbs_up": True, "messages": messages})
+    [item] = door.json("GET", path, "admin")["feedback"].values()
+    assert [(one["sender"]["uid"], one["content"]) for one in item["messages"]] == [("user", "Hi"), ("_bot", "Ho")]
+    wrong = {"thumbs_up": True, "messages": [{"role": "robot", "content": "Hi"}]}
+    assert "messages.0.role" in door.refusal("POST", path, "admin", json=wrong)
+
+
 def test_a_lost_database_is_a_503_that_does_not_name_it(sqlite_door):
     sqlite_door.registry.close()
     for file in sqlite_door.site.home.glob("registry.db*"):

@@ -25,6 +25,15 @@ def errors(page):
     return {name: html.unescape(text) for name, text in re.findall(r'id="(\w+)-note" class="error">(.*?)<', page.text)}
 
 
+def test_a_models_page_shows_its_evaluations_to_anyone_and_their_names_as_text(door):
+    model = add_submission(door.registry, status=Status.DEPLOYED)
+    with door.registry.write() as registry:
+        registry.measurements.add(model, "evaluations.echo_rate", "local", {}, {"items": 0.123456, MARKUP: None})
+    page = door.browser().get(f"/submissions/{model.id}").text
+    assert re.search(r"echo_rate</td>.*items</td>.*>0\.1235</td>", page)
+    assert ("no value" in page, "<img src=x" in page) == (True, False)
+
+
 def test_the_leaderboard_sorts_filters_and_pages(door, monkeypatch):
     browser = door.browser()
     assert "No models yet" in browser.get("/").text
