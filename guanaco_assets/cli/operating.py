@@ -1,11 +1,14 @@
 """Commands for whoever looks after the installation."""
 
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from guanaco_assets.cli.options import AsJson, local_user, moment, open_installation
+
+if TYPE_CHECKING:
+    from guanaco_assets.lifecycle.installation import Installation
 
 
 def reap(as_json: AsJson = False) -> None:
@@ -72,7 +75,8 @@ def doctor(as_json: AsJson = False) -> None:
     from guanaco_assets.cli.output import out, show_json, styled, table
     from guanaco_assets.lifecycle.admin.doctor import examine
 
-    findings = examine(open_installation())
+    installation = open_installation()
+    findings = examine(installation, *([_definitions] if installation.settings.definitions else []))
     if as_json:
         show_json([asdict(finding) for finding in findings])
     else:
@@ -84,3 +88,10 @@ def doctor(as_json: AsJson = False) -> None:
         )
     if any(finding.outcome == "failed" for finding in findings):
         raise typer.Exit(1)
+
+
+def _definitions(installation: "Installation") -> str:
+    from guanaco_assets.defs.launching.loading import load_definitions
+
+    assets = load_definitions(installation.settings).resolve_all_asset_specs()
+    return f"{installation.settings.definitions} loads, with {len(assets)} assets"

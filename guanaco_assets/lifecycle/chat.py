@@ -41,7 +41,7 @@ def chat(installation: Installation, submission_id: str, conversation: Conversat
 
 
 def note_timeout(installation: Installation, endpoint: Lease) -> None:
-    """Timeouts in a row are counted on the endpoint's lease, where the reaper looks for them."""
+    """Counts a timeout on the endpoint's lease. The reaper restarts an endpoint that has several in a row."""
     with installation.registry.write() as registry:
         registry.leases.update(endpoint, timeouts=registry.leases.get(endpoint.id).timeouts + 1)
 

@@ -52,7 +52,7 @@ class Installation:
         return POD_SCRATCH if self.settings.on_cluster else self.scratch / worker
 
     def download_folder(self, submission_id: str) -> Path:
-        """On this machine it outlasts a try, so that finished files are kept."""
+        """Where a model's source is downloaded. On this machine it outlasts a try, so that finished files are kept."""
         return POD_SCRATCH / "downloads" if self.settings.on_cluster else self.downloads / submission_id
 
     def predictor_options(self, hardware: str) -> dict[str, Any]:
@@ -79,17 +79,20 @@ class Installation:
         )
 
     def wanted_hardware(self, name: str | None = None) -> dict[str, Any]:
-        """For a lease whose worker has no machine yet."""
+        """What a lease says of its hardware until its worker has a machine."""
         return {"name": name or self.settings.hardware, "site": self.site, "placed_at": None}
 
     @property
     def site(self) -> str:
-        """Where workers are to be found."""
+        """Where workers run: on this machine, or in a cluster's namespace."""
         settings = self.settings
         return f"{settings.serving}, in the namespace {settings.namespace}" if settings.on_cluster else "local"
 
     def require_own_site(self, leases: Iterable[Lease]) -> None:
-        """Looked for in the wrong place, a worker would seem gone, and be left running with no lease."""
+        """Refuses leases whose workers were started somewhere else than these settings say.
+
+        Looked for in the wrong place, a worker would seem gone, and be left running with no lease.
+        """
         for lease in leases:
             if (site := (lease.hardware or {}).get("site", self.site)) != self.site:
                 raise RefusedError(

@@ -41,7 +41,7 @@ def _parse(line: str, model_for: Callable[[Mapping[str, Any]], type[Row]]) -> Ro
         raise ValueError("not a JSON object.")
     model = model_for(fields)
     # Other keys are welcome, but a misspelt optional one would be dropped without a word.
-    absent = model.model_fields.keys() - fields.keys()
+    absent = model.model_fields.keys() - fields.keys() - {"id"}  # A file's own `ID` is no misspelling.
     for key in sorted(fields.keys() - model.model_fields.keys()):
         if meant := difflib.get_close_matches(key.lower(), absent, n=1, cutoff=0.82):
             raise ValueError(f"unknown key {key!r}. Did you mean {meant[0]}?")

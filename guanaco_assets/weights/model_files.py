@@ -27,7 +27,7 @@ _UNQUANTIZED = PROFILES["f16"]
 def write_files(
     plan: QuantizePlan, checkpoint: Checkpoint, paths: Mapping[str, Path], output: Path, report: Report
 ) -> WeightsCheck:
-    """What `output` then holds is of no use unless the check passed."""
+    """Writes a quantized model into `output`, which is of no use unless the check passed."""
     source = reader_of(paths)
     if head := checkpoint.score_head:
         (output / SCORE_HEAD_FILE).write_text(json.dumps(score_direction(head, source).tolist()))

@@ -52,7 +52,7 @@ def profile_named(name: str) -> Profile:
 
 
 def quantized_bytes(facts: ModelFacts, profile: str, file_format: FileFormat) -> int:
-    """An estimate, for weights that do not exist yet."""
+    """Estimates the size of weights that do not exist yet."""
     sizes = profile_named(profile)
     if file_format == "gguf":
         return int(facts.num_parameters * sizes.bytes_per_weight)

@@ -11,7 +11,7 @@ from guanaco_assets.measurement.conversations import (
 )
 from guanaco_assets.submission.conversation import Conversation
 
-LINE = '{"bot_name": "Zoë", "chat_history": [{"sender": "You", "message": "one\u2028two"}], "topic": "x"}'
+LINE = '{"bot_name": "Zoë", "chat_history": [{"sender": "You", "message": "one\u2028two"}], "ID": "x"}'
 
 
 def length(chat):

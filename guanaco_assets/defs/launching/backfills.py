@@ -19,7 +19,7 @@ _UNFINISHED = (BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActio
 def backfill_latency(
     instance: dg.DagsterInstance, defs: dg.Definitions, submission_ids: Sequence[str], hardware: str | None
 ) -> str:
-    """Returns the backfill's id."""
+    """Queues a backfill of `latency_table`, and returns its id."""
     instance.add_dynamic_partitions(PARTITIONS, submission_ids)
     backfill = PartitionBackfill.from_asset_partitions(
         backfill_id=make_new_backfill_id(),

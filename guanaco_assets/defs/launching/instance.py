@@ -14,7 +14,7 @@ from guanaco_assets.settings import Settings
 
 
 def open_instance(settings: Settings) -> dg.DagsterInstance:
-    """Also points this process's environment, and so its children, at the instance."""
+    """Opens the home's Dagster instance, and points this process and its children at it."""
     with closing(Registry(settings.registry_url)) as registry, registry.read():
         pass  # A database that cannot be reached is explained here. Dagster would only keep trying.
     folder = settings.state_dir / "dagster"

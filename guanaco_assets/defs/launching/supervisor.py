@@ -79,7 +79,10 @@ class Service:
 
 @contextmanager
 def dagster_services(home: Path, port: int) -> Iterator[list[Service]]:
-    """One code server serves both others. Left to itself the daemon starts a new one every minute."""
+    """Runs Dagster's three servers for the length of the block.
+
+    One code server serves both others. Left to itself the daemon starts a new one every minute.
+    """
     logs = home / "logs"
     logs.mkdir(exist_ok=True)
     services: list[Service] = []

@@ -37,9 +37,10 @@ class _ConcernError(GuanacoError):
     """Worth knowing, though everything may still work."""
 
 
-def examine(installation: Installation) -> list[Finding]:
+def examine(installation: Installation, *more: Callable[[Installation], str]) -> list[Finding]:
+    """`more` are checks that need Dagster. Each returns what it found, or raises."""
     workers = [_cluster] if installation.settings.on_cluster else [_scratch, _engine]
-    checks = [_settings, _registry, _weights, *workers, _hub, _judge, _daemon]
+    checks = [_settings, _registry, _weights, *workers, _hub, _judge, *more, _daemon]
     return [_finding(check, installation) for check in checks]
 
 

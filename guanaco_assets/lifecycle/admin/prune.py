@@ -11,7 +11,10 @@ from guanaco_assets.weights.store.weights_store import StoredEntry
 
 
 def prune(installation: Installation, *, retired_before: float | None, delete: bool) -> list[StoredEntry]:
-    """With `retired_before`, models that were torn down or failed before then no longer keep their weights."""
+    """Lists the unused weights, and with `delete` removes them.
+
+    With `retired_before`, models that were torn down or failed before then no longer keep their weights.
+    """
     entries = installation.store.entries()
     with installation.registry.read() as registry:
         needed = _needed(installation, registry, retired_before)

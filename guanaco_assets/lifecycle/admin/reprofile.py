@@ -10,7 +10,7 @@ from guanaco_assets.submission.status import Status
 def choose_for_reprofile(
     installation: Installation, named: Sequence[str], before: float | None, hardware: str | None
 ) -> tuple[list[str], float]:
-    """The ids, all that qualify if none is named, and the registry's time of choosing."""
+    """Returns the ids to profile, which are all that qualify if none is named, and the registry's time now."""
     on = installation.known_hardware(hardware)
     with installation.registry.read() as registry:
         for submission in map(registry.submissions.get, named):

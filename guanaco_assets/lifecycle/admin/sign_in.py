@@ -13,7 +13,7 @@ def key_holders(installation: Installation, secrets: Sequence[str]) -> list[Subm
 
 
 def admin_link(installation: Installation, name: str) -> str | None:
-    """The secret of a sign-in link: the first time, and whenever no admin has another way in."""
+    """Makes the secret of a sign-in link, the first time and whenever no admin has another way in."""
     with installation.registry.write() as registry:
         has_a_way_in = registry.keys.an_admin_has_one() or registry.sessions.an_admin_has_one()
         if has_a_way_in and registry.keys.made_a_link():

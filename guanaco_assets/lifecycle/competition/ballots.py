@@ -19,7 +19,7 @@ class Ballot(NamedTuple):
 
 
 def count_ballots(installation: Installation, ballots: Sequence[Ballot]) -> list[Battle | SpentTicketError]:
-    """Each ballot's battle, stored by the time this returns."""
+    """Stores each ballot as a battle, and returns the battles."""
     with installation.registry.write() as registry:
         tickets = registry.tickets.take(ballot.ticket for ballot in ballots)
         battles = [

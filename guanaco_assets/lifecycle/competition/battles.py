@@ -12,12 +12,12 @@ from guanaco_assets.validation import nearest
 
 
 def record_votes(registry: Transaction, votes: Sequence[Vote]) -> int:
-    """Counts votes as soon as the transaction ends. Returns how many were new."""
+    """Stores votes, which count as soon as the transaction ends. Returns how many were new."""
     return registry.battles.add(as_battles(votes, known_spellings(registry, votes)))
 
 
 def record_posts(installation: Installation, posts: Sequence[Sequence[Vote]]) -> list[int | RefusedError]:
-    """Several lists in one transaction. Gives each its number of new votes, or why none of it was stored."""
+    """Stores several lists of votes in one transaction. Returns for each how many were new, or its refusal."""
     with installation.registry.write() as registry:
         spellings = registry.competitors.spellings(_names(chain(*posts)))
         refusals = [_refusal(registry, votes, spellings) for votes in posts]
@@ -54,7 +54,7 @@ def no_such_model(registry: Transaction, name: str) -> str:
 
 
 def register(installation: Installation, name: str, actor: str) -> tuple[str, bool]:
-    """Returns the outside model's name as it is kept, and whether it is new."""
+    """Adds an outside model. Returns its name as it is kept, and whether it is new."""
     name = model_name(name)
     with installation.registry.write() as registry:
         if not (kept := registry.competitors.spellings([name]).get(name)):

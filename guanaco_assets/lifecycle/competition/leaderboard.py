@@ -11,7 +11,7 @@ from guanaco_assets.settings import Settings
 
 
 def refit(installation: Installation) -> None:
-    """Does nothing if the stored fit has every battle, and the anchor that the settings name."""
+    """Fits the ratings anew, unless the stored fit already has every battle and the configured anchor."""
     with installation.registry.read() as registry:
         if not is_behind(registry, installation.settings):
             return
@@ -38,13 +38,16 @@ def is_behind(registry: Transaction, settings: Settings) -> bool:
 
 
 def refresh_is_due(registry: Transaction, settings: Settings) -> bool:
-    """Also when a command made the latest fit, which Dagster has then not seen."""
+    """Whether the `leaderboard` asset lacks battles, a change of status, or a fit that a command made."""
     fit = registry.leaderboard.fit()
     return is_behind(registry, settings) or (fit.battles > 0 and not fit.published)
 
 
 def is_stale(registry: Transaction, settings: Settings) -> bool:
-    """While votes keep coming every fit lacks a few, so lacking a few is stale only once the fit is old."""
+    """Whether the ratings lack too many battles to retire a model by.
+
+    While votes keep coming every fit lacks a few, so lacking a few is stale only once the fit is old.
+    """
     fit, battles = registry.leaderboard.fit(), registry.battles.count()
     lacking = battles - fit.battles
     old = registry.now - fit.at > settings.leaderboard_stale_seconds
@@ -52,7 +55,7 @@ def is_stale(registry: Transaction, settings: Settings) -> bool:
 
 
 def leaderboard_rows(registry: Transaction) -> list[dict[str, Any]]:
-    """Best first, under the names that a submission's record uses. A model with no link to the rest has no rank."""
+    """The rated models, best first, with the record's field names. One with no link to the rest has no rank."""
     standings = registry.leaderboard.standings()
     statuses, pinned = registry.competitors.statuses(one.name for one in standings), registry.competitors.pinned()
     return [
@@ -78,7 +81,7 @@ def rating_fields(standing: Standing | None) -> dict[str, Any]:
 
 
 def battle_fields(battles: int, wins: float) -> dict[str, Any]:
-    """A tie is half a win."""
+    """The record's counts of battles and wins. A tie is half a win."""
     return {
         "num_battles": battles,
         "num_wins": int(wins) if wins == int(wins) else wins,

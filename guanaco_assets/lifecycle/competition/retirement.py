@@ -29,7 +29,7 @@ class Verdict:
 
 
 def retirements_due(registry: Transaction, settings: Settings) -> list[Verdict]:
-    """In a dry run, those not yet reported."""
+    """The deployed models that the rule says should go. In a dry run, only those not yet reported."""
     if is_stale(registry, settings):
         return []
     deployed = {one.id: one for one in registry.submissions.longest_in(Status.DEPLOYED) if not one.evaluate_only}

@@ -16,7 +16,7 @@ from guanaco_assets.settings import Settings
 def standings_of(
     registry: Transaction, settings: Settings, submissions: Sequence[Submission]
 ) -> dict[str, dict[str, Any]]:
-    """Counts are of this moment; the rating is the latest fit's."""
+    """Each submission's battles, rating and retirement. Counts are of this moment; the rating is the latest fit's."""
     ids = [submission.id for submission in submissions]
     tallies, rated, pinned = registry.battles.tallies(ids), registry.leaderboard.of(ids), registry.competitors.pinned()
     decisions = registry.retirements.during(registry.competitors.stints(ids))

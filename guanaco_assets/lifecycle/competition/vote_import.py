@@ -49,7 +49,7 @@ def import_votes(
 
 
 def post_votes(installation: Installation, votes: Sequence[Vote], actor: str) -> int:
-    """All or none, as from a file, but only a `battle_id` marks a repeat. Returns how many were new."""
+    """Stores a long list of posted votes, all or none. Only a `battle_id` marks a repeat. Returns how many were new."""
     if len(votes) <= ROWS_A_TRANSACTION:
         with installation.registry.write() as registry:
             return record_votes(registry, votes)

@@ -24,7 +24,7 @@ _TIMEOUT_IN_REPLIES = 5
 
 
 def ready_judge(settings: Settings) -> Judge | None:
-    """None if the judge is a model that Guanaco has to serve first."""
+    """The configured judge, or None if it is a model that Guanaco has to serve first."""
     if settings.judge == "lexical":
         return LexicalJudge()
     if settings.guard_url is None:
@@ -74,7 +74,7 @@ def guard_token(settings: Settings) -> str | None:
 
 
 def guard_config(facts: ModelFacts) -> PredictorConfig:
-    """One slot: verdicts are asked for in turn, and each reuses the policy's prefill."""
+    """How the guard model is served. One slot: verdicts are asked for in turn, and each reuses the policy's prefill."""
     params = GenerationParams(
         temperature=0,
         best_of=1,

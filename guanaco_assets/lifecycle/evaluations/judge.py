@@ -23,7 +23,10 @@ from guanaco_assets.registry.leases import Kind, Purpose
 
 
 def prepare_judge(step: Step) -> AbstractContextManager[Judge]:
-    """Call it before taking the score's place, as quantizing takes one too, and enter it while holding that place."""
+    """Stores the judge's weights if it needs any, and returns a context in which the judge runs.
+
+    Call it before taking the score's place, as quantizing takes one too, and enter it while holding that place.
+    """
     step.begin("loading the judge")
     if judge := ready_judge(step.settings):
         return nullcontext(judge)

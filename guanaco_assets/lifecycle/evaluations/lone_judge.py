@@ -32,7 +32,7 @@ from guanaco_assets.workers.plans import files_in
 
 @contextmanager
 def lone_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[Judge]:
-    """A guard's weights go into the store, where scores find them too."""
+    """Runs the judge for the length of the block. A guard's weights go into the store, where scores find them too."""
     if judge := ready_judge(settings):
         yield judge
         return

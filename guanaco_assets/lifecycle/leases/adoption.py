@@ -25,5 +25,5 @@ def orphans(leases: Iterable[Lease]) -> list[Lease]:
 
 
 def adopt(registry: Transaction, job: Lease, holder: Lease) -> bool:
-    """False if its lease has ended meanwhile."""
+    """Makes the holder the owner of a running Job. False if the Job's lease has ended meanwhile."""
     return registry.leases.update(job, holder_id=holder.id, expires_at=None)

@@ -31,7 +31,7 @@ def fail_submission(registry: Transaction, submission: Submission, actor: str, r
 def record_failure(
     registry: Transaction, settings: Settings, step: Lease, actor: str, reason: str, *, final: bool
 ) -> None:
-    """A failure that is not final leaves the work due, for a retry or a sensor to take up."""
+    """Files a step's failure. A failure that is not final leaves the work due, for a retry or a sensor to take up."""
     assert step.submission_id
     submission = registry.submissions.get(step.submission_id)
     if step.purpose == Purpose.FOREGROUND:

@@ -36,7 +36,7 @@ class Holder:
         remove(self.installation, hardware)
 
     def close(self, reason: str = "its run ended", *, cancelled: bool = False) -> None:
-        """Whatever cannot be cleared up now is left to the reaper."""
+        """Frees the holder's hardware and ends its leases. Whatever cannot be cleared up now is left to the reaper."""
         try:
             with suppress(GuanacoError):
                 self.free_hardware(reason)

@@ -10,7 +10,7 @@ from guanaco_assets.registry.leases import Kind, Lease
 
 
 def begin_removal(installation: Installation, lease: Lease) -> bool:
-    """Does not wait. True if the lease is now released."""
+    """Tells a lease's worker to end, without waiting. True if it is gone and the lease is now released."""
     if lease.kind in (Kind.TASK, Kind.ENDPOINT):
         installation.require_own_site([lease])
         if not installation.serving.remove(lease.id):

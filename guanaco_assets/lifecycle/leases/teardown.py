@@ -75,7 +75,7 @@ def ask_for_teardown(registry: Transaction, submission_id: str, actor: str, reas
 
 
 def queue_again(registry: Transaction, submission: Submission, actor: str) -> list[Lease]:
-    """Returns the leases that this ended, whose hardware is still to be removed."""
+    """Makes a submission pending again. Returns the leases that this ended, whose hardware is still to go."""
     registry.submissions.change_status(submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False)
     leftovers = work_on(registry, submission.id)
     registry.leases.end(leftovers, "the submission was redeployed")
@@ -83,7 +83,7 @@ def queue_again(registry: Transaction, submission: Submission, actor: str) -> li
 
 
 def redeploy(installation: Installation, submission_id: str, actor: str) -> bool:
-    """False if it is pending or deployed already."""
+    """Queues a failed or retired submission again. False if it is pending or deployed already."""
     with installation.registry.write() as registry:
         submission = registry.submissions.get(submission_id)
         if submission.status in (Status.PENDING, Status.DEPLOYED):

@@ -36,7 +36,7 @@ def notice_stalls(installation: Installation) -> None:
 
 
 def send_alerts(installation: Installation) -> None:
-    """Alerts that the webhook did not take are sent on a later call."""
+    """Posts the unsent alerts. Those that the webhook does not take are kept for a later call."""
     with installation.registry.read() as registry:
         unsent = registry.alerts.unsent(_ALERTS_A_POST)
     if not unsent:

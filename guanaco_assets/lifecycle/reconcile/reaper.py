@@ -38,7 +38,9 @@ def daemon_is_running(registry: Transaction) -> bool:
 
 
 def note_tick(registry: Transaction, settings: Settings) -> bool:
-    """Says whether expired leases can be believed. After a silence, holders first get a period to renew."""
+    """Records the daemon's tick, and says whether an expired lease now means a dead process. After the daemon was
+    away, holders first get one lease period to renew.
+    """
     if not daemon_is_running(registry):
         registry.moments.set(Moment.REAPER_WAITS_UNTIL, registry.now + settings.lease_seconds)
     registry.moments.set(Moment.LAST_TICK, registry.now)
@@ -53,7 +55,7 @@ def note_stop(installation: Installation) -> None:
 def reap(
     installation: Installation, *, trust_expiry: bool, cancelled_runs: Mapping[str, str] | None = None
 ) -> list[str]:
-    """One pass, which waits for no deletion. Returns what it did, a line each.
+    """Cleans up once, without waiting for any deletion. Returns what it did, a line each.
 
     `cancelled_runs` gives the reason for each run whose leases end although they have not expired.
     """
@@ -75,7 +77,7 @@ def reap(
 
 
 def reap_now(installation: Installation, cancelled_runs: Mapping[str, str] | None = None) -> list[str]:
-    """A pass by a command, which also finishes the teardowns that are due: there may be no daemon to."""
+    """Cleans up for a command. It also carries out the teardowns that are due, since no daemon may be running."""
     with installation.registry.read() as registry:
         doubtful = any(_expired(lease, registry.now) for lease in registry.leases.unreleased())
     if doubtful:

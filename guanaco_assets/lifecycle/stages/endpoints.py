@@ -131,7 +131,7 @@ def predict_order(
     hardware: str,
     reward_weights: dict[str, Any] | None = None,
 ) -> Order:
-    """Reads and starts nothing, so `guanaco render` shows what a deployment would apply."""
+    """Describes the worker that serves a submission. It starts nothing, so `guanaco render` can use it too."""
     facts, params = ModelFacts.model_validate(submission.facts), submission.spec.generation_params
     stored, reward = [weights], None
     if facts.reward and reward_weights:

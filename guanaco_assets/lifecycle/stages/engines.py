@@ -26,7 +26,10 @@ def shape_of(facts: ModelFacts) -> ModelShape:
 
 
 def choose_engine(settings: Settings, file_format: str, hardware: str) -> EngineChoice:
-    """The weights decide, so a change of GUANACO_ENGINE leaves earlier models able to run."""
+    """Picks the engine that reads a format of weights.
+
+    The weights decide, so a change of GUANACO_ENGINE leaves earlier models able to run.
+    """
     name: EngineName = "llama.cpp" if file_format == "gguf" else "vllm"
     program = settings.vllm_program if name == "vllm" else settings.llama_cpp_program
     options = tuple(shlex.split(settings.vllm_options if name == "vllm" else settings.llama_cpp_options))
@@ -52,7 +55,10 @@ def choose_engine(settings: Settings, file_format: str, hardware: str) -> Engine
 def endpoint_order(
     installation: Installation, config: PredictorConfig, stored: Sequence[Mapping[str, Any]], worker: str, hardware: str
 ) -> Order:
-    """`stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's."""
+    """Describes the worker that serves stored weights, and the memory and disk that it needs.
+
+    `stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's.
+    """
     settings, keys = installation.settings, [one["key"] for one in stored]
     choice = choose_engine(settings, stored[0]["file_format"], hardware)
     plan = PredictPlan(

@@ -12,7 +12,7 @@ _CHARACTERS_PER_TOKEN = 8
 
 
 def fidelity_plan(settings: Settings, profile: str) -> FidelityPlan | None:
-    """None if the check is off, or the profile is the unquantized one."""
+    """The check's text and limits. None if the check is off, or the profile is the unquantized one."""
     limits = {
         "q8": (settings.fidelity_q8_min_agreement, settings.fidelity_q8_max_kl),
         "q4": (settings.fidelity_q4_min_agreement, settings.fidelity_q4_max_kl),

@@ -64,7 +64,7 @@ def temporary_place(
 
 
 def leave_place(installation: Installation, task: Lease) -> None:
-    """Raises nothing: what cannot be removed now is left to the holder's end, or to the reaper."""
+    """Removes a task's worker and frees its place. What cannot go now is left to the holder, or to the reaper."""
     # The worker goes first, so that it goes even when the registry is out of reach.
     with suppress(GuanacoError):
         installation.serving.remove(task.id)

@@ -106,7 +106,7 @@ def store_weights(attempt: Attempt, submission_id: str) -> StoredWeights:
 
 
 def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple[Manifest, bool]:
-    """The weights' manifest, and whether they were there already."""
+    """Quantizes unless the store has the weights. Returns their manifest, and whether they were there already."""
     installation = step.installation
     if manifest := installation.store.manifest(wanted.key):
         return _accepted(wanted, manifest), True
@@ -147,7 +147,7 @@ def _accepted(wanted: WantedWeights, manifest: Manifest) -> Manifest:
 def quantize_order(
     installation: Installation, submission_id: str, wanted: WantedWeights, worker: str, token: str | None
 ) -> Order:
-    """Reads and starts nothing, so `guanaco render` shows what a deployment would apply."""
+    """Describes the worker that quantizes a model. It starts nothing, so `guanaco render` can use it too."""
     downloads, facts = installation.download_folder(submission_id), wanted.facts
     plan = QuantizePlan(
         ref=wanted.ref,

@@ -24,7 +24,10 @@ class StressFailedError(RefusedError):
 
 
 def stress_check(attempt: Attempt, submission_id: str) -> StressReport:
-    """Passing deploys a pending submission. For a deployed one, the report is only recorded."""
+    """Sends the endpoint a few conversations.
+
+    Passing deploys a pending submission. For a deployed one, the report is only recorded.
+    """
     submission = attempt.submission(submission_id)
     require_in_service(submission)
     deploying = submission.status is Status.PENDING

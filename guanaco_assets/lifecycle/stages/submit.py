@@ -38,7 +38,7 @@ def require_room_in_queue(registry: Transaction, settings: Settings, submitter: 
 
 
 def submit_in_foreground(attempt: Attempt, intake: Intake, submitter: Submitter, *, keep: bool) -> Step:
-    """The submission is leased from its first moment, so the sensors never take it up."""
+    """Stores a submission for `guanaco run`, claimed from its first moment so that the sensors never take it up."""
     with attempt.installation.registry.write(under=attempt.holder.lease) as registry:
         _require_live_place(registry, attempt.installation.settings)
         submission = submit(registry, intake, submitter, evaluate_only=not keep)
@@ -46,7 +46,7 @@ def submit_in_foreground(attempt: Attempt, intake: Intake, submitter: Submitter,
 
 
 def request_again(submission: Submission, token: str | None) -> SubmissionRequest:
-    """The same request, so a branch is pinned anew to where it points now."""
+    """Rebuilds a submission's request. A branch in it is pinned anew, to where it points now."""
     request = parse_spec({**submission.spec.model_dump(), "hf_token": token})
     reward = ModelFacts.model_validate(submission.facts).reward
     return request.model_copy(update={"folder": submission.folder, "reward_folder": reward and reward.ref.folder})

@@ -26,12 +26,15 @@ class WantedWeights:
 
     @property
     def size_bytes(self) -> int:
-        """An estimate."""
+        """An estimate of the quantized size."""
         return quantized_bytes(self.facts, self.profile, self.file_format)
 
 
 def wanted_weights(settings: Settings, submission: Submission, earlier: Manifest | None = None) -> list[WantedWeights]:
-    """The model's come first. Its `earlier` weights decide the format, as both models run on one engine."""
+    """The weights that a submission needs.
+
+    The model's come first. Its `earlier` weights decide the format, as both models run on one engine.
+    """
     file_format = cast(FileFormat, earlier.file_format) if earlier else wanted_format(settings)
     facts, profile = ModelFacts.model_validate(submission.facts), submission.spec.quantization
     wanted = [
@@ -48,7 +51,7 @@ def wanted_format(settings: Settings) -> FileFormat:
 
 
 def reward_profile(model_profile: str) -> str:
-    """Candidates' scores lie close together, and four bits would reorder them."""
+    """The quantization of a reward model. Candidates' scores lie close together, and four bits would reorder them."""
     return "f16" if model_profile == "f16" else "q8"
 
 

@@ -40,7 +40,7 @@ def hardware_of(lease: Lease) -> str:
 
 
 def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
-    """Returns a job's outcome, or what an endpoint says once it is ready. The worker lasts as long as the lease."""
+    """Starts a worker, which lasts as long as its lease. Returns a job's outcome, or an endpoint's address."""
     installation, settings, is_endpoint = step.installation, step.settings, order.worker == "predict"
     placed_at: float | None = None
 

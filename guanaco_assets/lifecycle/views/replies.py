@@ -15,7 +15,7 @@ def samples_of(registry: Transaction, submission_id: str) -> list[Measurement]:
 
 
 def reply_rows(registry: Transaction, submission_id: str) -> list[dict[str, Any]]:
-    """In the order of asking, without the requests that failed."""
+    """The replies of its current sample, in the order of asking, without the requests that failed."""
     samples = samples_of(registry, submission_id)
     if not samples or not samples[-1].result:
         return []

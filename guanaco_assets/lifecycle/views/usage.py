@@ -10,7 +10,7 @@ Grouping = Literal["developer", "submission", "stage"]
 
 
 def usage_rows(uses: Iterable[HardwareUse], by: Grouping) -> list[dict[str, Any]]:
-    """Hours on different hardware are never added together."""
+    """Totals the hours of each group. Hours on different hardware are never added together."""
     groups: defaultdict[tuple[str, str], list[HardwareUse]] = defaultdict(list)
     for use in uses:
         name = {"developer": use.developer_uid, "submission": use.submission_id, "stage": use.purpose}[by]

@@ -26,7 +26,7 @@ def owns(caller: Submitter | None, submission: Submission) -> bool:
 
 
 def may_see(registry: Transaction, caller: Submitter | None, submission: Submission) -> bool:
-    """Until it is deployed or rated, a submission is its owner's business alone."""
+    """Whether the caller may see a submission. Until it is deployed or rated, only its owner may."""
     was_deployed = any(change.status is Status.DEPLOYED for change in registry.submissions.history(submission.id))
     return owns(caller, submission) or was_deployed or bool(registry.leaderboard.of([submission.id]))
 

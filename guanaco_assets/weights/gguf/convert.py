@@ -31,7 +31,7 @@ class GgufFile:
 def convert(
     checkpoint: Checkpoint, source: RowReader, profile: Profile, output: Path, report: Report
 ) -> tuple[GgufFile, WeightsCheck]:
-    """Writes `output`, which is of no use unless the check passed."""
+    """Converts a checkpoint into the GGUF file `output`, which is of no use unless the check passed."""
     computed = checkpoint.layout.computed
     targets = {weight.target: _target(weight, checkpoint.layout, profile) for weight, _ in checkpoint.tensors}
     extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]

@@ -37,7 +37,7 @@ def check_fidelity(
     plan: FidelityPlan,
     report: Report,
 ) -> WeightsCheck:
-    """`check`, with the two figures and the verdict on them."""
+    """Runs both models, and returns `check` with their top-1 agreement, their KL divergence and the verdict."""
     passages = _passages(checkpoint, plan)
     expected, actual = (_logits(model, checkpoint, passages, report) for model in (reference, quantized))
     with np.errstate(all="ignore"):

@@ -40,7 +40,7 @@ class SafetensorsFile:
 def write_safetensors(
     checkpoint: Checkpoint, source: RowReader, profile: str, output: Path, report: Report
 ) -> tuple[SafetensorsFile, WeightsCheck]:
-    """Writes `output`, which is of no use unless the check passed."""
+    """Converts a checkpoint into the file `output`, which is of no use unless the check passed."""
     layout = checkpoint.layout
     half = layout.half_type or ("F16" if checkpoint.tensors[0][1].dtype == "F16" else "BF16")
     quantizing = _scheme(profile, layout, half)

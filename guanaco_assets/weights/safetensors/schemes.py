@@ -57,7 +57,10 @@ class Plain:
 
 @dataclass(frozen=True)
 class Fp8:
-    """One scale for each row. The engine scales activations token by token, so nothing is calibrated."""
+    """8-bit floating-point weights.
+
+    One scale for each row. The engine scales activations token by token, so nothing is calibrated.
+    """
 
     half: str
 
@@ -83,7 +86,7 @@ class Fp8:
 
 @dataclass(frozen=True)
 class W4A16:
-    """Steps from -8 to 7, eight to a word, with one scale for each group of a row."""
+    """4-bit integer weights. Steps from -8 to 7, eight to a word, with one scale for each group of a row."""
 
     half: str
     group: int

@@ -47,7 +47,7 @@ class LocalSource:
             return file.read(min(length, size)), size
 
     def content_hash(self, names: Iterable[str]) -> str:
-        """Stands in for a commit, and is as long as one."""
+        """A hash of the files, which stands in for a commit and is as long as one."""
         with disk_faults(Path(self.label)):
             digests = [(name, StoredFile.of(self.paths[name]).sha256) for name in sorted(names)]
         return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:40]
@@ -66,7 +66,7 @@ class MetadataReader:
         return self.contents[name]
 
     def read_object(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
+        """A JSON file's content. Empty if there is no such file."""
         return parse_object(self.read(name), f"{name} in {self.source.label}") if name in self.source.names else {}
 
 

@@ -108,7 +108,7 @@ class Hub:
         reraise=True,
     )
     def download(self, commit: str, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        """Goes on from where an earlier try stopped. `target` appears only when it is whole."""
+        """Downloads a file, going on from where an earlier try stopped. `target` appears only when it is whole."""
         partial = target.with_name(f"{target.name}.partial")
         partial.touch()
         # Asking for the last byte again keeps the range valid when all of it is here already.

@@ -13,7 +13,10 @@ from guanaco_assets.weights.values import Manifest
 
 
 class WeightsCache:
-    """`<key>/` appears whole or not at all. Whoever holds the key's lock owns `.partial/<key>/`."""
+    """A folder of downloaded weights.
+
+    `<key>/` appears whole or not at all. Whoever holds the key's lock owns `.partial/<key>/`.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root

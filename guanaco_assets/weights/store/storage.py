@@ -7,7 +7,10 @@ from guanaco_assets.weights.values import Manifest, StoredFile
 
 
 class Storage(Protocol):
-    """Names are relative and use `/`. A prefix is empty or ends in `/`, so `m-v1/` never meets `m-v10/`."""
+    """Holds files by name.
+
+    Names are relative and use `/`. A prefix is empty or ends in `/`, so `m-v1/` never meets `m-v10/`.
+    """
 
     def uri(self, prefix: str) -> str: ...
 

@@ -111,7 +111,7 @@ class WeightsStore:
         ]
 
     def check(self) -> None:
-        """Raises unless a probe can be written, read and deleted, and cannot be overwritten."""
+        """Tests the store: a probe must be written, read and deleted, and must resist being overwritten."""
         prefix = f"probe-{uuid.uuid4().hex[:16]}/"
         name = f"{prefix}probe"
         self._storage.create(name, b"first", prefix)

@@ -20,7 +20,7 @@ RowReader = Callable[[SourceTensor, range], Floats]
 
 
 class TensorCopy(Protocol):
-    """Each block has its own place in both files, so blocks can be converted in any order."""
+    """One tensor to convert. Each block has its own place in both files, so blocks can be converted in any order."""
 
     @property
     def tensor(self) -> SourceTensor: ...
@@ -31,7 +31,7 @@ class TensorCopy(Protocol):
 
 
 def copy_tensors(copies: Sequence[TensorCopy], report: Report) -> dict[str, Rounding]:
-    """Ends at the first tensor that is beyond use."""
+    """Converts the tensors, and returns each one's rounding error. Ends at the first that is beyond use."""
     progress = Progress("Converting", sum(math.prod(copy.tensor.shape) for copy in copies), report)
     roundings: dict[str, Rounding] = {}
     done = 0
@@ -54,7 +54,7 @@ def row_blocks(shape: tuple[int, ...], together: int = 1) -> list[range]:
 
 
 def reader_of(paths: Mapping[str, Path]) -> RowReader:
-    """`paths` has each shard's."""
+    """A function that reads rows of a tensor, given the path of each shard."""
 
     def read_rows(tensor: SourceTensor, rows: range) -> Floats:
         row_bytes = math.prod(tensor.shape[1:]) * FLOAT_BYTES[tensor.dtype]

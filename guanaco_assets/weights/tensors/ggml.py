@@ -18,7 +18,7 @@ _LARGEST_VALUE = 1e9
 
 @cache
 def library() -> ctypes.CDLL:
-    """Calls into it release the interpreter's lock, so threads use all cores."""
+    """Loads ggml. Calls into it release the interpreter's lock, so threads use all cores."""
     package = find_spec("xllamacpp")
     try:
         [path] = Path((package and package.origin) or "").parent.glob("xllamacpp*.so")
@@ -36,7 +36,7 @@ def library() -> ctypes.CDLL:
 
 
 def encode(type_name: str, values: NDArray[np.float32]) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """The blocks, and the values that the engine will read from them."""
+    """Quantizes values. Returns the blocks, and the values that the engine will read from them."""
     kind = GGMLQuantizationType[type_name]
     block_values, block_bytes = GGML_QUANT_SIZES[kind]
     values = np.ascontiguousarray(values, np.float32)

@@ -17,7 +17,7 @@ _NEGLIGIBLE_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Rounding:
-    """Sums over some values; those of a tensor's blocks add up."""
+    """The sums from which a rounding error is worked out. Those of a tensor's blocks add up."""
 
     count: int = 0
     squares: float = 0

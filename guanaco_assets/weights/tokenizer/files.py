@@ -31,7 +31,7 @@ _BYTE_SPELLING = {byte: 256 + place for place, byte in enumerate(_INVISIBLE_BYTE
 
 
 def tokenizer_json(files: MetadataReader) -> bytes:
-    """In UTF-8, with no byte-order mark."""
+    """The model's tokenizer.json, in UTF-8 with no byte-order mark."""
     name = next((name for name in TOKENIZER_FILES if name in files.source.names), None)
     if name is None:
         raise RefusedError(

@@ -45,7 +45,7 @@ class PieceKind(IntEnum):
 
 
 def parse_model(content: bytes) -> Any:
-    """Raises ValueError."""
+    """Parses a tokenizer.model file, and raises ValueError if it is none."""
     schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
     try:
         return message_factory.GetMessages([schema])["Model"].FromString(content)

@@ -94,7 +94,7 @@ def _read(tokenizer: Json, settings: Json, model_configs: Sequence[Json], layout
 
 
 def without_stray_padding(content: bytes, tokenizer: Json, size: int) -> bytes:
-    """tokenizer.json, once it has been read, with no padding token that lacks a row: a text could spell that one."""
+    """Removes from tokenizer.json a padding token that has no row in the embedding, since a text could spell it."""
     added = tokenizer.get("added_tokens") or []
     kept = [token for token in added if not _is_stray_padding(token, size)]
     return content if len(kept) == len(added) else json.dumps({**tokenizer, "added_tokens": kept}).encode()
