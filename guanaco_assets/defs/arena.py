@@ -7,8 +7,8 @@ import dagster as dg
 
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
-from guanaco_assets.defs.jobs import observe_status
-from guanaco_assets.defs.names import PRIORITY_TAG, RETIRED_TAG
+from guanaco_assets.defs.jobs import observe_status, op_job
+from guanaco_assets.defs.names import RETIRED_TAG
 from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.lifecycle.competition.leaderboard import (
     as_rating,
@@ -70,7 +70,7 @@ def apply_retirement_rule(context: dg.OpExecutionContext, holder: dg.ResourcePar
                 observe_status(context, holder, name)
 
 
-@dg.job(executor_def=dg.in_process_executor, tags={PRIORITY_TAG: str(Priority.TEARDOWN.value)})
+@op_job(Priority.TEARDOWN)
 def retire() -> None:
     """Retires the models that the leaderboard says should go."""
     apply_retirement_rule()

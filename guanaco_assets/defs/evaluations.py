@@ -9,6 +9,7 @@ from guanaco_assets.defs import assets, metadata
 from guanaco_assets.defs.checks import Results
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.names import GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
+from guanaco_assets.defs.pool import pools_count_runs
 from guanaco_assets.defs.run_plan import steps_to_come
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, evaluate
@@ -70,7 +71,8 @@ def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
     )
     def measured(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
         def endpoint_wanted_later() -> bool:
-            return bool(sharing & steps_to_come(context, if_skipped=False))
+            # Without its slot, a run that kept its place would wait for the run that is waiting for that place.
+            return pools_count_runs(context.instance) and bool(sharing & steps_to_come(context, if_skipped=False))
 
         with attempting(context, holder) as attempt:
             attempt.hardware = (context.op_execution_context.op_config or {}).get("hardware") or attempt.hardware

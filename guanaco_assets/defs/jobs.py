@@ -1,11 +1,12 @@
 """The jobs that sensors, commands and people launch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
-from guanaco_assets.defs import assets
+from guanaco_assets.defs import assets, resources
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.names import PARTITIONS, PRIORITY_TAG, submissions
 from guanaco_assets.errors import RefusedError
@@ -17,6 +18,16 @@ from guanaco_assets.lifecycle.views.fleet import reasons_of
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.status import Status
+
+
+def op_job(priority: Priority, partitioned: bool = False) -> Callable[[Callable[[], None]], dg.JobDefinition]:
+    """Such a job stores nothing, and a team's IO manager that cannot start must not keep it from freeing hardware."""
+    return dg.job(
+        tags=_priority(priority),
+        partitions_def=submissions if partitioned else None,
+        executor_def=dg.in_process_executor,
+        resource_defs={"holder": resources.holder, "io_manager": dg.mem_io_manager},
+    )
 
 
 def _priority(priority: Priority) -> dict[str, str]:
@@ -88,19 +99,19 @@ def observe_status(context: dg.OpExecutionContext, holder: Holder, submission_id
     context.log_event(dg.AssetObservation(assets.live_endpoint.key, partition=submission_id, metadata=seen))
 
 
-@dg.job(executor_def=dg.in_process_executor, tags=_priority(Priority.DEPLOYMENT))
+@op_job(Priority.DEPLOYMENT)
 def submit() -> None:
     """Checks a model and queues it for the sensors."""
     add_submission()
 
 
-@dg.job(executor_def=dg.in_process_executor, partitions_def=submissions, tags=_priority(Priority.TEARDOWN))
+@op_job(Priority.TEARDOWN, partitioned=True)
 def teardown() -> None:
     """Frees a submission's hardware now, or cancels one that is waiting."""
     remove_endpoint()
 
 
-@dg.job(executor_def=dg.in_process_executor, partitions_def=submissions, tags=_priority(Priority.DEPLOYMENT))
+@op_job(Priority.DEPLOYMENT, partitioned=True)
 def redeploy() -> None:
     """Queues a failed or retired model again, under the same id."""
     queue_again()

@@ -15,3 +15,9 @@ def size_pool(instance: dg.DagsterInstance, settings: Settings) -> None:
     limits = {pool.name: pool.limit for pool in storage.get_pool_limits() if not pool.from_default}
     if limits.get(MEASUREMENT_POOL) != size:
         storage.set_concurrency_slots(MEASUREMENT_POOL, size)
+
+
+def pools_count_runs(instance: dg.DagsterInstance) -> bool:
+    """Otherwise they count steps, as is Dagster's default, and a run loses its slot between two of them."""
+    granularity = instance.get_concurrency_config().pool_config.pool_granularity
+    return granularity is not None and granularity.value == "run"

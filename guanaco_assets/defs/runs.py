@@ -56,6 +56,18 @@ class OwnRuns:
         records = self.instance.get_run_records(wanted, limit=_RECENT_RUNS)
         return next((record for record in records if self._is_own(record.dagster_run)), None)
 
+    def failed_check(self, run_id: str) -> str | None:
+        """Why a team's own check on one of Guanaco's assets failed the run, if one did."""
+        run = self.instance.get_run_by_id(run_id)
+        if not (run and run.execution_plan_snapshot_id):
+            return None
+        plan = self.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+        ours = {key.to_user_string() for key in plan.asset_selection}  # An asset's step has the asset's name.
+        for entry in self.instance.all_logs(run_id, dg.DagsterEventType.STEP_FAILURE):
+            if ours and entry.step_key not in ours and (error := entry.get_dagster_event().step_failure_data.error):
+                return f"the check {entry.step_key} failed: {(error.cause or error).message.strip()}"
+        return None
+
     def cancelled(self, installation: Installation) -> dict[str, str]:
         """Runs that still hold a lease though they were cancelled: forced to end, or in a command's own process."""
         with installation.registry.read() as registry:
@@ -101,7 +113,7 @@ class OwnRuns:
             return False
         if leases and leases[-1].end_reason == EXPIRED:
             return True  # It ran Guanaco's assets, perhaps beside a team's, and stopped sending heartbeats.
-        if not self._is_own(run, evaluations):
+        if not (self._is_own(run, evaluations) and self._is_in_one_process(run)):
             return False
         if leases:
             return now - max(lease.ended_at or 0 for lease in leases) > max(_UNLEASED_SECONDS, settings.lease_seconds)
@@ -109,6 +121,11 @@ class OwnRuns:
         starting = run.status == _Status.STARTING and settings.on_cluster
         patience = max(_UNLEASED_SECONDS, settings.lease_seconds, settings.startup_seconds * starting)
         return now - record.update_timestamp.timestamp() > patience
+
+    def _is_in_one_process(self, run: dg.DagsterRun) -> bool:
+        """Under another executor each step has a lease of its own, and the run has none between them."""
+        plan = run.execution_plan_snapshot_id
+        return not plan or self.instance.get_execution_plan_snapshot(plan).executor_name == dg.in_process_executor.name
 
     def _is_own(self, run: dg.DagsterRun, evaluations: Collection[str] = ()) -> bool:
         if ACTOR_TAG in run.tags:

@@ -75,16 +75,17 @@ def _add_partitions(instance: dg.DagsterInstance, submission_ids: Sequence[str])
         instance.add_dynamic_partitions(PARTITIONS, submission_ids)
 
 
-def _terminated(runs: OwnRuns, job: str, submission: Submission) -> dg.DagsterRun | None:
-    """A run that is terminated in the queue executes nothing, so the sensor that would relaunch it has to notice."""
+def _stopped(runs: OwnRuns, job: str, submission: Submission) -> tuple[dg.DagsterRun, str] | None:
+    """The job's last run and the reason, if it was terminated in the queue or a team's check stopped it.
+
+    None of Guanaco's steps saw either happen, so the sensor that would launch the work again has to record it.
+    """
     last = runs.latest(job, submission.id)
-    if (
-        last
-        and last.dagster_run.status == dg.DagsterRunStatus.CANCELED
-        and (last.end_time or 0) > submission.changed_at
-    ):
-        return last.dagster_run
-    return None
+    if not last or (last.end_time or 0) <= submission.changed_at:
+        return None
+    run = last.dagster_run
+    reason = CANCELLED if run.status == dg.DagsterRunStatus.CANCELED else runs.failed_check(run.run_id)
+    return (run, reason) if reason else None
 
 
 @_sensor(job=jobs.deploy)
@@ -100,9 +101,10 @@ def new_submissions(
     _add_partitions(context.instance, changed)
     context.update_cursor(str(cursor))
     for submission in waiting:
-        if run := _terminated(runs, jobs.deploy.name, submission):
+        if stopped := _stopped(runs, jobs.deploy.name, submission):
+            run, reason = stopped
             with installation.registry.write() as registry:
-                fail_submission(registry, submission, f"dagster run {run.run_id[:8]}", CANCELLED)
+                fail_submission(registry, submission, f"dagster run {run.run_id[:8]}", reason)
         else:
             requests.append(dg.RunRequest(partition_key=submission.id))
     return _request(context, requests)
@@ -128,10 +130,10 @@ def _evaluation_runs(
         waiting = due.evaluations_due(registry, kinds, under_way, hardware, after)
     for submission, lacking in waiting:
         keys = [dg.AssetKey(asset_of(kind)) for kind in lacking]
-        if (run := _terminated(runs, job, submission)) and set(keys) <= set(run.asset_selection or keys):
+        if (stopped := _stopped(runs, job, submission)) and set(keys) <= set(stopped[0].asset_selection or keys):
             with installation.registry.write() as registry:
                 for kind in lacking:
-                    fail_measurement(registry, submission, kind, hardware, CANCELLED, final=True)
+                    fail_measurement(registry, submission, kind, hardware, stopped[1], final=True)
         else:
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
             selection = keys if job == own.JOB else None

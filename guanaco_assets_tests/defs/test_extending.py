@@ -1,11 +1,14 @@
 """A team's evaluations and assets beside Guanaco's, on the real engine."""
 
+import asyncio
+import functools
 import subprocess
 import sys
 from pathlib import Path
 
 import dagster as dg
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 
@@ -26,7 +29,12 @@ STARTED = "A temporary endpoint is ready"
 @evaluation
 def length(replies):
     """How long the replies are."""
-    return {"mean": replies["reply"].str.len().mean(), "rows": np.int64(len(replies)), "undefined": np.nan}
+    return {
+        "mean": replies["reply"].str.len().mean(),
+        "rows": np.int64(len(replies)),
+        "undefined": np.nan,
+        "absent": pd.NA,
+    }
 
 
 @evaluation
@@ -74,7 +82,12 @@ def test_a_retired_models_endpoint_is_started_once_and_is_gone_before_a_teams_as
     assert site.workers() == site.leases() == []
     record, replies = site.record(retired), GuanacoResource().replies(retired)
     assert record["evaluations"] == {
-        "length": {"mean": pytest.approx(replies["reply"].str.len().mean()), "rows": len(replies), "undefined": None},
+        "length": {
+            "mean": pytest.approx(replies["reply"].str.len().mean()),
+            "rows": len(replies),
+            "undefined": None,
+            "absent": None,
+        },
         "greeting": {"replies": 3, "status": 200},
         "both": {"answered": 1},
     }
@@ -163,6 +176,52 @@ def test_an_evaluation_that_returns_no_named_numbers_is_told_so(site, instance, 
     assert words in site.record(model.id)["measurement_errors"]["odd"]
 
 
+def test_a_decorator_above_the_evaluation_runs_and_a_cancelled_task_fails_it_for_good(site, instance, monkeypatch):
+    @functools.wraps(length)
+    def wrapper(replies):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr("guanaco_assets.lifecycle.evaluations.own.ensure_replies", lambda _: None)
+    model = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    materialize(instance, model.id, ["length"], build_definitions(evaluations=[wrapper]))
+    assert "length failed: CancelledError" in site.log(model.id)
+
+
+def test_where_pools_count_steps_no_place_is_kept_between_them(site, instance, retired):
+    held = []
+
+    @evaluation
+    def first(endpoint):
+        held.append(endpoint.url)
+        return {"n": 1}
+
+    (site.folder / "theirs").mkdir()
+    with dg.DagsterInstance.from_config(str(site.folder / "theirs")) as theirs:
+        materialize(theirs, retired, ["first", "greeting"], build_definitions(evaluations=[first, greeting]))
+    assert (len(held), site.log(retired).count(STARTED)) == (1, 2)
+
+
+def test_a_teams_blocking_check_fails_the_deployment_once(site, instance, tiny_model):
+    @dg.asset_check(asset="quantized_weights", blocking=True)
+    def licensed():
+        return dg.AssetCheckResult(passed=False)
+
+    definitions = dg.Definitions.merge(build_definitions(), dg.Definitions(asset_checks=[licensed]))
+    model = site.submit(tiny_model)
+    instance.add_dynamic_partitions("submissions", [model])
+    definitions.resolve_job_def("deploy").execute_in_process(
+        instance=instance, partition_key=model, tags={"guanaco/actor": "test"}, raise_on_error=False
+    )
+    assert tick(site, instance, "new_submissions", definitions).run_requests == []
+    assert "the check quantized_weights_licensed failed" in site.record(model)["failure_reason"]
+
+
+def test_a_teardown_does_not_need_the_teams_io_manager(site, instance):
+    theirs = dg.Definitions(resources={"io_manager": dg.io_manager(lambda _: 1 / 0)})
+    model = add_submission(site.installation.registry, status=Status.DEPLOYED)
+    assert run_job(instance, "teardown", model.id, dg.Definitions.merge(build_definitions(), theirs)).success
+
+
 def test_a_function_that_cannot_be_an_evaluation_is_refused_where_it_is_defined():
     def misspelt(replys): ...
 
@@ -217,7 +276,7 @@ def test_an_endpoint_is_lent_for_as_long_as_the_block_lasts(site, instance, tiny
         assert all(isinstance(endpoint.reply("Hello"), str) for endpoint in (first, second))
         assert site.record(retired)["stage"] == "its endpoint is lent out"
         with (
-            pytest.raises(RefusedError, match=r"would wait for ever.*GUANACO_MAX_TEMPORARY"),
+            pytest.raises(RefusedError, match=r"could wait for ever.*GUANACO_MAX_TEMPORARY"),
             guanaco.endpoint(retired),
         ):
             pass

@@ -1,6 +1,7 @@
 import dagster as dg
 import pytest
 
+from guanaco_assets import build_definitions
 from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import deactivate, redeploy
@@ -89,6 +90,14 @@ def test_the_reaper_ends_only_guanacos_own_lost_runs(site, instance, monkeypatch
     assert instance.get_run_by_id(run.run_id).is_failure == is_ended
     if holder:
         holder.close()
+
+
+def test_the_reaper_leaves_a_run_that_is_between_two_processes(site, instance, monkeypatch):
+    job = build_definitions(executor=dg.multiprocess_executor).resolve_implicit_global_asset_job_def()
+    run = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags={"guanaco/actor": "test"})
+    Holder(site.installation, "test", run_id=run.run_id).close()
+    monkeypatch.setattr("guanaco_assets.registry.database._SQLITE_CLOCK", "strftime('%s', 'now') + 3600")
+    assert OwnRuns(instance).fail_lost(site.installation) == []
 
 
 def test_the_fleet_says_which_model_has_which_status_and_why(site, instance):

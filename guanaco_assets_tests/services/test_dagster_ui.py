@@ -29,7 +29,7 @@ def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(p
             again = site.wait_for(first, lambda record: measured_again(before, record, "family_friendly"))
             assert measured_again(before, again, "latency_profile")
 
-            site.command("teardown", second)
+            site.command("teardown", second, process=True)  # Playwright has this thread's event loop.
             before = {model: site.record(model) for model in (first, second)}
             backfill_the_score(page, ui, first, second)
             for model, record in before.items():

@@ -81,6 +81,7 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
         for name in ("DAGSTER_HOME", "DAGSTER_POSTGRES_URL"):  # Opening the instance sets these.
             monkeypatch.setenv(name, "")
         with open_instance(site.installation.settings) as instance:
+            assert instance.get_concurrency_config().pool_config.default_pool_limit is None
             history = [(run.job_name, run.is_success) for run in instance.get_runs()][::-1]
             assert history == [
                 (job, True) for job in ("deploy", "profile", "score", "teardown", "deploy", "profile", "score")

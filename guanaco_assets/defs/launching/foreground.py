@@ -123,4 +123,9 @@ class Foreground:
             return failure.description
         except dg.DagsterResourceFunctionError as error:
             raise error.user_exception from None
+        except Exception:
+            if not (reason := OwnRuns(self._instance).failed_check(self._run_ids[-1])):
+                raise
+            with self._installation.registry.write() as registry:
+                return registry.logs.add(submission_id, f"The job {job} was stopped: {reason}", "ERROR")
         return None

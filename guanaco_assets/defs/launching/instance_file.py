@@ -21,6 +21,9 @@ def write_instance_file(file: Path, settings: Settings) -> None:
     defaults = yaml.safe_load(files(__package__).joinpath("dagster.yaml").read_text())
     try:
         present = yaml.safe_load(text) or {}
+        if text.startswith(_OUTDATED_HEADER):
+            # It sized the one pool that there was, and would now cap a team's own.
+            present.get("concurrency", {}).get("pools", {}).pop("default_limit", None)
         wanted = _over(defaults, present)
         runs = wanted["concurrency"]["runs"]
         runs["tag_concurrency_limits"] = _with_room_for_backfills(runs["tag_concurrency_limits"], settings)

@@ -1,5 +1,6 @@
 """Turns a team's function into an evaluation."""
 
+import asyncio
 import hashlib
 import inspect
 import math
@@ -35,6 +36,13 @@ def evaluation(function: Function) -> Function:
     It takes `replies`, a DataFrame of the model's stored replies, or `endpoint`, the running model, or both. It returns
     a dict of numbers, which the model's record shows under `evaluations` and the function's name.
     """
+    _inputs_of(function)
+    setattr(function, _MARK, True)
+    return function
+
+
+def _inputs_of(function: Callable[..., Any]) -> list[str]:
+    """Also refuses a function that cannot be an evaluation."""
     name, parameters = function.__name__, inspect.signature(function).parameters
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise RefusedError(f"{name} cannot name an asset. Use a function whose name has letters, digits and _ only.")
@@ -45,8 +53,16 @@ def evaluation(function: Function) -> Function:
         raise RefusedError(f"An evaluation takes `replies`, `endpoint` or both, and {name} takes {given}.")
     if inspect.iscoroutinefunction(function):
         raise RefusedError(f"{name} is async. Make it a plain function, and call asyncio.run inside it.")
-    described = Evaluation(
-        NUMBERS + name,
+    return inputs
+
+
+def evaluation_of(function: Callable[..., Any]) -> Evaluation:
+    """Of the function as it is passed, so that decorators above `@evaluation` run too."""
+    if not hasattr(function, _MARK):
+        raise RefusedError(f"{getattr(function, '__name__', function)} is no evaluation. Decorate it with @evaluation.")
+    inputs = _inputs_of(function)
+    return Evaluation(
+        NUMBERS + function.__name__,
         inspect.getdoc(function) or "",
         partial(_measure, function, inputs),
         job=JOB,
@@ -54,14 +70,6 @@ def evaluation(function: Function) -> Function:
         endpoint="shared" if "endpoint" in inputs else None,
         code_version=_version_of(function),
     )
-    setattr(function, _MARK, described)
-    return function
-
-
-def evaluation_of(function: Callable[..., Any]) -> Evaluation:
-    if not isinstance(described := getattr(function, _MARK, None), Evaluation):
-        raise RefusedError(f"{getattr(function, '__name__', function)} is no evaluation. Decorate it with @evaluation.")
-    return described
 
 
 def _version_of(function: Callable[..., Any]) -> str | None:
@@ -95,7 +103,7 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any], step: Step) -
         return function(**arguments)
     except GuanacoError:
         raise  # Such as an endpoint that died, which is tried again.
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
         step.attempt.echo(redact(traceback.format_exc()))
         frames = traceback.extract_tb(error.__traceback__)
         frame = next((one for one in reversed(frames) if one.name == function.__name__), frames[-1])
@@ -108,8 +116,9 @@ def _numbers_in(returned: Any) -> dict[str, float | None]:
         raise RefusedError(f"It returned {redact(repr(returned))[:80]}. {_EXAMPLE}")
     numbers: dict[str, float | None] = {}
     for key, value in returned.items():
-        if value is not None and (not isinstance(value, SupportsFloat) or hasattr(value, "__len__")):
+        missing = value is None or str(value) == "<NA>"  # pandas' own, known without importing it.
+        if not missing and (not isinstance(value, SupportsFloat) or hasattr(value, "__len__")):
             raise RefusedError(f"Its {key!r} is a {type(value).__name__}. {_EXAMPLE}")
-        number = math.nan if value is None else float(value)
+        number = math.nan if missing else float(value)
         numbers[printable(str(key))] = number if math.isfinite(number) else None
     return numbers

@@ -19,6 +19,7 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.serving.backend import ClusterUnavailableError
 
 _POLL_SECONDS = 0.25
+_SECOND_PLACE = max(Priority)  # Those in line may be waiting for the first, so a second goes ahead of them all.
 
 
 class _InUse(threading.local):
@@ -50,7 +51,7 @@ def temporary_place(
     try:
         if task.granted_at is None:
             _wait_for_turn(step, task)
-        in_use.append(replace(task, granted_at=task.requested_at))
+        in_use.append(replace(task, granted_at=task.requested_at, exclusive=False))
         yield task
         keep = outlasts
     except (ClusterUnavailableError, RegistryUnavailableError):
@@ -117,7 +118,7 @@ def _join_the_line(step: Step, purpose: Purpose, own_hardware: bool, weights_key
 
 def _priority(registry: Transaction, step: Step) -> int:
     if _in_use.places:
-        return max(Priority)  # Those in line may be waiting for the place that this thread already has.
+        return _SECOND_PLACE
     deploying = of_kind(registry.leases.held_by(step.holder.lease), Kind.STEP, Purpose.DEPLOY)
     return Priority.DEPLOYMENT if deploying else step.attempt.priority
 
@@ -129,15 +130,12 @@ def _hardware_for(step: Step, purpose: Purpose) -> str:
 
 
 def _wait_for_turn(step: Step, task: Lease) -> None:
-    if own := blockers(task, _in_use.places, step.settings.max_temporary):
-        raise RefusedError(
-            f"{task.submission_id} needs a temporary place, and would wait for ever for the one that this code holds "
-            f"for {name_holders(own)}. Use the endpoints one after the other, or raise GUANACO_MAX_TEMPORARY."
-        )
     shown = ""
     while True:
         with step.read() as registry:
             waiting_for = _blockers(step, task, registry)
+            if _in_use.places and any(other.granted_at for other in waiting_for):
+                _refuse_a_deadlock(step, task, registry)
             unattended = not daemon_is_running(registry)
         if not waiting_for:
             with step.write() as registry:
@@ -152,4 +150,17 @@ def _wait_for_turn(step: Step, task: Lease) -> None:
 
 
 def _blockers(step: Step, task: Lease, registry: Transaction) -> list[Lease]:
-    return blockers(task, registry.leases.unreleased(), step.settings.max_temporary)
+    mine = {place.id: place for place in _in_use.places}  # A measurement does not shut out its own loans.
+    leases = [mine.get(lease.id, lease) for lease in registry.leases.unreleased()]
+    return blockers(task, leases, step.settings.max_temporary)
+
+
+def _refuse_a_deadlock(step: Step, task: Lease, registry: Transaction) -> None:
+    """Of those who hold one place and want another, only the first may wait, and only for someone else's."""
+    in_line = [one for one in of_kind(registry.leases.unreleased(), Kind.TASK) if one.in_force and not one.granted_at]
+    first = next((one for one in in_line if one.priority == _SECOND_PLACE), task)
+    if first.id != task.id or len(_in_use.places) >= step.settings.max_temporary:
+        raise RefusedError(
+            f"{task.submission_id} needs a temporary place, and could wait for ever, since this code holds one for "
+            f"{name_holders(_in_use.places)}. Use the endpoints one after the other, or raise GUANACO_MAX_TEMPORARY."
+        )
