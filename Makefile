@@ -28,7 +28,7 @@ lint: setup
 
 test: setup
 	$(BIN)/pytest -n $(WORKERS) -m 'not (services or vllm or alone)'
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m alone $$(grep -rl --include='test_*.py' mark.alone guanaco_assets_tests)
 
 # Needs no .venv, so that the two can be made side by side.
 services:

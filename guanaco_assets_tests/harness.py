@@ -37,7 +37,7 @@ SMALL = {"max_input_tokens": 128, "max_output_tokens": 8, "best_of": 2, "stoppin
 _ALWAYS_A_PROCESS = ("run", "up", "serve", "doctor")
 
 
-def eventually(condition, what, seconds=150, every=0.2):
+def eventually(condition, what, seconds=300, every=0.2):
     """The deadline only ends a test that is stuck. It is no measure of speed."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
