@@ -18,8 +18,8 @@ from guanaco_assets.measurement.latency import measure_latency
 from guanaco_assets.measurement.latency_plan import throughput_at_target
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
-from guanaco_assets_tests.evaluation.queue_server import QueueServer
 from guanaco_assets_tests.harness import COMMAND
+from guanaco_assets_tests.measurement.queue_server import QueueServer
 
 PAIRS, STREAMS, REQUESTS, TOKENS_IN, TOKENS_OUT = 5, 2, 20, 128, 16
 ANY_WORKLOAD = Workload(input_tokens=1024, output_tokens=64, best_of=8)

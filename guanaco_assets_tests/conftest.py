@@ -16,6 +16,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST = [
     "services/test_kills.py",
     "services/",
+    "upgrade/",
     "cluster/test_lifecycle.py",
     "cluster/test_leftovers.py",
     "cli/test_run.py",

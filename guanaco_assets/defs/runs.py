@@ -26,8 +26,8 @@ CANCELLED = "cancelled in Dagster"
 
 _Status = dg.DagsterRunStatus
 _NEEDS_A_WORKER = [_Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
-# A run has no lease while its process starts, nor in the moment between its last step and its end.
-_UNLEASED_SECONDS = 30
+# A run has no lease while its process starts, which is slow on a busy machine, nor between its last step and its end.
+_STARTING_SECONDS, _ENDING_SECONDS = 120, 30
 _RECENT_RUNS = 10  # Another code location may have a job of the same name.
 
 
@@ -116,10 +116,10 @@ class OwnRuns:
         if not (self._is_own(run, evaluations) and self._is_in_one_process(run)):
             return False
         if leases:
-            return now - max(lease.ended_at or 0 for lease in leases) > max(_UNLEASED_SECONDS, settings.lease_seconds)
+            return now - max(lease.ended_at or 0 for lease in leases) > max(_ENDING_SECONDS, settings.lease_seconds)
         # A run's Pod may have to wait for a node, and then pull the image.
         starting = run.status == _Status.STARTING and settings.on_cluster
-        patience = max(_UNLEASED_SECONDS, settings.lease_seconds, settings.startup_seconds * starting)
+        patience = max(_STARTING_SECONDS, settings.lease_seconds, settings.startup_seconds * starting)
         return now - record.update_timestamp.timestamp() > patience
 
     def _is_in_one_process(self, run: dg.DagsterRun) -> bool:

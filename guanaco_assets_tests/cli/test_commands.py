@@ -6,8 +6,8 @@ import pytest
 
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.conftest import MODEL
-from guanaco_assets_tests.evaluation.queue_server import QueueServer
 from guanaco_assets_tests.harness import free_port
+from guanaco_assets_tests.measurement.queue_server import QueueServer
 from guanaco_assets_tests.samples import add_submission
 
 

@@ -13,7 +13,7 @@ from guanaco_assets.measurement.chart import latency_chart
 from guanaco_assets.measurement.latency import measure_latency
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
-from guanaco_assets_tests.evaluation.queue_server import MODEL, QueueServer, count_tokens
+from guanaco_assets_tests.measurement.queue_server import MODEL, QueueServer, count_tokens
 
 WORKLOAD = Workload(input_tokens=101, output_tokens=8, best_of=2, vocab_size=1000)
 
