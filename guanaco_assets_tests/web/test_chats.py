@@ -67,6 +67,11 @@ def hidden(page):
     return {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="(.*?)"', page.text)}
 
 
+def test_a_pair_takes_openais_messages(door):
+    assert door.json("POST", "/arena/pair", json={"messages": GREEDY["messages"]})["ticket"]
+    assert "messages.0.content" in door.refusal("POST", "/arena/pair", json={"messages": [{"role": "user"}]})
+
+
 def test_a_chat_shows_what_the_model_saw(door):
     answer = door.json("POST", f"/models/{A}/chat", "owner", json=HELLO)
     assert answer["model_input"].endswith("You: Hello\nAda:")
@@ -151,8 +156,3 @@ def test_timeouts_lead_to_a_restart_and_a_dead_endpoint_is_passed_over(door):
     restarts = " ".join(restart_unhealthy(door.site.installation))
     assert f"Restarting {B}: its endpoint died" in restarts
     assert re.search(rf"Restarting {C}: \d replies in a row", restarts)
-
-
-def test_a_pair_takes_openais_messages(door):
-    assert door.json("POST", "/arena/pair", json={"messages": GREEDY["messages"]})["ticket"]
-    assert "messages.0.content" in door.refusal("POST", "/arena/pair", json={"messages": [{"role": "user"}]})

@@ -93,7 +93,7 @@ def test_a_teardown_ends_all_work_at_once_and_says_inactive_until_it_is_confirme
 
     def state():
         with door.registry.read() as registry:
-            return [lease.in_force for lease in registry.leases.unreleased()], len(teardowns_due(registry, ()))
+            return [lease.in_force for lease in registry.leases.unreleased()], len(teardowns_due(registry, (), "local"))
 
     for action, expected in (("deactivate", ([True], 0)), ("teardown", ([False], 1))):
         for _ in range(2):
