@@ -3,6 +3,7 @@
 import dagster as dg
 import pytest
 
+from guanaco_assets.figures import rounded
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.tiny_guard import write_guard
@@ -30,7 +31,7 @@ def test_a_run_is_verified_rewarded_and_guarded(tmp_path):
         with dg.DagsterInstance.from_config(str(site.home / "dagster")) as instance:
             events = instance.all_logs(instance.get_runs()[-1].run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
         shown = events[0].dagster_event.event_specific_data.metadata
-        assert shown["top1_agreement"].value == record["weights"]["model"]["top1_agreement"]
+        assert shown["top1_agreement"].value == rounded(record["weights"]["model"]["top1_agreement"])
 
         strict = {"GUANACO_FIDELITY_Q4_MAX_KL": "1e-9"}
         blocked = site.json("run", file, env=strict, status=1)
