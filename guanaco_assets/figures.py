@@ -1,5 +1,6 @@
 """Writes a number whose size and unit are not known, for a person to read."""
 
+import math
 from collections.abc import Mapping
 
 _DIGITS = 4
@@ -12,6 +13,12 @@ def rounded(number: float) -> float:
 
 def figure(number: float | None) -> str:
     return "no value" if number is None else f"{rounded(number):,.15g}"
+
+
+def money(amount: float) -> str:
+    """To the hundredth, or to three significant digits if that is finer. The currency is the operator's."""
+    decimals = 2 if amount <= 0 else max(2, 2 - math.floor(math.log10(amount)))
+    return f"{amount:,.{decimals}f}"
 
 
 def figures(numbers: Mapping[str, float | None]) -> str:

@@ -84,3 +84,28 @@ def test_all_faults_come_in_one_message_that_says_where_each_is(load, home):
 def test_a_wrong_setting_is_refused_with_its_cause(load, toml, variables, words):
     with pytest.raises(RefusedError, match=words):
         load(toml, **variables)
+
+
+@pytest.mark.parametrize(
+    ("variables", "fault"),
+    [
+        ({"LATENCY_TARGET": "2"}, "such as p90<=2"),
+        ({"LATENCY_TARGET": "p90>=2"}, "such as p90<=2"),
+        ({"LATENCY_TARGET": "p100<=2"}, "from p50 to p99"),
+        ({"LATENCY_TARGET": "p90<=2000"}, "to 600 seconds"),
+        ({"PRICE_PER_HOUR": "-1"}, "greater than 0"),
+        ({"PRICE_PER_HOUR": "$2"}, "number"),
+        ({"HARDWARE_PROFILES": '{"h100": {"price_per_hour": true}}'}, "h100.price_per_hour"),
+        ({"REQUIRE": "capacity.cost_per_1000<1"}, "set GUANACO_PRICE_PER_HOUR"),
+    ],
+)
+def test_a_bad_target_or_price_is_refused(load, variables, fault):
+    with pytest.raises(RefusedError, match=fault):
+        load(**variables)
+
+
+def test_a_price_belongs_to_one_hardware(load):
+    profiles = "[hardware_profiles.h100]\nprice_per_hour = 6\n[hardware_profiles.l4]\ngpus = 1"
+    settings = load(profiles, HARDWARE="l4", PRICE_PER_HOUR="0.8", REQUIRE="capacity.cost_per_1000<1")
+    assert [settings.price_of(name) for name in ("h100", "l4", "cpu")] == [6, 0.8, None]
+    assert load(profiles, HARDWARE="h100").price_of("h100") == 6

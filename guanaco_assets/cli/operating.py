@@ -53,12 +53,14 @@ def usage(
     by: Annotated[Literal["developer", "submission", "stage"], typer.Option(help="What to total by.")] = "submission",
     as_json: AsJson = False,
 ) -> None:
-    """Show hardware hours, from the leases."""
+    """Show hardware hours, from the leases, and their cost."""
     from guanaco_assets.cli.output import out, show, show_json, table
+    from guanaco_assets.figures import money
     from guanaco_assets.lifecycle.views.usage import usage_rows
 
-    with open_installation().registry.read() as registry:
-        rows = usage_rows(registry.leases.hardware_use(since or 0), by)
+    installation = open_installation()
+    with installation.registry.read() as registry:
+        rows = usage_rows(registry.leases.hardware_use(since or 0), by, installation.settings)
     if as_json:
         return show_json(rows)
     if not rows:
@@ -67,7 +69,17 @@ def usage(
         [row[by], row["hardware"], f"{row['hours']:.3f}", f"{row['gpu_hours']:.3f}", row["leases"]] for row in rows
     ]
     numbers = ["hours", "GPU hours", "leases"]
-    return out.print(table([by, "hardware", *numbers], cells, numbers))
+    if not (costs := [row["cost"] for row in rows if row["cost"] is not None]):
+        return out.print(table([by, "hardware", *numbers], cells, numbers))
+    priced = [
+        [*line, "no price" if row["cost"] is None else money(row["cost"])]
+        for line, row in zip(cells, rows, strict=True)
+    ]
+    out.print(table([by, "hardware", *numbers, "cost"], priced, [*numbers, "cost"]))
+    show(f"{money(sum(costs))} in all, at today's prices{', without what has no price' * (len(costs) < len(rows))}.")
+    if not installation.settings.on_cluster:
+        show("Leases that shared this machine are each charged its whole price.")
+    return None
 
 
 def doctor(as_json: AsJson = False) -> None:

@@ -6,10 +6,13 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
+from guanaco_assets.measurement.cost import cost_per_1000
+from guanaco_assets.measurement.stored_capacity import capacity_for
+from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, SETUP, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
 
 Record = dict[str, Any]
 _UP_TO_A_HOST = (
@@ -61,25 +64,32 @@ def identity_fields(submission: Submission) -> Record:
     return fields | dict.fromkeys(_UP_TO_A_HOST) if submission.hosted else fields
 
 
-def result_fields(measurements: Sequence[Measurement], hardware: str) -> Record:
+def result_fields(measurements: Sequence[Measurement], settings: Settings) -> Record:
     """The latest good result of each kind. A later failure is shown beside it, never in its place.
 
     The headline latencies are those on the installation's own hardware, so that records can be compared.
     """
-    profiles = {one.hardware_name: one for one in measurements if one.kind == Purpose.PROFILE and one.result}
+    hardware, tables = settings.hardware, [one for one in measurements if one.kind == Purpose.PROFILE and one.result]
+    profiles = {one.hardware_name: one for one in tables}
+    capacities = {name: _capacity(tables, name, settings) for name in profiles}
     latest = {one.kind: one for one in measurements}
     good = {one.kind: one for one in measurements if one.result is not None and one.kind != Purpose.PROFILE}
     if hardware in profiles:
         good[Purpose.PROFILE] = profiles[hardware]
     stress, profile, score = (_dated(good.get(kind)) for kind in (Purpose.STRESS, Purpose.PROFILE, Purpose.SCORE))
     measured = good.get(Purpose.PROFILE) or good.get(Purpose.STRESS)
+    profile.pop("capacity", None)
     return {
         "stress": stress or None,
         "latencies": profile.pop("latencies", None),
         "throughput_3p7s": profile.pop("throughput_3p7s", None),
+        "capacity": capacities.get(hardware),
         "latency_profile": profile or None,
-        "latency_by_hardware": {name: {**_dated(one), "hardware": one.conditions} for name, one in profiles.items()},
-        "hardware": measured and measured.conditions,
+        "latency_by_hardware": {
+            name: {**_dated(one), "capacity": capacities[name], "hardware": _hardware(one)}
+            for name, one in profiles.items()
+        },
+        "hardware": measured and _hardware(measured),
         "gpu_counts": measured and measured.conditions["gpu_counts"],
         "coherence": _dated(good.get(COHERENCE)) or None,
         "family_friendly_score": score.pop("score", None),
@@ -91,6 +101,17 @@ def result_fields(measurements: Sequence[Measurement], hardware: str) -> Record:
         "evaluations": {asset_of(kind): one.result for kind, one in good.items() if kind.startswith(NUMBERS)},
         "measurement_errors": {asset_of(kind): _error(one, hardware) for kind, one in latest.items() if one.error},
     }
+
+
+def _capacity(tables: Sequence[Measurement], hardware: str, settings: Settings) -> Record:
+    results = [one.result or {} for one in tables if one.hardware_name == hardware]
+    capacity = capacity_for(settings.latency_target, results)
+    cost = cost_per_1000(capacity.requests_per_second, settings.price_of(hardware))
+    return {**capacity.model_dump(), "cost_per_1000": cost}
+
+
+def _hardware(measurement: Measurement) -> Record:
+    return {key: value for key, value in measurement.conditions.items() if key != SETUP}
 
 
 def _error(failure: Measurement, hardware: str) -> str | None:

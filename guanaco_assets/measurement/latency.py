@@ -19,8 +19,9 @@ from guanaco_assets.measurement.latency_level import (
     summarize_level,
 )
 from guanaco_assets.measurement.latency_plan import Level, Plan, expected_latency, throughput_at_target
-from guanaco_assets.measurement.results import LatencyProfile, LatencyRow, Workload
+from guanaco_assets.measurement.results import Capacity, LatencyProfile, LatencyRow, Workload
 from guanaco_assets.settings import Settings
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 
 # A request has failed when it takes this many times what the rows so far predict.
 TIMEOUT_FACTOR = 5
@@ -84,6 +85,7 @@ def measure_latency(
         workload=client.workload,
         seconds=time.monotonic() - started,
         prompt_form=client.prompts.form,
+        capacity=Capacity(target=str(DEFAULT_TARGET), requests_per_second=throughput) if throughput else None,
     )
 
 

@@ -61,6 +61,18 @@ class LatencyRow(Result):
     filled_in: bool = False
 
 
+class Capacity(Result):
+    """The most requests a second that one endpoint answers within a latency target."""
+
+    target: str
+    requests_per_second: float | None  # 0: too slow for the target. None: not known, and `reason` says why
+    low: float | None = None  # low and high: the 95% interval
+    high: float | None = None  # None too if the table ended within the target, so that there may be more
+    batch_size: float | None = None  # the concurrent clients at which it is reached
+    limited_by_slots: bool = False
+    reason: str | None = None
+
+
 class LatencyProfile(Result):
     latencies: list[LatencyRow]
     throughput_3p7s: float | None
@@ -69,6 +81,7 @@ class LatencyProfile(Result):
     workload: Workload
     seconds: float
     prompt_form: str = "token ids"
+    capacity: Capacity | None = None
 
 
 class ReplySample(Result):

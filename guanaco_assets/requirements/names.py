@@ -9,6 +9,7 @@ from guanaco_assets.validation import nearest
 DEPLOYMENT, ARENA = "the deployment", "the arena"
 EVALUATIONS = "evaluations"
 JUDGED_BATTLES = "judged_battles"
+COST = "capacity.cost_per_1000"
 
 
 class Check(NamedTuple):
@@ -31,6 +32,7 @@ _ROW = (
     "batch_size throughput latency_mean latency_p50 latency_p90 samples latency_mean_error achieved_concurrency seconds"
 )
 _PROFILE = "seconds workload.input_tokens workload.output_tokens workload.best_of workload.vocab_size"
+_CAPACITY = "requests_per_second low high batch_size cost_per_1000"
 _HARDWARE = "cpu_count threads slots gpu_counts.*"
 _SAMPLING = "temperature top_p min_p top_k presence_penalty frequency_penalty repetition_penalty"
 _SIZES = "best_of max_input_tokens max_output_tokens"
@@ -44,10 +46,12 @@ NUMBERS = {
     ],
     "latency_table": [
         *("throughput_3p7s", "gpu_counts.*"),
+        *_under("capacity", _CAPACITY),
         *_under("latencies.*", _ROW),
         *_under("latency_profile", _PROFILE),
         *_under("hardware", _HARDWARE),
         *_under("latency_by_hardware.*", f"throughput_3p7s {_PROFILE}"),
+        *_under("latency_by_hardware.*.capacity", _CAPACITY),
         *_under("latency_by_hardware.*.latencies.*", _ROW),
         *_under("latency_by_hardware.*.hardware", _HARDWARE),
     ],

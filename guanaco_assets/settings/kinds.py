@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from guanaco_assets.validation import no_boolean
 
 
 def absolute(path: str | Path) -> Path:
@@ -14,4 +16,5 @@ def absolute(path: str | Path) -> Path:
 
 
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
+Price = Annotated[float, BeforeValidator(no_boolean), Field(gt=0, le=1e12)]
 Share = Annotated[float, Field(gt=0, lt=1)]

@@ -17,11 +17,12 @@ from pydantic import (
 )
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.requirements.names import ARENA
+from guanaco_assets.requirements.names import ARENA, COST
 from guanaco_assets.requirements.requirement import Requirement, parse_requirements
 from guanaco_assets.settings.engines import EngineSettings
 from guanaco_assets.settings.judges import JudgeSettings
 from guanaco_assets.settings.kinds import AbsolutePath, Share, absolute
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, parse_target
 from guanaco_assets.settings.serving import ServingSettings
 from guanaco_assets.settings.web import WebSettings
 from guanaco_assets.validation import no_boolean
@@ -106,6 +107,11 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
         60, description="How long one stress request may take. `reply_timeout_seconds` applies too."
     )
 
+    latency_target: str = Field(
+        str(DEFAULT_TARGET),
+        description="The latency within which `capacity` is measured: `mean` or `p50` to `p99`, then `<=` and seconds. "
+        "After a change, deployed models are profiled again.",
+    )
     profile_seconds: PositiveFloat = Field(60, description="The time budget of a latency table.")
     profile_max_latency_seconds: PositiveFloat = Field(
         5, description="Batch sizes stop growing once mean latency passes this."
@@ -206,6 +212,11 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
             raise ValueError("should be a module, like my_project.definitions, or a file that ends in .py")
         return name
 
+    @field_validator("latency_target")
+    @classmethod
+    def _one_spelling(cls, text: str) -> str:
+        return str(parse_target(text))
+
     @field_validator("require", mode="before")
     @classmethod
     def _one_text(cls, given: Any) -> Any:
@@ -222,6 +233,10 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
             raise ValueError(f"{from_votes[0]} comes from the arena, so it cannot decide who enters it; leave it out")
         if (judged := [one.name for one in requirements if one.opponent]) and not field.data.get("battle_judge"):
             raise ValueError(f"{judged[0]} comes from judged battles; set GUANACO_BATTLE_JUDGE, or leave it out")
+        profile = field.data.get("hardware_profiles", {}).get(field.data.get("hardware"))
+        priced = field.data.get("price_per_hour") or (profile and profile.price_per_hour)
+        if COST in (one.name for one in requirements) and not priced:
+            raise ValueError(f"{COST} needs a price; set GUANACO_PRICE_PER_HOUR, or leave it out")
         return text
 
     @field_validator("retire_on")
@@ -234,6 +249,10 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     @property
     def requirements(self) -> tuple[Requirement, ...]:
         return _requirements_in(self.require)
+
+    @property
+    def target(self) -> LatencyTarget:
+        return parse_target(self.latency_target)
 
     @property
     def registry_url(self) -> str:

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from guanaco_assets.settings.engines import EngineName
-from guanaco_assets.settings.kinds import AbsolutePath
+from guanaco_assets.settings.kinds import AbsolutePath, Price
 
 CPU_PROFILE = "cpu"
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
@@ -37,6 +37,7 @@ class HardwareProfile(BaseModel):
     vllm_image: str = Field("vllm/vllm-openai:v0.32.0", min_length=1)
     llama_cpp_image: str | None = None
     patch: dict[str, Any] = {}
+    price_per_hour: Price | None = None  # of one Pod, with all its GPUs
 
     def engine_image(self, engine: EngineName) -> str | None:
         """None if the engine runs in the predictor's container."""
@@ -75,6 +76,11 @@ class ServingSettings(BaseModel):
         max_length=64,
         description="The name under which measurements are filed. On a cluster, the profile of live endpoints: "
         f"`{CPU_PROFILE}` if unset.",
+    )
+    price_per_hour: Price | None = Field(
+        None,
+        description="What an hour of `hardware` costs, in your currency: this machine, or one Pod with all its GPUs. "
+        "A profile's own `price_per_hour` wins. Unset: no costs are shown.",
     )
     quantize_hardware: str = Field(CPU_PROFILE, description="The hardware profile of quantize Jobs.")
     removal_seconds: PositiveFloat = Field(60, description="How long one try at a teardown waits for a worker to go.")
@@ -130,3 +136,10 @@ class ServingSettings(BaseModel):
     @property
     def profiles(self) -> dict[str, HardwareProfile]:
         return {CPU_PROFILE: HardwareProfile(), **self.hardware_profiles}
+
+    def price_of(self, hardware: str) -> float | None:
+        """An hour of all that one worker holds on the hardware of this name. None if it has no price."""
+        profile = self.hardware_profiles.get(hardware)
+        if profile and profile.price_per_hour is not None:
+            return profile.price_per_hour
+        return self.price_per_hour if hardware == self.hardware else None

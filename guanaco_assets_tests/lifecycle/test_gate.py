@@ -50,3 +50,19 @@ def test_neither_the_old_minimum_nor_a_run_under_way_retires_a_model(installatio
     assert field.apply_policy() == []
     running.finish()
     assert field.apply_policy() == [low]
+
+
+def test_a_table_with_no_interval_or_for_another_target_retires_no_model(installation):
+    field = Field(installation)
+    old, slow = field.deploy("old", 1), field.deploy("slow", 1)
+    too_slow = {"target": "mean<=3.7", "requests_per_second": 0, "low": 0, "high": 0}
+    with field.registry.write() as registry:
+        for name, table in ((old, {"throughput_3p7s": 2}), (slow, {"capacity": too_slow})):
+            registry.measurements.add(
+                registry.submissions.get(name), Purpose.PROFILE, "local", {"gpu_counts": {}}, table
+            )
+    field.configure(require="capacity.low>=1", latency_target="p90<=2")
+    assert field.apply_policy() == []
+    field.configure(latency_target="mean<=3.7")
+    assert field.apply_policy() == [slow]
+    assert field.record(old)["kept_out_of_arena"] == "it needs capacity.low>=1 (not measured yet)"

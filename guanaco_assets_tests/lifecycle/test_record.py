@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from guanaco_assets.lifecycle.record_fields import model_size
+from guanaco_assets.lifecycle.record_fields import model_size, result_fields
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.lifecycle.views.usage import usage_rows
 from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
 
@@ -81,6 +82,39 @@ def test_usage_counts_from_the_grant_to_the_release_and_only_since_the_date(inst
             registry.leases.update(lease, **times)
         registry.leases.add(Kind.TASK, Purpose.PROFILE, model, hardware=two_gpus)  # Still in line.
         uses = registry.leases.hardware_use(since=registry.now - 4 * 3600)
-    by_stage = [(row["stage"], round(row["hours"], 6), round(row["gpu_hours"], 6)) for row in usage_rows(uses, "stage")]
-    assert by_stage == [("live", 4, 8), ("profile", 1, 2)]
-    assert [(row["developer"], round(row["hours"], 6)) for row in usage_rows(uses, "developer")] == [("dev-1", 5)]
+    rows = usage_rows(uses, "stage", Settings(hardware_profiles={"a100": {"gpus": 2, "price_per_hour": 3}}))
+    by_stage = [(row["stage"], *(round(row[name], 6) for name in ("hours", "gpu_hours", "cost"))) for row in rows]
+    assert by_stage == [("live", 4, 8, 12), ("profile", 1, 2, 3)]
+    [row] = usage_rows(uses, "developer", Settings(price_per_hour=1))  # That is the price of other hardware.
+    assert (row["developer"], round(row["hours"], 6), row["cost"]) == ("dev-1", 5, None)
+
+
+def capacity_of(installation, tables, **settings):
+    model = add_submission(installation.registry, status=Status.DEPLOYED)
+    with installation.registry.write() as registry:
+        for table in tables:
+            registry.measurements.add(model, Purpose.PROFILE, "local", {"gpu_counts": {}}, table)
+        return result_fields(registry.measurements.of(model.id), Settings(**settings))["capacity"]
+
+
+def test_capacity_is_that_for_the_present_target_at_the_present_price(installation):
+    tables = [
+        {"capacity": {"target": target, "requests_per_second": rate, "low": rate - 1, "high": rate + 1}}
+        for target, rate in (("p90<=2", 4), ("p90<=2", 5), ("mean<=3.7", 10))
+    ]
+    found = capacity_of(installation, tables, latency_target="P90 <= 2000 ms", price_per_hour=9)
+    assert [found[name] for name in ("requests_per_second", "low", "high", "cost_per_1000")] == [5, 4, 6, 0.5]
+    assert capacity_of(installation, tables)["cost_per_1000"] is None
+    stale = capacity_of(installation, tables, latency_target="p99<=2", price_per_hour=9)
+    assert (stale["target"], stale["requests_per_second"], stale["cost_per_1000"]) == ("p99<=2", None, None)
+    assert "measured for mean<=3.7" in stale["reason"]
+    assert capacity_of(installation, []) is None
+
+
+@pytest.mark.parametrize(("throughput", "mean", "rate"), [(1.22, 2, 1.22), (None, 5, 0), (None, 2, 0.5)])
+def test_a_table_of_an_earlier_release_gives_a_capacity_with_no_interval(installation, throughput, mean, rate):
+    rows = [{"batch_size": 1, "latency_mean": mean, "throughput": 1 / mean}]
+    table = {"throughput_3p7s": throughput, "latencies": rows}
+    found = capacity_of(installation, [table])
+    assert (found["requests_per_second"], found["low"], found["high"]) == (rate, None, None)
+    assert capacity_of(installation, [table], latency_target="mean<=3")["requests_per_second"] is None

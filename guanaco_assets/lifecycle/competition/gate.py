@@ -7,6 +7,7 @@ from guanaco_assets.lifecycle.competition.judged_board import current_judge, jud
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
 from guanaco_assets.lifecycle.record_fields import identity_fields, result_fields
 from guanaco_assets.registry.evaluations import JUDGED, asset_of
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -26,13 +27,19 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
     judged = any(one.opponent for one in requirements)
     record = {
         **identity_fields(submission),
-        **result_fields(measurements, settings.hardware),
+        **result_fields(measurements, settings),
         "weights": registry.weights.of(submission.id),
         "judged": _finished_win_rates(registry, settings, submission.id, measurements) if judged else {},
     }
     # Not by the registry's list of evaluations, which lacks a new one until the sensors have ticked.
     setups = {one.kind: one.setup for one in expected}
     settled = {DEPLOYMENT, *map(asset_of, settled_kinds(measurements, submission, settings.hardware, setups))}
+    # A table from an earlier release, or for another target, is no fault of the model's.
+    if (
+        any(one.name.startswith("capacity.") for one in requirements)
+        and (record["capacity"] or {}).get("low", 0) is None
+    ):
+        settled.discard(asset_of(Purpose.PROFILE))
     # Battles that are missing are the fault of the opponent, the judge or a misspelt name, so they retire nobody.
     return shortfalls(requirements, record, due={one.source for one in requirements} - (settled - {JUDGED}))
 

@@ -27,11 +27,12 @@ class Check(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """For an evaluation that the operator has to set up."""
+    """For an evaluation that the operator sets up."""
 
     is_set: Callable[[Settings], bool]
-    of: Callable[[Transaction, Settings], str]  # Stands for what its result depends on. A change makes it due again.
-    if_unset: str
+    # Stands for what its result depends on. A change makes it due again.
+    of: Callable[[Transaction, Settings], str | None]
+    if_unset: str = ""
 
 
 @dataclass(frozen=True)

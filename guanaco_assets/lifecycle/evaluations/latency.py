@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 
-from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup, save_progress, saved_progress
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, start_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.measurement.latency import measure_latency
 from guanaco_assets.measurement.results import LatencyRow, Workload
+from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.settings import Settings
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+
+
+def _setup(settings: Settings) -> str | None:
+    """None for the default target, for which the tables of earlier releases were measured."""
+    return None if settings.target == DEFAULT_TARGET else settings.latency_target
 
 
 def _profile(step: Step) -> Outcome:
@@ -24,6 +32,8 @@ def _profile(step: Step) -> Outcome:
     with temporary_place(step, Purpose.PROFILE, own_hardware=True) as task:
         endpoint = start_endpoint(step, task)
         conditions = conditions_of(step, endpoint)
+        if setup := _setup(step.settings):
+            conditions = {**conditions, SETUP: setup}
 
         def save(rows: Sequence[LatencyRow]) -> None:
             save_progress(step, conditions, [row.model_dump(mode="json") for row in rows])
@@ -40,4 +50,5 @@ LATENCY = Evaluation(
     _profile,
     job="profile",
     endpoint="own",
+    setup=Setup(lambda _: True, lambda _, settings: _setup(settings)),
 )

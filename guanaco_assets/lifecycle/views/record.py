@@ -25,7 +25,7 @@ def records(installation: Installation, registry: Transaction, submissions: Sequ
         {
             **identity_fields(submission),
             **_state(installation, registry, submission, leases),
-            **result_fields(registry.measurements.of(submission.id), installation.settings.hardware),
+            **result_fields(registry.measurements.of(submission.id), installation.settings),
             **standings[submission.id],
         }
         for submission in submissions

@@ -17,7 +17,7 @@ _PUBLIC = (
     *("gpu_counts", "family_friendly_score", "family_friendly_standard_error", "family_friendly_samples"),
     *("family_friendly_judge", "num_battles", "num_wins", "win_ratio", "celo_rating", "celo_rating_low"),
     *("celo_rating_high", "connected", "pinned", "kept_out_of_arena", "retirement", "latency_by_hardware"),
-    *("evaluations", "judged", "judged_battles", "rank_best", "rank_worst"),
+    *("evaluations", "judged", "judged_battles", "rank_best", "rank_worst", "capacity"),
 )
 
 
