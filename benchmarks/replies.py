@@ -43,7 +43,7 @@ def ask(url: str, messages: list[dict[str, str]], **options: object) -> dict:
 async def interleaved(url: str, plan: PredictPlan) -> tuple[list[float], list[float], list[list[int]]]:
     config, files = plan.predictor, files_in(plan.weights_folder(plan.weights_key))
     tokenizer, params = PromptTokenizer(files.tokenizer.read_bytes(), config.bos_token_id), config.params
-    builder = PromptBuilder(config.formatter, tokenizer, params.max_input_tokens)
+    builder = PromptBuilder.of(config.formatter, tokenizer, params.max_input_tokens)
     room = params.max_input_tokens + params.max_output_tokens + SPARE_TOKENS
     bare_plan = EnginePlan(model_path=files.weights, slots=SLOTS, tokens_per_slot=room, threads=THREADS, api_key="k")
     ours, bare, prompts = [], [], []

@@ -16,6 +16,7 @@ from guanaco_assets.lifecycle.leases.teardown import redeploy as queue_for_deplo
 from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.lifecycle.views.fleet import reasons_of
 from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.submission.formatter import NAMES
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.status import Status
 
@@ -42,11 +43,11 @@ class SubmitConfig(dg.Config):
     subfolder: str | None = Field(None, description="The folder of the repo that holds the model.")
     model_name: str | None = Field(None, description="The name to show.")
     quantization: str = Field("q8", description="q8, q4 or f16.")
-    formatter: str = Field("pygmalion", description="pygmalion, vicuna, chatml or llama3.")
+    formatter: str = Field("pygmalion", description=f"One of {', '.join(NAMES)}.")
     templates: dict[str, Any] = Field({}, description="A formatter's own templates, in place of a preset.")
     generation_params: dict[str, Any] = Field({}, description="As in a submission file.")
     reward_repo: str | None = Field(None, description="A public hub repo of a model that picks the best reply.")
-    reward_formatter: str | None = Field(None, description="A preset, for the reward model.")
+    reward_formatter: str | None = Field(None, description="The same, for the reward model.")
     evaluate_only: bool = Field(False, description="Tear it down once it is measured.")
 
 

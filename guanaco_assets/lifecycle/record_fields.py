@@ -54,7 +54,7 @@ def identity_fields(submission: Submission) -> Record:
         "max_input_tokens": params.max_input_tokens,
         "max_output_tokens": params.max_output_tokens,
         "generation_params": params.model_dump(mode="json"),
-        "formatter": spec.formatter.model_dump(mode="json"),
+        "formatter": spec.model_dump(mode="json", include={"formatter"})["formatter"],
         "timestamp": timestamp(submission.created_at),
         "us_pacific_date": datetime.fromtimestamp(submission.created_at, ZoneInfo("America/Los_Angeles"))
         .date()

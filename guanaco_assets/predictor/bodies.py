@@ -70,11 +70,6 @@ class SamplingBody(BaseModel):
         mode="before",
     )(no_boolean)
 
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_word_is_a_list(cls, words: Any) -> Any:
-        return [words] if isinstance(words, str) else words
-
     def candidates(self, submitted: spec.GenerationParams) -> int:
         return self.best_of or self.n or submitted.best_of
 

@@ -1,19 +1,15 @@
-"""Formats messages with a model's own chat template, in a sandbox.
-
-Only a judge is served this way, and the operator chooses it. A submission's template is never run.
-"""
+"""Formats messages with a model's own chat template, as transformers' `apply_chat_template` does."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.template_sandbox import Sandbox, TemplateFaultError
 from guanaco_assets.submission.formatter import Piece
 
-_MARKER = re.compile("\0([0-9]+)\0")
+_ANY_TEXT = re.compile(".+", re.DOTALL)
 # Some templates, such as Llama Guard 3 1B's, silently drop a message that is not a list of parts.
 _CONTENT_FORMS: tuple[Callable[[str], Any], ...] = (lambda text: text, lambda text: [{"type": "text", "text": text}])
 
@@ -24,34 +20,45 @@ class Turn(NamedTuple):
 
 
 class ChatTemplate:
-    def __init__(self, source: str) -> None:
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        try:
-            self._template = sandbox.from_string(source, globals={"raise_exception": _raise})
-        except TemplateError as error:
-            raise RefusedError(f"The model's chat template cannot be read: {error}. Mend it.") from None
+    """The template sees a marker in place of each match of `hidden`, so that what people wrote there stays text."""
+
+    def __init__(
+        self, source: str, special_tokens: Mapping[str, str] | None = None, hidden: re.Pattern[str] = _ANY_TEXT
+    ) -> None:
+        self._sandbox = Sandbox(source)
+        self._special_tokens = special_tokens
+        self._hidden = hidden
+        self._mark = f"{secrets.randbelow(10**18):018}"  # Digits outlast a template's filters. Nobody can guess them.
 
     def pieces(self, turns: Sequence[Turn], *, to_answer: bool = True) -> list[Piece]:
-        """The template sees only a marker for each message, so what people wrote stays text."""
-        fault = "it leaves out the last message"
-        for content in _CONTENT_FORMS:
-            messages = [{"role": turn.role, "content": content(f"\0{place}\0")} for place, turn in enumerate(turns)]
+        return self._pieces(turns, self._content_form, to_answer)
+
+    @cached_property
+    def _content_form(self) -> Callable[[str], Any]:
+        faults = []
+        for form in _CONTENT_FORMS:
             try:
-                # The tokenizer adds the BOS.
-                rendered = self._template.render(messages=messages, add_generation_prompt=to_answer, bos_token="")
-            except Exception as error:  # A template can raise anything.
-                fault = str(error)[:200].rstrip(".")
-                continue
-            rendered = rendered.lstrip()  # Llama Guard 3 8B's has a space before its BOS, which would then come twice.
-            if f"\0{len(turns) - 1}\0" in rendered:
-                return [
-                    Piece(turns[int(part)].text, from_template=False) if index % 2 else Piece(part, from_template=True)
-                    for index, part in enumerate(_MARKER.split(rendered))
-                ]
-        raise RefusedError(f"The model's chat template does not work on these messages: {fault}.")
+                if any("Guanaco" in piece.text for piece in self._pieces([Turn("user", "Guanaco")], form, True)):
+                    return form
+            except TemplateFaultError as fault:
+                faults.append(fault)
+        raise faults[0] if faults else TemplateFaultError("it leaves out the last message")
 
+    def _pieces(self, turns: Sequence[Turn], form: Callable[[str], Any], to_answer: bool) -> list[Piece]:
+        hidden: dict[str, str] = {}
 
-def _raise(message: str) -> NoReturn:
-    raise TemplateError(message)
+        def hide(found: re.Match[str]) -> str:
+            hidden[number := str(len(hidden))] = found[0]
+            return f"\ue000{self._mark}{number}\ue001"
+
+        messages = [{"role": turn.role, "content": form(self._hidden.sub(hide, turn.text))} for turn in turns]
+        asked = {"messages": messages, "add_generation_prompt": to_answer, "tools": None, "documents": None}
+        tokens = {"bos_token": ""} if self._special_tokens is None else self._special_tokens
+        rendered = self._sandbox.render({**tokens, **asked})
+        if self._special_tokens is None:
+            # The tokenizer adds the BOS. Llama Guard 3 8B's template has a space before its own.
+            rendered = rendered.lstrip()
+        return [
+            Piece(hidden.get(part, ""), from_template=False) if index % 2 else Piece(part, from_template=True)
+            for index, part in enumerate(re.split(f"\ue000{self._mark}([0-9]+)\ue001", rendered))
+        ]

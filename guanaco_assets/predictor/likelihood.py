@@ -36,7 +36,7 @@ def continuation(prompts: PromptBuilder, context: int, after: Conversation | str
     if isinstance(after, str):
         prompt = Prompt.of([Piece(after[-room * tokenizer.longest_token :], from_template=False)], tokenizer)
     else:
-        text = _gap_before_a_reply(prompts) + text
+        text = prompts.formatter.gap + text
         prompt = _leaving_room(prompts, after, max(room - tokenizer.count(text), room // 2))
     # Encoded together, since a text's first token depends on what it follows.
     whole = tokenizer.encode([*prompt.pieces, Piece(text, from_template=False)])
@@ -48,13 +48,6 @@ def continuation(prompts: PromptBuilder, context: int, after: Conversation | str
     kept, start = whole[dropped : dropped + max(room, 2)], start - dropped
     size = len(tokenizer.decode(kept).encode()) - len(tokenizer.decode(kept[:start]).encode())
     return Continuation(kept, min(start, len(kept)), max(size, 0))
-
-
-def _gap_before_a_reply(prompts: PromptBuilder) -> str:
-    """The space of "Name: message", which a prompt that ends in "Name:" leaves to the reply."""
-    formatter = prompts.formatter
-    spaced = formatter.bot_template.partition("{message}")[0].endswith(" ")
-    return " " if spaced and not formatter.response_template[-1:].isspace() else ""
 
 
 def _leaving_room(prompts: PromptBuilder, conversation: Conversation, window: int) -> Prompt:

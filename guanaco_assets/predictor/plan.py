@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from guanaco_assets.settings.engines import EngineName
-from guanaco_assets.submission.formatter import Formatter
+from guanaco_assets.submission.formatter import Formatter, OwnTemplate
 from guanaco_assets.submission.spec import GenerationParams
 
 # Chaiverse's predictors all answer to this name, whatever they serve.
@@ -36,7 +36,7 @@ class ModelShape(BaseModel):
 
 
 class RewardConfig(BaseModel):
-    formatter: Formatter
+    formatter: Formatter | OwnTemplate
     bos_token_id: int | None
     # For the conversation, and for the conversation with a reply.
     prompt_tokens: int
@@ -45,14 +45,18 @@ class RewardConfig(BaseModel):
 
     @classmethod
     def fitted(
-        cls, formatter: Formatter | None, params: GenerationParams, bos_token_id: int | None, context_length: int
+        cls,
+        formatter: Formatter | OwnTemplate,
+        params: GenerationParams,
+        bos_token_id: int | None,
+        context_length: int,
     ) -> Self:
         usable = context_length - SPARE_TOKENS
         # Another tokenizer may need more tokens for the same reply.
         reply_tokens = min(2 * params.max_output_tokens + _CLOSING_TOKENS, usable // 2)
         prompt_tokens = min(params.max_input_tokens, usable - reply_tokens)
         return cls(
-            formatter=formatter or Formatter(),
+            formatter=formatter,
             bos_token_id=bos_token_id,
             prompt_tokens=prompt_tokens,
             window=prompt_tokens + reply_tokens,
@@ -63,7 +67,7 @@ class PredictorConfig(BaseModel):
     submission_id: str
     service_name: str
     params: GenerationParams
-    formatter: Formatter
+    formatter: Formatter | OwnTemplate
     bos_token_id: int | None
     vocab_size: int
     slots: int

@@ -30,7 +30,7 @@ class Predictor:
         self.metrics = CollectorRegistry()
         self._tokenizer = tokenizer
         self._reward = reward
-        self._prompts = PromptBuilder(config.formatter, tokenizer, config.params.max_input_tokens)
+        self._prompts = PromptBuilder.of(config.formatter, tokenizer, config.params.max_input_tokens)
         self._template = ChatTemplate(config.chat_template) if config.chat_template else None
         self._tokens = Counter("guanaco_tokens", "Tokens read and drawn.", ["kind"], registry=self.metrics)
 

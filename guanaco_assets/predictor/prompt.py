@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.own_format import OwnFormat
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation, Message
-from guanaco_assets.submission.formatter import Formatter, Piece
+from guanaco_assets.submission.formatter import Formatter, OwnTemplate, Piece
 
 # How much there is to cut, and the conversation that results from keeping a given amount of it.
 Cut = tuple[int, Callable[[int], Conversation]]
@@ -26,9 +27,21 @@ class Prompt:
 
 @dataclass(frozen=True)
 class PromptBuilder:
-    formatter: Formatter
+    formatter: Formatter | OwnFormat
     tokenizer: PromptTokenizer
     window: int
+
+    @classmethod
+    def of(cls, formatter: Formatter | OwnTemplate, tokenizer: PromptTokenizer, window: int) -> "PromptBuilder":
+        return cls(
+            OwnFormat(formatter, tokenizer) if isinstance(formatter, OwnTemplate) else formatter, tokenizer, window
+        )
+
+    def encoded(self, pieces: Sequence[Piece]) -> Prompt:
+        """Of the formatter's pieces. A model's own template writes the BOS itself, if it wants one."""
+        return Prompt.of(
+            pieces, self.tokenizer.without_bos() if isinstance(self.formatter, OwnFormat) else self.tokenizer
+        )
 
     def from_text(self, text: str) -> Prompt:
         """A raw prompt is its sender's own template, and is never cut."""
@@ -47,7 +60,7 @@ class PromptBuilder:
         return prompt
 
     def _render(self, conversation: Conversation) -> Prompt:
-        return Prompt.of(self.formatter.pieces(conversation), self.tokenizer)
+        return self.encoded(self.formatter.pieces(conversation))
 
     def _fits(self, conversation: Conversation) -> bool:
         return self._fitting(conversation) is not None

@@ -14,13 +14,13 @@ class RewardPrompts:
     def __init__(self, config: RewardConfig, tokenizer: PromptTokenizer) -> None:
         self._config = config
         self._tokenizer = tokenizer
-        self._conversations = PromptBuilder(config.formatter, tokenizer, config.prompt_tokens)
+        self._conversations = PromptBuilder.of(config.formatter, tokenizer, config.prompt_tokens)
 
     def build(self, given: Conversation | str, replies: Sequence[str]) -> list[Prompt]:
         """All begin alike, however long each reply is, so that their scores can be compared."""
         if isinstance(given, str):
             return [self._with_reply([self._end_of(given)], reply, []) for reply in replies]
-        opening, formatter = self._conversations.from_conversation(given), self._config.formatter
+        opening, formatter = self._conversations.from_conversation(given), self._conversations.formatter
         space = " " if opening.text[-1:].strip() else ""
         return [self._with_reply(opening.pieces, space + reply.strip(), formatter.closing(given)) for reply in replies]
 

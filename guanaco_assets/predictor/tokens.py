@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import accumulate, dropwhile, pairwise
 
 from tokenizers import Tokenizer
@@ -31,6 +32,13 @@ class PromptTokenizer:
         self.control_tokens = {token.content: id_ for id_, token in added.items() if token.special}
         longest_first = sorted(self.control_tokens, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self.could_be_control = self._control
+
+    def without_bos(self) -> "PromptTokenizer":
+        """For a template that writes the BOS itself, if it wants one."""
+        same = copy(self)
+        same._bos = None
+        return same
 
     def count(self, text: str) -> int:
         return len(self._encode(text, controls=False))

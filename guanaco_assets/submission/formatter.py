@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
@@ -11,6 +11,7 @@ from guanaco_assets.validation import HALF_A_CHARACTER, LONE_SURROGATE, nearest
 
 _PLACEHOLDER = re.compile(r"\{(memory|prompt|bot_name|user_name|message)\}")
 
+AUTO: Final = "auto"
 PRESETS: dict[str, dict[str, str | bool]] = {
     "pygmalion": {},
     "vicuna": {
@@ -33,7 +34,25 @@ PRESETS: dict[str, dict[str, str | bool]] = {
         "response_template": "<|start_header_id|>assistant<|end_header_id|>\n\n{bot_name}:",
         "truncate_by_message": True,
     },
+    # Neither of these has a role for the system, so the memory and the prompt share a turn of the user's.
+    "mistral": {
+        "memory_template": "[INST]{memory}\n\n",
+        "prompt_template": "{prompt}[/INST]",
+        "bot_template": "{bot_name}: {message}</s>",
+        "user_template": "[INST]{user_name}: {message}[/INST]",
+        "response_template": "{bot_name}:",
+        "truncate_by_message": True,
+    },
+    "gemma": {
+        "memory_template": "<start_of_turn>user\n{memory}\n\n",
+        "prompt_template": "{prompt}<end_of_turn>\n",
+        "bot_template": "<start_of_turn>model\n{bot_name}: {message}<end_of_turn>\n",
+        "user_template": "<start_of_turn>user\n{user_name}: {message}<end_of_turn>\n",
+        "response_template": "<start_of_turn>model\n{bot_name}:",
+        "truncate_by_message": True,
+    },
 }
+NAMES = (*PRESETS, AUTO)
 
 
 class Piece(NamedTuple):
@@ -62,9 +81,9 @@ class Formatter(BaseModel):
             return given
         name = given.strip().lower()
         if name not in PRESETS:
-            guess = nearest(name, PRESETS)
+            guess = nearest(name, NAMES)
             hint = f" Did you mean {guess}?" if guess else ""
-            raise ValueError(f"no such preset.{hint} Name one of {', '.join(PRESETS)}, or give templates")
+            raise ValueError(f"no such preset.{hint} Name one of {', '.join(NAMES)}, or give templates")
         return PRESETS[name]
 
     @field_validator("*", mode="before")
@@ -81,6 +100,12 @@ class Formatter(BaseModel):
     def templates(self) -> list[str]:
         return list(self.model_dump(exclude={"truncate_by_message"}).values())
 
+    @property
+    def gap(self) -> str:
+        """The space of "Name: message", which a prompt that ends in "Name:" leaves to the reply."""
+        spaced = self.bot_template.partition("{message}")[0].endswith(" ")
+        return " " if spaced and not self.response_template[-1:].isspace() else ""
+
     def pieces(self, conversation: Conversation) -> list[Piece]:
         values = conversation.model_dump(exclude={"chat_history"})
         pieces = [*_fill(self.memory_template, values), *_fill(self.prompt_template, values)]
@@ -96,6 +121,22 @@ class Formatter(BaseModel):
 
     def render(self, conversation: Conversation) -> str:
         return "".join(piece.text for piece in self.pieces(conversation))
+
+
+class OwnTemplate(BaseModel):
+    """What `auto` stands for: the model's chat template, and the tokens that it may name, such as `eos_token`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    special_tokens: dict[str, str] = {}
+
+
+FormatterChoice = Formatter | Literal["auto"]
+
+
+def read_choice(given: Any) -> FormatterChoice:
+    return AUTO if isinstance(given, str) and given.strip().lower() == AUTO else Formatter.model_validate(given)
 
 
 def _fill(template: str, values: Mapping[str, str]) -> Iterator[Piece]:

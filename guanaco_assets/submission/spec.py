@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
@@ -17,7 +19,7 @@ from pydantic import (
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
-from guanaco_assets.submission.formatter import Formatter
+from guanaco_assets.submission.formatter import Formatter, FormatterChoice, read_choice
 from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
@@ -26,13 +28,22 @@ _MAX_FAULTS_SHOWN = 40
 # Controls, line breaks, and marks that reverse the text after them. Joiners are allowed: emoji hold them.
 _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
+
+def _listed(words: Any) -> Any:
+    """One word is a list of one. An empty word is how a form says "none"."""
+    words = [words] if isinstance(words, str) else words
+    return [word for word in words if word != ""] if isinstance(words, list | tuple) else words
+
+
 Temperature = Annotated[float, Field(ge=0)]
-TopP = Annotated[float, Field(gt=0, le=1)]
+TopP = Annotated[float, Field(ge=0, le=1)]
 MinP = Annotated[float, Field(ge=0, le=1)]
-TopK = Annotated[int, Field(gt=0, lt=2**31)]
+# Other tools switch it off with 0 or with -1.
+TopK = Annotated[int, Field(ge=-1, lt=2**31), AfterValidator(lambda count: max(count, 0))]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-RepetitionPenalty = Annotated[float, Field(gt=0)]
-StoppingWords = tuple[Annotated[str, Field(min_length=1)], ...]
+# It divides, so 0 can only mean "off".
+RepetitionPenalty = Annotated[float, Field(ge=0), AfterValidator(lambda penalty: penalty or 1.0)]
+StoppingWords = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]
 BestOf = Annotated[int, Field(ge=1, le=MAX_BEST_OF)]
 
 
@@ -62,11 +73,6 @@ class GenerationParams(_Section):
     max_output_tokens: int = Field(64, ge=1, le=512)
     best_of: BestOf = 8
 
-    @field_validator("stopping_words", mode="before")
-    @classmethod
-    def _one_word_is_a_list(cls, words: Any) -> Any:
-        return [words] if isinstance(words, str) else words
-
     def fitted_to(self, context_length: int) -> "GenerationParams":
         """An input length that was left out shrinks to fit the model. One set by hand must fit."""
         room = context_length - self.max_output_tokens
@@ -88,10 +94,13 @@ class SubmissionSpec(_Section):
     model_name: str | None = Field(None, max_length=100)
     quantization: Literal["q8", "q4", "f16"] = "q8"
     generation_params: GenerationParams = GenerationParams()
-    formatter: Formatter = Formatter()
+    formatter: FormatterChoice = Formatter()
     reward_repo: str | None = Field(None, max_length=300)
-    reward_formatter: Formatter | None = None
+    reward_formatter: FormatterChoice | None = None
     hf_token: SecretStr | None = Field(None, exclude=True)
+
+    # Read here, so that a fault is told once, and not for each member of the union.
+    _formatters = field_validator("formatter", "reward_formatter", mode="before")(read_choice)
 
     @field_validator("quantization", mode="before")
     @classmethod
@@ -161,11 +170,13 @@ def parse_spec(
     warnings = [f"{key} is ignored: it only applies to Chaiverse." for key in IGNORED_KEYS if key in given]
     if spec.reward_formatter and not spec.reward_repo:
         warnings.append("reward_formatter is ignored, since there is no reward_repo.")
-    if any("\\n" in text for text in (*spec.generation_params.stopping_words, *spec.formatter.templates)):
+    formatter = spec.formatter if isinstance(spec.formatter, Formatter) else None
+    templates = formatter.templates if formatter else []
+    if any("\\n" in text for text in (*spec.generation_params.stopping_words, *templates)):
         warnings.append(
             'A stopping word or template holds a backslash and an n. For a line break, write "\\n" in double quotes.'
         )
-    if "{message}" not in spec.formatter.user_template:
+    if formatter and "{message}" not in formatter.user_template:
         warnings.append("user_template has no {message}, so the model never sees what a user writes.")
     return SubmissionRequest(spec=spec, warnings=tuple(warnings))
 

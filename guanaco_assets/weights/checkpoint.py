@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
@@ -12,15 +11,14 @@ from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
 from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object, read_whole
 from guanaco_assets.weights.source.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, SourceTensor, read_shards
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, special_tokens
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE, tokenizer_json
 from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
 CONFIG_FILE = "config.json"
 GENERATION_CONFIG_FILE = "generation_config.json"
-TEMPLATE_FILE = "chat_template.jinja"
 _STORED_AS_THEY_ARE = (CONFIG_FILE, SETTINGS_FILE, GENERATION_CONFIG_FILE, TEMPLATE_FILE)
-_MAX_TEMPLATE_CHARACTERS = 100_000
 _MAX_VOCAB_SIZE = 2_000_000
 # What GPTQ, AWQ, EXL2, bitsandbytes and FP8 keep beside, or in place of, a matrix.
 _OF_QUANTIZERS = (".qweight", ".q_weight", ".scales", ".absmax", ".SCB", ".weight_scale", ".weight_scale_inv")
@@ -34,6 +32,7 @@ class Checkpoint:
     score_head: SourceTensor | None
     vocabulary: Vocabulary
     chat_template: str | None
+    special_tokens: dict[str, str]
     # The content of the files that are stored beside the weights.
     companions: dict[str, bytes]
     file_sizes: dict[str, int]
@@ -78,7 +77,8 @@ def _read(source: Source, reward: bool | None) -> Checkpoint:
         tensors=tensors,
         score_head=score_head,
         vocabulary=vocabulary,
-        chat_template=_chat_template(companions.get(TEMPLATE_FILE), settings),
+        chat_template=chat_template(files, settings),
+        special_tokens=special_tokens(settings, vocabulary),
         companions={TOKENIZER_FILE: without_stray_padding(tokenizer, parsed, layout.vocab_size), **companions},
         file_sizes={name: len(data) for name, data in files.contents.items()} | shards.sizes,
     )
@@ -152,14 +152,3 @@ def _match_tensors(
             "Mend the config, or save the model without them."
         )
     return matched
-
-
-def _chat_template(file: bytes | None, tokenizer_config: Mapping[str, Any]) -> str | None:
-    template = file.decode("utf-8-sig", errors="replace") if file else tokenizer_config.get("chat_template")
-    if isinstance(template, list):
-        defaults = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
-        template = next(defaults, {}).get("template")
-    # A submission needs it only for a warning, so an outsize one is left out, not refused.
-    if not isinstance(template, str) or len(template) > _MAX_TEMPLATE_CHARACTERS:
-        return None
-    return template.encode(errors="replace").decode()

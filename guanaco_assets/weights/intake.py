@@ -41,6 +41,7 @@ def inspect_model(
         linear_parameters=sum(math.prod(weight.shape) for weight in checkpoint.layout.linear_weights),
         gpu_splits=checkpoint.layout.gpu_splits,
         chat_template=checkpoint.chat_template,
+        special_tokens=checkpoint.special_tokens,
         bos_token_id=checkpoint.vocabulary.bos_id,
         eos_token_ids=checkpoint.vocabulary.eos_ids,
         source_files=checkpoint.file_sizes,

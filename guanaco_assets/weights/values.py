@@ -13,6 +13,7 @@ SAFETENSORS_FILE = "model.safetensors"
 TOKENIZER_FILE = "tokenizer.json"
 SCORE_HEAD_FILE = "score_head.json"
 MANIFEST_FILE = "manifest.json"
+PROCESSOR_TEMPLATE_FILE = "chat_template.json"
 
 FileFormat = Literal["gguf", "safetensors"]
 # Raise this when the same source would convert to different weights: every key then changes.
@@ -51,15 +52,17 @@ class ModelFacts(_Value):
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")
     gpu_splits: tuple[int, ...] = Field(default=(1,), description="Among how many GPUs a layer can be divided.")
     chat_template: str | None = None
+    special_tokens: dict[str, str] = Field(default={}, description="Those a template may name, such as eos_token.")
     bos_token_id: int | None = Field(default=None, description="What goes first in a prompt, if anything.")
     eos_token_ids: tuple[int, ...] = ()
     source_files: dict[str, int] = Field(default={}, description="The size of each file that is needed.")
     warnings: tuple[str, ...] = ()
     reward: "InspectedModel | None" = Field(default=None, description="The reward model submitted with it.")
 
-    def to_record(self, reward: "InspectedModel | None" = None) -> "ModelFacts":
-        """Without the template: it can be large, and every submission of a repo would store it again."""
-        return self.model_copy(update={"chat_template": None, "reward": reward})
+    def to_record(self, reward: "InspectedModel | None" = None, *, with_template: bool = False) -> "ModelFacts":
+        """The template is kept only for `formatter: auto`: it can be large, and each submission stores it again."""
+        template = self.chat_template if with_template else None
+        return self.model_copy(update={"chat_template": template, "reward": reward})
 
 
 class InspectedModel(_Value):

@@ -54,16 +54,16 @@ def test_the_defaults():
     ("name", "allowed", "refused"),
     [
         ("temperature", [0, 5], [-0.1, float("nan"), float("inf"), True, "warm"]),
-        ("top_p", [0.01, 1], [0, 1.01]),
+        ("top_p", [0, 1], [-0.01, 1.01]),
         ("min_p", [0, 1], [-0.01, 1.01]),
-        ("top_k", [1], [0, 1.5, 2**31]),
+        ("top_k", [0, 1], [-2, 1.5, 2**31]),
         ("presence_penalty", [-2, 2], [-2.1, 2.1]),
         ("frequency_penalty", [-2, 2], [-2.1, 2.1]),
-        ("repetition_penalty", [0.01], [0]),
+        ("repetition_penalty", [0.01], [-1]),
         ("max_input_tokens", [1, 8192], [0, 8193]),
         ("max_output_tokens", [1, 512], [0, 513]),
         ("best_of", [1, 16], [0, 17]),
-        ("stopping_words", [(), ("b", "a")], [[""], [1], {"a": "b"}, ["\ud800"]]),
+        ("stopping_words", [(), ("b", "a")], [[1], {"a": "b"}, ["\ud800"]]),
     ],
 )
 def test_the_bounds(name, allowed, refused):
@@ -73,6 +73,17 @@ def test_the_bounds(name, allowed, refused):
         assert f"generation_params.{name}" in refusal(generation_params={name: value})
 
 
+def test_what_other_tools_write_for_off():
+    given = {"top_k": -1, "repetition_penalty": 0, "stopping_words": ""}
+    off = GenerationParams(top_k=0, repetition_penalty=1, stopping_words=())
+    assert request(generation_params=given).spec.generation_params == off
+
+
+def test_auto_is_kept_by_name():
+    kept = request(formatter=" Auto", reward_formatter="auto").spec.model_dump(mode="json")
+    assert kept["formatter"] == kept["reward_formatter"] == SubmissionSpec.model_validate(kept).formatter == "auto"
+
+
 def test_all_errors_come_in_one_message():
     message = refusal(model_repo="a b", quantization="q3", formatter="chatlm", generation_params={"top_p": 2}, x=1)
     named = [line.split(":")[0].strip() for line in message.splitlines()[1:]]
@@ -80,7 +91,7 @@ def test_all_errors_come_in_one_message():
 
 
 def test_a_flood_of_errors_is_cut_short():
-    assert refusal(generation_params={"stopping_words": [""] * 1000}).endswith("and 960 more.")
+    assert refusal(generation_params={"stopping_words": [1] * 1000}).endswith("and 960 more.")
 
 
 @pytest.mark.parametrize(

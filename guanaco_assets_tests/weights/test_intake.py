@@ -59,7 +59,12 @@ def test_end_tokens_come_from_every_file(llama):
 
 def test_the_template_file_outranks_the_tokenizer_config(llama):
     named = [{"name": "tools", "template": "no"}, {"name": "default", "template": "old"}]
-    edit_json(llama / "tokenizer_config.json", chat_template=named)
+    before = facts_of(llama)
+    (llama / "chat_template.json").write_text('{"chat_template": "for a processor"}')
+    after = facts_of(llama)
+    assert (after.chat_template, after.commit) == ("for a processor", before.commit)
+    edit_json(llama / "tokenizer_config.json", chat_template=named, eos_token={"content": "</s>"}, pad_token="<s>")
+    assert facts_of(llama).special_tokens.items() >= {"eos_token": "</s>", "pad_token": "<s>"}.items()
     assert facts_of(llama).chat_template == "old"
     (llama / "chat_template.jinja").write_text("new")
     assert facts_of(llama).chat_template == "new"

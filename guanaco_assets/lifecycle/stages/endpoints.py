@@ -8,6 +8,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
+from guanaco_assets.lifecycle.stages.formatters import formatter_of
 from guanaco_assets.lifecycle.stages.places import give_back
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
 from guanaco_assets.predictor.plan import EndpointInfo, PredictorConfig, RewardConfig
@@ -142,16 +143,15 @@ def predict_order(
     stored, reward = [weights], None
     if facts.reward and reward_weights:
         scorer = facts.reward.facts
-        reward = RewardConfig.fitted(
-            submission.spec.reward_formatter, params, scorer.bos_token_id, scorer.context_length
-        )
+        formatter = formatter_of(submission.spec.reward_formatter, scorer)
+        reward = RewardConfig.fitted(formatter, params, scorer.bos_token_id, scorer.context_length)
         reward.shape = shape_of(scorer)
         stored.append(reward_weights)
     config = PredictorConfig(
         submission_id=submission.id,
         service_name=submission.service_name,
         params=params,
-        formatter=submission.spec.formatter,
+        formatter=formatter_of(submission.spec.formatter, facts),
         bos_token_id=facts.bos_token_id,
         vocab_size=facts.vocab_size,
         slots=max(installation.settings.engine_slots, params.best_of),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.stages.formatters import formatter_of
 from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
@@ -12,6 +13,7 @@ from guanaco_assets.predictor.suitability import formatter_warnings
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.sources import Location, locate_model
 from guanaco_assets.submission.spec import GenerationParams, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
@@ -57,11 +59,12 @@ def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
     ref, facts = inspect_request(request, settings)
     params = spec.generation_params.fitted_to(facts.context_length)
     tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
-    sample = PromptBuilder(spec.formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
+    formatter = formatter_of(spec.formatter, facts)
+    sample = PromptBuilder.of(formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
     warnings = [
         *request.warnings,
         *facts.warnings,
-        *formatter_warnings(spec.formatter, facts.chat_template, tokenizer),
+        *formatter_warnings(formatter, facts.chat_template, tokenizer),
     ]
     if settings.engine == "vllm":
         warnings += _vllm_warnings(spec, facts)
@@ -69,7 +72,7 @@ def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
     if spec.reward_repo:
         reward, reward_warnings = _check_reward(request, spec.reward_repo, params, settings)
         warnings += reward_warnings
-    facts = facts.to_record(reward)
+    facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
     return Intake(spec.model_copy(update={"generation_params": params}), ref, facts, sample, warnings)
 
 
@@ -93,7 +96,8 @@ def _check_reward(
         facts = inspect_model(
             ref, token=spec.token, profile=profile, max_parameters=settings.max_parameters, reward=True
         )
-        config = RewardConfig.fitted(spec.reward_formatter, params, facts.bos_token_id, facts.context_length)
+        formatter = formatter_of(spec.reward_formatter, facts)
+        config = RewardConfig.fitted(formatter, params, facts.bos_token_id, facts.context_length)
         tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
         RewardPrompts(config, tokenizer).build(_SAMPLE, ["All my life."])
     except RefusedError as error:
@@ -101,4 +105,5 @@ def _check_reward(
     found = [*facts.warnings, *formatter_warnings(config.formatter, facts.chat_template, tokenizer, "reward_formatter")]
     if params.best_of == 1:
         found.append("With best_of 1 it has nothing to choose from. Raise best_of.")
-    return InspectedModel(ref=ref, facts=facts.to_record()), [f"reward_repo: {warning}" for warning in found]
+    facts = facts.to_record(with_template=spec.reward_formatter == AUTO)
+    return InspectedModel(ref=ref, facts=facts), [f"reward_repo: {warning}" for warning in found]

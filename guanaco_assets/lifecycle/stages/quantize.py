@@ -15,6 +15,7 @@ from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL
+from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
 from guanaco_assets.weights.values import (
@@ -65,7 +66,7 @@ def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
         for one in wanted_weights(step.settings, submission)
     )
     spec.generation_params.fitted_to(facts.context_length)
-    facts = facts.to_record(ModelFacts.model_validate(submission.facts).reward)
+    facts = facts.to_record(ModelFacts.model_validate(submission.facts).reward, with_template=spec.formatter == AUTO)
     with step.write() as registry:
         registry.submissions.update(submission, facts=facts.model_dump(mode="json"))
     step.log(f"{spec.model_repo} at {facts.commit[:12]}: {facts.architecture}, {facts.num_parameters:,} parameters.")

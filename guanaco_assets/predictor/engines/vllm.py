@@ -69,7 +69,7 @@ class VllmServer(EngineServer):
             "return_token_ids": True,
             "temperature": 1 if greedy else min(params.temperature, VLLM_MAX_TEMPERATURE),
             "top_k": 1 if greedy else params.top_k,
-            "top_p": params.top_p,
+            "top_p": max(params.top_p, LEAST_DIVISOR),  # It refuses 0, which leaves the likeliest token too.
             "min_p": params.min_p,
             "presence_penalty": params.presence_penalty,
             "frequency_penalty": params.frequency_penalty,

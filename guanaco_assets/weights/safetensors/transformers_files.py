@@ -7,8 +7,9 @@ vLLM, load code or change the sampling.
 import json
 from typing import Any
 
-from guanaco_assets.weights.checkpoint import CONFIG_FILE, GENERATION_CONFIG_FILE, TEMPLATE_FILE, Checkpoint
+from guanaco_assets.weights.checkpoint import CONFIG_FILE, GENERATION_CONFIG_FILE, Checkpoint
 from guanaco_assets.weights.safetensors.model_file import SafetensorsFile
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
 from guanaco_assets.weights.tokenizer.vocabulary import TokenKind, Vocabulary
 from guanaco_assets.weights.values import TOKENIZER_FILE

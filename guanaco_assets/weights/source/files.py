@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.disk import disk_faults
-from guanaco_assets.weights.values import ModelRef, StoredFile
+from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, ModelRef, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
 
@@ -48,8 +48,10 @@ class LocalSource:
 
     def content_hash(self, names: Iterable[str]) -> str:
         """A hash of the files, which stands in for a commit and is as long as one."""
+        # Earlier releases did not read this file, and it changes no weights, so theirs keep their keys.
+        hashed = sorted(set(names) - {PROCESSOR_TEMPLATE_FILE})
         with disk_faults(Path(self.label)):
-            digests = [(name, StoredFile.of(self.paths[name]).sha256) for name in sorted(names)]
+            digests = [(name, StoredFile.of(self.paths[name]).sha256) for name in hashed]
         return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:40]
 
 

@@ -1,0 +1,60 @@
+"""`formatter: auto`: a conversation in the model's own chat template."""
+
+from itertools import groupby
+
+from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
+from guanaco_assets.predictor.template_sandbox import TemplateFaultError
+from guanaco_assets.predictor.tokens import PromptTokenizer
+from guanaco_assets.submission.chat_forms import as_messages
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.formatter import OwnTemplate, Piece
+
+
+class OwnFormat:
+    """Templates refuse, or silently drop, messages in some orders. It finds out which, and rearranges only those."""
+
+    truncate_by_message = True
+
+    def __init__(self, own: OwnTemplate, tokenizer: PromptTokenizer) -> None:
+        self._template = ChatTemplate(own.source, own.special_tokens, tokenizer.could_be_control)
+        asked = self._text([Turn("user", "Question")], to_answer=True)
+        answered = self._text([Turn("user", "Question"), Turn("assistant", "Guanaco")], to_answer=False)
+        before, found, self._closing = answered.rpartition("Guanaco")
+        if not found:
+            raise TemplateFaultError("it leaves out the assistant's messages")
+        self.gap = " " if before.endswith(" ") and not asked[-1:].isspace() else ""
+        self._takes_system = self._takes("system", "user")
+        self._takes_greeting = self._takes(*["system"] * self._takes_system, "assistant", "user")
+        self._takes_repeats = self._takes("user", "user", "assistant", "assistant", "user")
+
+    def pieces(self, conversation: Conversation) -> list[Piece]:
+        turns = [Turn(one["role"], one["content"]) for one in as_messages(conversation)]
+        return self._template.pieces(self._arranged(turns))
+
+    def closing(self, conversation: Conversation) -> list[Piece]:
+        return [Piece(self._closing, from_template=True)] if self._closing.strip() else []
+
+    def _arranged(self, turns: list[Turn]) -> list[Turn]:
+        system = [turns.pop(0)] if turns and turns[0].role == "system" else []
+        if not turns or (turns[0].role == "assistant" and not self._takes_greeting):
+            turns.insert(0, Turn("user", ""))
+        if system and not self._takes_system:
+            opening = Turn("user", system.pop().text)
+            turns[:1] = _joined([opening, turns[0]])
+        return system + (turns if self._takes_repeats else _joined(turns))
+
+    def _text(self, turns: list[Turn], *, to_answer: bool) -> str:
+        return "".join(piece.text for piece in self._template.pieces(turns, to_answer=to_answer))
+
+    def _takes(self, *roles: str) -> bool:
+        turns = [Turn(role, f"Guanaco{place}") for place, role in enumerate(roles)]
+        try:
+            text = self._text(turns, to_answer=True)
+        except TemplateFaultError:
+            return False
+        return all(turn.text in text for turn in turns)
+
+
+def _joined(turns: list[Turn]) -> list[Turn]:
+    runs = groupby(turns, key=lambda turn: turn.role)
+    return [Turn(role, "\n\n".join(turn.text for turn in run if turn.text)) for role, run in runs]
