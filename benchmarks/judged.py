@@ -14,7 +14,8 @@ from scipy.special import expit
 
 from guanaco_assets.arena.judged_ratings import fit_judged
 from guanaco_assets.arena.ratings import fit_ratings
-from guanaco_assets.arena.retirement import by_conversation, losing_p_value
+from guanaco_assets.arena.retirement import by_conversation
+from guanaco_assets.arena.sequential import losing_p_value
 from guanaco_assets.arena.values import Meeting, PairTotals, Policy, Rating
 from guanaco_assets.arena.win_rates import win_rate
 

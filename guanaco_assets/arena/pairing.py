@@ -8,9 +8,12 @@ from guanaco_assets.arena.values import Rating
 from guanaco_assets.errors import RefusedError
 
 ONE_BATTLE_MARGIN = 680  # Half the 95% interval that one even battle gives, in points. It falls as 1/√battles.
+INCUMBENT_SHARE = 0.75  # Of the pairs, while an alias follows the votes: only battles against it can promote a model.
 
 
-def choose_pair(live: Sequence[str], ratings: Mapping[str, Rating], rng: random.Random) -> tuple[str, str]:
+def choose_pair(
+    live: Sequence[str], ratings: Mapping[str, Rating], rng: random.Random, incumbents: Sequence[str] = ()
+) -> tuple[str, str]:
     """Two different models in random order, each drawn in proportion to the doubt about its rating.
 
     Opponents are not matched by rating. A weak model would then meet weak ones, win half its battles and never retire.
@@ -18,9 +21,11 @@ def choose_pair(live: Sequence[str], ratings: Mapping[str, Rating], rng: random.
     doubts = {name: _doubt(ratings.get(name)) for name in sorted(live)}
     if len(doubts) < 2:
         raise RefusedError(f"A battle needs two live models, and the arena has {len(doubts)}. Deploy another.")
-    first = _draw(doubts, rng)
+    to_beat = [name for name in incumbents if name in doubts]
+    defends = bool(to_beat) and rng.random() < INCUMBENT_SHARE
+    first = rng.choice(to_beat) if defends else _draw(doubts, rng)
     del doubts[first]
-    if not _is_linked(ratings.get(first)):
+    if not (defends or _is_linked(ratings.get(first))):
         # Newcomers who met only each other would have ratings that compare with nobody's.
         doubts = {name: doubt for name, doubt in doubts.items() if _is_linked(ratings.get(name))} or doubts
     second = _draw(doubts, rng)

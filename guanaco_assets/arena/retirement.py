@@ -3,14 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
+from guanaco_assets.arena.sequential import losing_p_value, shown_p_value
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING, Contender, Policy, Retirement
-
-# The alternatives that the test weighs against "no worse than its opponents", in rating points.
-HANDICAPS = (10, 20, 40, 80, 160, 320)
-_LOSS_CHANCES = [1 / (1 + 10 ** (-points / 400)) for points in HANDICAPS]
 
 
 def decide_retirements(contenders: Sequence[Contender], policy: Policy, *, waiting: int) -> list[Retirement]:
@@ -39,18 +35,6 @@ def protected(contenders: Sequence[Contender], policy: Policy) -> set[str]:
     ]
     best = sorted(established, key=_weakest_first, reverse=True)[: policy.keep_best]
     return {model.id for model in best} | {model.id for model in contenders if model.pinned}
-
-
-def losing_p_value(wins: float, losses: float) -> float:
-    """A p-value against "it wins at least as often as it loses" that stays valid however often it is looked at.
-
-    It is one over the mean likelihood ratio of the handicaps to a fair coin. For a model that is no worse than its
-    opponents, that mean is a supermartingale from 1, so its chance of ever reaching 1/p is at most p (Ville).
-    """
-    log_ratios = [losses * math.log(2 * chance) + wins * math.log(2 * (1 - chance)) for chance in _LOSS_CHANCES]
-    largest = max(log_ratios)
-    log_mean = largest + math.log(fmean(math.exp(ratio - largest) for ratio in log_ratios))
-    return math.exp(-max(log_mean, 0))
 
 
 def still_holds(reason: str, evidence: Mapping[str, Any], wins: int, losses: int, ties: int) -> bool:
@@ -91,7 +75,7 @@ def _weakest_first(model: Contender) -> tuple[float, float, str]:
 
 def _underperforming(model: Contender, policy: Policy) -> Retirement:
     p_value = losing_p_value(model.wins, model.losses)
-    shown = "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+    shown = shown_p_value(p_value)
     fought = "conversations before the judge" if policy.judged else "battles"
     return Retirement(
         model.id,

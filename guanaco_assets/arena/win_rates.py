@@ -7,7 +7,7 @@ from typing import Any
 _Z = NormalDist().inv_cdf(0.975)
 
 
-def win_rate(model_a: str, model_b: str, wins: int, losses: int, ties: int, worth: float = 1) -> dict[str, Any]:
+def win_rate(model_a: str, model_b: str, wins: float, losses: float, ties: int, worth: float = 1) -> dict[str, Any]:
     """That of `model_a`, with a tie as half a win.
 
     The interval is Agresti and Coull's, but from the scores' own variance, so that ties narrow it. `worth` is

@@ -16,17 +16,25 @@ keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True,
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The developer. Keys of one name own the same models.")],
     admin: Annotated[bool, typer.Option("--admin", help="May steer every model, and post battles.")] = False,
+    alias: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For an app: may only chat through this alias, and post feedback."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key, and print it alone on stdout. It cannot be shown again."""
     from guanaco_assets.cli.output import say, show_json
 
+    if admin and alias is not None:
+        raise typer.BadParameter("A key is an admin's or an alias's, not both.", param_hint="--alias")
     with open_installation().registry.write() as registry:
-        key, secret = registry.keys.create(name, is_admin=admin)
+        limit = None if alias is None else registry.aliases.get(alias).name
+        key, secret = registry.keys.create(name, is_admin=admin, alias=limit)
     if as_json:
         return show_json({**_fields(key), "key": secret})
     print(secret)
-    return say(f"That is key {key.id}, for {'the admin ' * admin}{name}. Keep it now: only its digest is stored.")
+    holder = f"{name}'s chats with {alias}" if alias else f"{'the admin ' * admin}{name}"
+    return say(f"That is key {key.id}, for {holder}. Keep it now: only its digest is stored.")
 
 
 @keys.command("list")
@@ -39,10 +47,7 @@ def list_(as_json: AsJson = False) -> None:
     if as_json:
         show_json(listed)
     elif listed:
-        rows = [
-            [key["id"], key["name"], "admin" if key["admin"] else "developer", key["created"], key["revoked"] or ""]
-            for key in listed
-        ]
+        rows = [[key["id"], key["name"], _role(key), key["created"], key["revoked"] or ""] for key in listed]
         out.print(table(["id", "name", "role", "created", "revoked"], rows))
     else:
         say("No keys. Make one with `guanaco keys create NAME`.")
@@ -64,6 +69,10 @@ def revoke(
         show("\n".join(f"Key {key.id}, of {key.name}, is revoked." for key in revoked))
 
 
+def _role(key: dict[str, Any]) -> str:
+    return f"alias {key['alias']}" if key["alias"] else "admin" if key["admin"] else "developer"
+
+
 def _fields(key: "Key") -> dict[str, Any]:
     from guanaco_assets.lifecycle.timestamps import timestamp
 
@@ -72,6 +81,7 @@ def _fields(key: "Key") -> dict[str, Any]:
         "id": key.id,
         "name": key.name,
         "admin": key.is_admin,
+        "alias": key.alias,
         "created": timestamp(key.created_at),
         "revoked": revoked,
     }

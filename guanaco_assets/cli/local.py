@@ -16,6 +16,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import read_record, records
+from guanaco_assets.submission.alias_requests import AliasRequest
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
@@ -59,19 +60,20 @@ class LocalPlatform:
             raise
         return self.queue([intake], evaluate_only=evaluate_only)
 
-    def steer(self, submission_id: str, action: Action) -> None:
+    def steer(self, submission_id: str, action: Action, *, force: bool = False) -> None:
         from guanaco_assets.lifecycle.leases import teardown
 
         installation, actor = self._installation, local_user().developer_uid
         if action == "teardown":
-            self._tear_down(submission_id, "torn down by command")
+            self._tear_down(submission_id, "torn down by command", force)
         elif action == "redeploy":
-            if teardown.redeploy(installation, submission_id, actor):
+            teardown.redeploy(installation, submission_id, actor)
+            if self.progress(submission_id).status is Status.PENDING:
                 warn_if_no_daemon(installation)
         elif (
-            status := teardown.deactivate(installation, submission_id, actor, "deactivated by command")
+            status := teardown.deactivate(installation, submission_id, actor, "deactivated by command", force=force)
         ) is Status.PENDING:
-            self._tear_down(submission_id, "deactivated by command")
+            self._tear_down(submission_id, "deactivated by command", force)
         elif status is Status.INACTIVE:
             warn_if_no_daemon(installation)
 
@@ -93,9 +95,10 @@ class LocalPlatform:
         return Progress(submission.status, stage, list(map(log_line, entries)), entries[-1].id if entries else after)
 
     def require_endpoint(self, submission_id: str) -> None:
-        from guanaco_assets.lifecycle.chat import find_endpoint
+        from guanaco_assets.lifecycle.chat import find_endpoint, find_split
 
-        find_endpoint(self._installation, submission_id)
+        if not find_split(self._installation, submission_id):
+            find_endpoint(self._installation, submission_id)
 
     def reply(self, submission_id: str, conversation: Conversation) -> str:
         from guanaco_assets.lifecycle.chat import chat
@@ -115,12 +118,30 @@ class LocalPlatform:
             say(f"The anchor, {anchor}, has no battles, so the mean is 1000. Check GUANACO_ANCHOR_MODEL.", "yellow")
         return rows
 
-    def _tear_down(self, submission_id: str, reason: str) -> None:
+    def aliases(self) -> list[Record]:
+        from guanaco_assets.lifecycle.views.aliases import read_aliases
+
+        return read_aliases(self._installation)
+
+    def alias(self, name: str) -> Record:
+        from guanaco_assets.lifecycle.views.aliases import read_alias
+
+        return read_alias(self._installation, name)
+
+    def change_alias(self, name: str, request: AliasRequest) -> Record:
+        from guanaco_assets.lifecycle.admin.aliases import change_alias
+
+        return change_alias(self._installation, name, request, local_user().developer_uid)
+
+    def _tear_down(self, submission_id: str, reason: str, force: bool) -> None:
         from guanaco_assets.defs.launching.foreground import Foreground
+        from guanaco_assets.lifecycle.leases.members import require_replaceable
 
         with self._registry.read() as registry:
             seen = registry.submissions.get(submission_id)
-        Foreground(self._installation, local_user().developer_uid).tear_down(submission_id, reason)
+            if not force:  # The run would refuse too, but as a failed teardown, with an alert.
+                require_replaceable(registry, seen)
+        Foreground(self._installation, local_user().developer_uid).tear_down(submission_id, reason, force=force)
         with self._registry.read() as registry:
             now = registry.submissions.get(submission_id)
         if now.status not in (Status.TORNDOWN, Status.FAILED):

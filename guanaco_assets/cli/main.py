@@ -7,6 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from guanaco_assets.cli import (
+    aliases,
     arena,
     backups,
     battles,
@@ -89,6 +90,7 @@ for command in (
     judging.judge,
 ):
     app.command(command.__name__.rstrip("_"))(command)
+app.add_typer(aliases.alias, name="alias")
 app.add_typer(battles.battles, name="battles")
 app.add_typer(keys.keys, name="keys")
 

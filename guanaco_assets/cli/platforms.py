@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 from guanaco_assets.submission.status import Status
 
 if TYPE_CHECKING:
+    from guanaco_assets.submission.alias_requests import AliasRequest
     from guanaco_assets.submission.conversation import Conversation
     from guanaco_assets.submission.spec import SubmissionRequest
 
@@ -34,7 +35,7 @@ class Platform(Protocol[Checked]):
 
     def resubmit(self, submission_id: str, *, evaluate_only: bool) -> Queued: ...
 
-    def steer(self, submission_id: str, action: Action) -> None: ...
+    def steer(self, submission_id: str, action: Action, *, force: bool = False) -> None: ...
 
     def newest(self, limit: int | None, statuses: Sequence[Status]) -> tuple[list[Record], int]:
         """The records, and how many there are in all."""
@@ -48,3 +49,9 @@ class Platform(Protocol[Checked]):
     def reply(self, submission_id: str, conversation: "Conversation") -> str: ...
 
     def standings(self, *, judged: bool = False) -> list[Record]: ...
+
+    def aliases(self) -> list[Record]: ...
+
+    def alias(self, name: str) -> Record: ...
+
+    def change_alias(self, name: str, request: "AliasRequest") -> Record: ...

@@ -10,6 +10,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 from guanaco_assets.cli.output import say
 from guanaco_assets.cli.platforms import Action, Progress, Queued, Record
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.submission.alias_requests import AliasRequest
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
@@ -59,8 +60,8 @@ class RemotePlatform:
         _pass_on_notice(receipt)
         return Queued([receipt["submission_id"]], receipt["warnings"])
 
-    def steer(self, submission_id: str, action: Action) -> None:
-        _pass_on_notice(self._call("POST", f"{_model(submission_id)}/{action}"))
+    def steer(self, submission_id: str, action: Action, *, force: bool = False) -> None:
+        _pass_on_notice(self._call("POST", f"{_model(submission_id)}/{action}", params={"force": force}))
 
     def newest(self, limit: int | None, statuses: Sequence[Status]) -> tuple[list[Record], int]:
         found: dict[str, Record] = {}  # By id, since a new submission shifts the pages.
@@ -81,6 +82,8 @@ class RemotePlatform:
         return Progress(Status(record["status"]), record["stage"], record["logs"][after:], len(record["logs"]))
 
     def require_endpoint(self, submission_id: str) -> None:
+        if any(one["id"] == submission_id for one in self._get("/v1/models")["data"]):
+            return
         record = self.record(submission_id)
         if not (record["endpoint_url"] or (record.get("hosted") and record["status"] == Status.DEPLOYED)):
             raise RefusedError(
@@ -93,6 +96,15 @@ class RemotePlatform:
 
     def standings(self, *, judged: bool = False) -> list[Record]:
         return list(self._get("/judged_standings" if judged else "/standings"))
+
+    def aliases(self) -> list[Record]:
+        return list(self._get("/aliases"))
+
+    def alias(self, name: str) -> Record:
+        return dict(self._get(_alias(name)))
+
+    def change_alias(self, name: str, request: AliasRequest) -> Record:
+        return dict(self._call("POST", f"{_alias(name)}/{request.action}", json=request.model_dump()))
 
     @retry(
         retry=retry_if_exception_type(TransientError),
@@ -122,7 +134,7 @@ class RemotePlatform:
             answer = response.json()
             if response.status_code == 200:
                 return answer
-            detail = str(answer["detail"])
+            detail = str(answer["error"]["message"] if path.startswith("/v1/") else answer["detail"])
         except (ValueError, LookupError, TypeError):
             raise kind(
                 f"{self._url} answered {response.status_code}, and not as Guanaco does. Check GUANACO_URL."
@@ -135,9 +147,17 @@ class RemotePlatform:
 
 
 def _model(submission_id: str) -> str:
-    if "/" in submission_id or not submission_id.strip("."):  # It would name another route.
-        raise RefusedError("That is no submission's id. `guanaco list` shows them.")
-    return f"/models/{quote(submission_id, safe='', errors='replace')}"
+    return _under("/models", submission_id, "That is no submission's id. `guanaco list` shows them.")
+
+
+def _alias(name: str) -> str:
+    return _under("/aliases", name, "That is no alias's name. `guanaco alias list` shows them.")
+
+
+def _under(route: str, name: str, refusal: str) -> str:
+    if "/" in name or not name.strip("."):  # It would name another route.
+        raise RefusedError(refusal)
+    return f"{route}/{quote(name, safe='', errors='replace')}"
 
 
 def _pass_on_notice(receipt: dict[str, Any]) -> None:

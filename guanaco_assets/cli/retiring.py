@@ -1,6 +1,6 @@
 """Commands that take a submission out of service, or bring it back."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -10,23 +10,25 @@ from guanaco_assets.cli.platforms import Platform
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.status import Status
 
+Force = Annotated[bool, typer.Option("--force", help="Even if it is the last model that answers for an alias.")]
 
-def deactivate(submission_id: SubmissionId, as_json: AsJson = False) -> None:
+
+def deactivate(submission_id: SubmissionId, force: Force = False, as_json: AsJson = False) -> None:
     """Retire a model; its endpoint goes after the grace period. Cancels a pending one."""
     platform = open_platform()
-    platform.steer(submission_id, "deactivate")
+    platform.steer(submission_id, "deactivate", force=force)
     _show_status(platform, submission_id, as_json)
 
 
-def teardown(submission_id: SubmissionId, as_json: AsJson = False) -> None:
+def teardown(submission_id: SubmissionId, force: Force = False, as_json: AsJson = False) -> None:
     """Free a model's hardware now. Cancels a pending one."""
     platform = open_platform()
-    platform.steer(submission_id, "teardown")
+    platform.steer(submission_id, "teardown", force=force)
     _show_status(platform, submission_id, as_json)
 
 
 def redeploy(submission_id: SubmissionId, wait: Wait = False, as_json: AsJson = False) -> None:
-    """Queue a failed or retired model again, under the same id."""
+    """Queue a failed or retired model again, under the same id. An endpoint that still runs is kept."""
     from guanaco_assets.cli.follow import follow_until_decided
 
     platform = open_platform()

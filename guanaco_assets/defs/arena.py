@@ -1,6 +1,5 @@
 """The two leaderboards, and the sensors that keep them fresh and act on them."""
 
-import time
 from typing import Any
 
 import dagster as dg
@@ -8,8 +7,8 @@ import dagster as dg
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
 from guanaco_assets.defs.jobs import observe_status, op_job
+from guanaco_assets.defs.launches import one_run
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, RETIRED_TAG
-from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows, refit_judged, why_empty
 from guanaco_assets.lifecycle.competition.leaderboard import (
     as_rating,
@@ -25,7 +24,6 @@ from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.registry.evaluations import JUDGED
 
-_SECONDS_AFTER_A_FAILURE = 30
 _ON_BY_DEFAULT: dict[str, Any] = {
     "minimum_interval_seconds": EVERY_OTHER_ROUND,
     "default_status": dg.DefaultSensorStatus.RUNNING,
@@ -114,7 +112,7 @@ def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourcePa
         due = [refresh_leaderboard] if refresh_is_due(registry, settings) else []
         if (judge := current_judge(registry, settings)) and judge.published != judge.revision:
             due.append(refresh_judged_leaderboard)
-    results = [_one_run(context, job.name, settings.leaderboard_refresh_seconds) for job in due]
+    results = [one_run(context, job.name, settings.leaderboard_refresh_seconds) for job in due]
     if requests := [request for result in results for request in result.run_requests or ()]:
         return dg.SensorResult(run_requests=requests)
     return results[0] if results else dg.SensorResult(skip_reason="The leaderboard is up to date.")
@@ -131,15 +129,4 @@ def leaderboard_policy(
             return dg.SensorResult(
                 skip_reason=stale if is_stale(registry, installation.settings) else "No retirement is due."
             )
-    return _one_run(context, retire.name, 0)
-
-
-def _one_run(context: dg.SensorEvaluationContext, job: str, seconds_between: float) -> dg.SensorResult:
-    runs = OwnRuns.seen_by(context)
-    if runs.unfinished(job):
-        return dg.SensorResult(skip_reason="A run is under way.")
-    if last := runs.latest(job):
-        pause = seconds_between if last.dagster_run.is_success else max(seconds_between, _SECONDS_AFTER_A_FAILURE)
-        if time.time() - (last.end_time or 0) < pause:
-            return dg.SensorResult(skip_reason=f"A run ended less than {pause:g} s ago.")
-    return dg.SensorResult(run_requests=[dg.RunRequest(job_name=job)])
+    return one_run(context, retire.name, 0)

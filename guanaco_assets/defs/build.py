@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from guanaco_assets.defs import arena, assets, jobs, resources, sensors
+from guanaco_assets.defs import arena, assets, jobs, promotion, resources, sensors
 from guanaco_assets.defs.evaluations import BUILT_IN, evaluation_assets, evaluation_jobs
 from guanaco_assets.defs.guanaco_resource import GuanacoResource
 from guanaco_assets.defs.runs import OWN_ASSETS, OWN_JOBS
@@ -44,8 +44,20 @@ def build_definitions(
             arena.leaderboard,
             arena.judged_leaderboard,
         ],
-        jobs=[*jobs.ALL, *evaluating, arena.refresh_leaderboard, arena.refresh_judged_leaderboard, arena.retire],
-        sensors=[*sensors.lifecycle_sensors(everything, evaluating), arena.new_battles, arena.leaderboard_policy],
+        jobs=[
+            *jobs.ALL,
+            *evaluating,
+            arena.refresh_leaderboard,
+            arena.refresh_judged_leaderboard,
+            arena.retire,
+            promotion.promote_winners,
+        ],
+        sensors=[
+            *sensors.lifecycle_sensors(everything, evaluating),
+            arena.new_battles,
+            arena.leaderboard_policy,
+            promotion.promotions_due,
+        ],
         resources={"guanaco": GuanacoResource(), "installation": resources.installation, "holder": resources.holder},
         executor=executor,
     )

@@ -31,7 +31,9 @@ _JOBS = ("refresh_leaderboard", "refresh_judged_leaderboard", "retire", IMPLICIT
 _ENDED = [TickStatus.SKIPPED, TickStatus.SUCCESS, TickStatus.FAILURE]
 _TICKS = {
     **dict.fromkeys(("new_battles", "leaderboard_policy", "reaper"), _ENDED),
-    **{name: [TickStatus.SKIPPED] for name in ("new_submissions", "evaluations_due", "teardowns_due")},
+    **{
+        name: [TickStatus.SKIPPED] for name in ("new_submissions", "evaluations_due", "teardowns_due", "promotions_due")
+    },
 }
 _SECONDS_BETWEEN, _SECONDS_A_PASS = 300, 1
 _RUNS_READ, _ROWS_A_PASS = 200, 500

@@ -72,13 +72,15 @@ def add_submission(context: dg.OpExecutionContext, config: SubmitConfig, holder:
 class TeardownConfig(dg.Config):
     reason: str = Field("torn down from Dagster", description="Kept in the submission's history.")
     generation: int | None = Field(None, description="Leave the submission alone if it was redeployed since.")
+    force: bool = Field(default=False, description="Go ahead even if it is the last model that answers for an alias.")
 
 
 @dg.op(out=dg.Out(dg.Nothing))
 def remove_endpoint(context: dg.OpExecutionContext, config: TeardownConfig, holder: dg.ResourceParam[Holder]) -> None:
     with attempting(context, holder) as attempt:
         submission_id = submission_of(context)
-        if tear_down(attempt, submission_id, config.reason, config.generation) in (Status.TORNDOWN, Status.FAILED):
+        status = tear_down(attempt, submission_id, config.reason, config.generation, force=config.force)
+        if status in (Status.TORNDOWN, Status.FAILED):
             observe_status(context, holder, submission_id)
 
 
@@ -89,7 +91,8 @@ def queue_again(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]
         if not queue_for_deployment(holder.installation, submission_id, holder.actor):
             raise RefusedError(f"{submission_id} is {attempt.submission(submission_id).status} already.")
         observe_status(context, holder, submission_id)
-        context.log.info(f"{submission_id} is queued. The new_submissions sensor takes it from here.")
+        if attempt.submission(submission_id).status is Status.PENDING:
+            context.log.info(f"{submission_id} is queued. The new_submissions sensor takes it from here.")
 
 
 def observe_status(context: dg.OpExecutionContext, holder: Holder, submission_id: str) -> None:

@@ -1,5 +1,6 @@
-"""Records how a job's last run ended when none of Guanaco's steps saw it, so that no sensor launches it for ever."""
+"""Whether a sensor may launch a job, given how its last run ended, so that none is launched for ever."""
 
+import time
 from collections.abc import Collection
 
 import dagster as dg
@@ -12,6 +13,20 @@ from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service
 from guanaco_assets.registry.evaluations import asset_of, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
+
+_SECONDS_AFTER_A_FAILURE = 30
+
+
+def one_run(context: dg.SensorEvaluationContext, job: str, seconds_between: float) -> dg.SensorResult:
+    """Asks for a run of a job that has no partitions, unless one is under way or has only just ended."""
+    runs = OwnRuns.seen_by(context)
+    if runs.unfinished(job):
+        return dg.SensorResult(skip_reason="A run is under way.")
+    if last := runs.latest(job):
+        pause = seconds_between if last.dagster_run.is_success else max(seconds_between, _SECONDS_AFTER_A_FAILURE)
+        if time.time() - (last.end_time or 0) < pause:
+            return dg.SensorResult(skip_reason=f"A run ended less than {pause:g} s ago.")
+    return dg.SensorResult(run_requests=[dg.RunRequest(job_name=job)])
 
 
 def may_launch(

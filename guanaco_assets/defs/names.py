@@ -17,4 +17,4 @@ RETIRED_TAG = "guanaco/retired"  # The models that a run of `retire` retired.
 FOREGROUND_TAG = "guanaco/foreground_lease"
 
 # Dagster goes round the sensors every 5 s, and each tick takes about 1% of a core. These are the seconds between ticks.
-EVERY_ROUND, EVERY_OTHER_ROUND = 4, 9
+EVERY_ROUND, EVERY_OTHER_ROUND, EVERY_THIRD_ROUND = 4, 9, 14

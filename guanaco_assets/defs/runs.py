@@ -20,7 +20,7 @@ from guanaco_assets.registry.leases import EXPIRED, Lease
 
 OWN_JOBS = frozenset(
     {"submit", "deploy", "teardown", "redeploy", "retire", "refresh_leaderboard", "refresh_judged_leaderboard"}
-    | {own.JOB}
+    | {"promote_winners", own.JOB}
     | {one.job for one in BUILT_IN if one.job}
 )
 OWN_ASSETS = frozenset(

@@ -1,5 +1,6 @@
 """Asks an endpoint for a reply, by the path that every chat takes."""
 
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -85,6 +86,14 @@ class EndpointClient:
             return self._session.get(f"{self._url}/health", timeout=timeout).ok
         except requests.RequestException:
             return False
+
+    def is_replying(self, timeout: float) -> bool:
+        """Whether any request is in progress. An endpoint that is too busy to say is taken to have one."""
+        try:
+            metrics = self._session.get(f"{self._url}/metrics", timeout=timeout).text
+        except requests.RequestException as error:
+            return isinstance(error, requests.ReadTimeout)
+        return bool(re.search(r"^guanaco_requests_running [1-9]", metrics, re.MULTILINE))
 
     def _post(self, verb: str, body: dict[str, Any], timeout: float) -> Any:
         try:

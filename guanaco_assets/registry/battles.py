@@ -146,6 +146,12 @@ class Battles:
         _, won, lost, tied = self._connection.execute(query).first() or (None, 0, 0, 0)
         return Tally(won, lost, tied) if a == first else Tally(lost, won, tied)
 
+    def opponents_of(self, name: str) -> set[str]:
+        of_the_totals = pair_totals.c.import_id.in_(_HAS_TOTALS)
+        sides = ((pair_totals.c.a, pair_totals.c.b), (pair_totals.c.b, pair_totals.c.a))
+        query = sa.union(*(sa.select(other).where(of_the_totals, own == name) for own, other in sides))
+        return set(self._connection.execute(query).scalars())
+
     def tallies(self, names: Iterable[str]) -> dict[str, Tally]:
         """Over all of each model's battles. One that has had none is left out."""
         query = _sums(model_totals, model_totals.c.name).where(model_totals.c.name.in_(KEYS))

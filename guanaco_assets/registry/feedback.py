@@ -3,14 +3,22 @@
 import json
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.registry.tables import feedback, submissions
 
 # The stored JSON is ASCII, so its characters are bytes.
 _BYTES = sa.func.length(sa.cast(feedback.c.item, sa.Text), type_=sa.Integer)
+
+
+class Thumbs(NamedTuple):
+    up: int = 0
+    down: int = 0
+    users: int = 0  # A verdict that names no user counts as one of its own.
+    approving: float = 0  # The sum over users of the share of their thumbs that are up.
 
 
 class Feedback:
@@ -18,12 +26,15 @@ class Feedback:
         self._connection = connection
         self._now = now
 
-    def put(self, submission_id: str, key: str, item: Mapping[str, Any]) -> int:
+    def put(self, submission_id: str, key: str, item: Mapping[str, Any], alias: str | None = None) -> int:
         """Replaces an earlier verdict on the same conversation. Returns how many bytes more are then stored."""
         same = (feedback.c.submission_id == submission_id) & (feedback.c.conversation_id == key)
+        if self._connection.execute(sa.select(1).where(same, feedback.c.alias.is_distinct_from(alias))).first():
+            raise RefusedError("A key of another kind has given a verdict under that conversation_id. Use another.")
         before = self._bytes(same)
         self._connection.execute(feedback.delete().where(same))
         searched = {"conversation_id": key, "thumbs_up": item["thumbs_up"], "public": item["public"]}
+        searched |= {"alias": alias, "user_id": alias and item["user_id"]}
         self._connection.execute(
             feedback.insert().values(submission_id=submission_id, item=item, at=self._now, **searched)
         )
@@ -60,13 +71,26 @@ class Feedback:
             key = f"_bot_unknown_{uuid.uuid4().hex}"
             item: dict[str, Any] = {**row.item, "text": "", "messages": [], "user_id": None, "conversation_id": key}
             same = (feedback.c.submission_id == row.submission_id) & (feedback.c.conversation_id == row.conversation_id)
-            self._connection.execute(feedback.update().where(same).values(conversation_id=key, item=item))
+            self._connection.execute(feedback.update().where(same).values(conversation_id=key, item=item, user_id=None))
         return len(rows)
 
     def bytes_of(self, developer_uid: str) -> int:
-        """What is stored for all of a developer's models."""
+        """What is stored for all of a developer's models, but not through an alias."""
         theirs = sa.select(submissions.c.id).where(submissions.c.developer_uid == developer_uid)
-        return self._bytes(feedback.c.submission_id.in_(theirs))
+        return self._bytes(feedback.c.submission_id.in_(theirs) & feedback.c.alias.is_(None))
+
+    def bytes_through(self, alias: str) -> int:
+        return self._bytes(feedback.c.alias == alias)
+
+    def by_member(self, alias: str, since: float, until: float | None) -> dict[str, Thumbs]:
+        c = feedback.c
+        user = sa.func.coalesce(c.user_id, c.conversation_id)
+        counts = (sa.func.count().filter(c.thumbs_up).label("up"), sa.func.count().label("given"))
+        period = sa.select(c.submission_id, *counts).where(c.alias == alias, c.at >= since)
+        each = (period.where(c.at < until) if until else period).group_by(c.submission_id, user).subquery().c
+        sums = (sa.func.sum(each.up), sa.func.sum(each.given), sa.func.count(), sa.func.sum(each.up / each.given))
+        rows = self._connection.execute(sa.select(each.submission_id, *sums).group_by(each.submission_id))
+        return {name: Thumbs(int(up), int(given - up), users, float(share)) for name, up, given, users, share in rows}
 
     def thumbs(self, submission_id: str) -> dict[str, int]:
         query = sa.select(feedback.c.thumbs_up, sa.func.count()).where(feedback.c.submission_id == submission_id)

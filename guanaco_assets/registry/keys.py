@@ -23,10 +23,11 @@ class Key:
     is_admin: bool
     created_at: float
     revoked_at: float | None
+    alias: str | None
 
     @property
     def submitter(self) -> Submitter:
-        return Submitter(self.name, self.is_admin)
+        return Submitter(self.name, self.is_admin, self.alias)
 
 
 KEY_COLUMNS = sa.select(*(keys.c[field.name] for field in fields(Key)))
@@ -39,7 +40,7 @@ class Keys:
         self._connection = connection
         self._now = now
 
-    def create(self, name: str, *, is_admin: bool) -> tuple[Key, str]:
+    def create(self, name: str, *, is_admin: bool, alias: str | None = None) -> tuple[Key, str]:
         """The secret is never known again."""
         if not _NAME.fullmatch(name):
             raise RefusedError(
@@ -47,7 +48,7 @@ class Keys:
                 "Use up to 64 letters, digits and . _ - + @, such as a login or an e-mail address."
             )
         secret = new_secret("gk_")
-        return self._add(name, is_admin, digest_of(secret)), secret
+        return self._add(name, is_admin, digest_of(secret), alias), secret
 
     def create_for_link(self, name: str) -> Key:
         """An admin's key with no secret, which only a sign-in link can use."""
@@ -77,8 +78,8 @@ class Keys:
             return revoked
         raise RefusedError("No key has that id or name. `guanaco keys list` shows them.")
 
-    def _add(self, name: str, is_admin: bool, digest: str | None) -> Key:
-        key = Key(secrets.token_hex(6), name, is_admin, self._now, None)
+    def _add(self, name: str, is_admin: bool, digest: str | None, alias: str | None = None) -> Key:
+        key = Key(secrets.token_hex(6), name, is_admin, self._now, None, alias)
         self._connection.execute(keys.insert().values(**vars(key), digest=digest))
         return key
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from guanaco_assets.registry.alerts import Alerts
+from guanaco_assets.registry.aliases import Aliases
 from guanaco_assets.registry.battles import Battles
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.database import Database
@@ -56,6 +57,7 @@ class Transaction:
         self.sessions = Sessions(connection, now)
         self.tickets = Tickets(connection, now)
         self.feedback = Feedback(connection, now)
+        self.aliases = Aliases(connection, now)
 
 
 class Registry:

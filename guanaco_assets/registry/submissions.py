@@ -33,6 +33,7 @@ from guanaco_assets.validation import nearest
 class Submitter:
     developer_uid: str
     is_admin: bool
+    alias: str | None = None  # Set for the holder of a key that may only chat through that alias.
 
 
 @dataclass(frozen=True)

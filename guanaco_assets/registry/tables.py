@@ -18,7 +18,7 @@ from sqlalchemy import (
 # Tables carry a prefix because Dagster's may share the database.
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0009"
+LATEST_REVISION = "0010"
 
 
 def _submission_id(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:
@@ -415,6 +415,7 @@ keys = Table(
     Column("is_admin", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("alias", Text),  # Set for a key that may only chat through that alias.
     Index("guanaco_keys_digest", "digest", unique=True),
 )
 
@@ -447,4 +448,32 @@ feedback = Table(
     Column("public", Boolean, nullable=False),
     Column("item", JSON, nullable=False),
     Column("at", Double, nullable=False),
+    # Set for feedback that came with an alias's key.
+    Column("alias", Text),
+    Column("user_id", Text),
+    Index("guanaco_feedback_alias", "alias", "at"),
+)
+
+aliases = Table(
+    "guanaco_aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("members", JSON, nullable=False),
+    Column("move_id", Integer),
+    Column("follows", Text),
+    Column("dry_run", Boolean, nullable=False),
+)
+
+alias_changes = Table(
+    "guanaco_alias_changes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("alias", "action", "state", "actor", "reason")),
+    Column("members", JSON, nullable=False),
+    Column("evidence", JSON(none_as_null=True)),
+    Column("rolls_back_to", Integer),
+    Column("failure", Text),
+    Column("asked_at", Double, nullable=False),
+    Column("settled_at", Double),
+    Index("guanaco_alias_changes_alias", "alias", "id"),
 )

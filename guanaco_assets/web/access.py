@@ -21,22 +21,36 @@ def _secret(request: Request) -> str:
     return (secret if scheme.lower() == "bearer" else request.headers.get("developer_key", "")).strip()
 
 
-async def anyone(request: Request) -> Submitter | None:
-    """Where no key is needed, a wrong one counts as none."""
+async def _holder(request: Request) -> Submitter | None:
     return await (await state_of(request)).key_holder(secret) if (secret := _secret(request)) else None
 
 
-async def developer(
+async def anyone(request: Request) -> Submitter | None:
+    """Where no key is needed, a wrong one counts as none, and so does an alias's."""
+    caller = await _holder(request)
+    return None if caller and caller.alias else caller
+
+
+async def key_holder(
     request: Request,
     # These two only name the headers in the OpenAPI document.
     _bearer: Annotated[object, Depends(_BEARER)],
     _developer_key: Annotated[object, Depends(_DEVELOPER_KEY)],
 ) -> Submitter:
-    if caller := await anyone(request):
+    if caller := await _holder(request):
         return caller
     fault = "That key is unknown or was revoked" if _secret(request) else "Send a key, as `Authorization: Bearer KEY`"
     mend = "An operator makes one with `guanaco keys create NAME`"
     raise HTTPException(401, f"{fault}. {mend}.", {"WWW-Authenticate": "Bearer"})
+
+
+KeyHolder = Annotated[Submitter, Depends(key_holder)]  # An alias's key too.
+
+
+async def developer(caller: KeyHolder) -> Submitter:
+    if caller.alias:
+        raise only_for_its_alias(caller)
+    return caller
 
 
 Anyone = Annotated[Submitter | None, Depends(anyone)]
@@ -46,6 +60,21 @@ Developer = Annotated[Submitter, Depends(developer)]
 def require_admin(caller: Submitter) -> None:
     if not caller.is_admin:
         raise HTTPException(403, "This needs an admin's key, from `guanaco keys create NAME --admin`.")
+
+
+def only_for_its_alias(caller: Submitter) -> HTTPException:
+    return HTTPException(
+        403, f'This key can only chat with `"model": "{caller.alias}"`, and post feedback on the models that answered.'
+    )
+
+
+def may_use(caller: Submitter, alias: str) -> bool:
+    return caller.is_admin or caller.alias == alias
+
+
+def require_use(caller: Submitter, alias: str) -> None:
+    if not may_use(caller, alias):
+        raise HTTPException(403, f"This needs a key from `guanaco keys create NAME --alias {alias}`, or an admin's.")
 
 
 def no_such_submission(submission_id: str) -> HTTPException:

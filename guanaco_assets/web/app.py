@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.origins import OwnSiteOnly
 from guanaco_assets.web import faults
-from guanaco_assets.web.api import arena, battles, feedback, leaderboard, models, monitoring, openai
+from guanaco_assets.web.api import aliases, arena, battles, feedback, leaderboard, models, monitoring, openai
 from guanaco_assets.web.bodies import SCHEMAS
 from guanaco_assets.web.pages import arena as arena_page
 from guanaco_assets.web.pages import leaderboard as leaderboard_page
@@ -26,9 +26,9 @@ from guanaco_assets.web.state import ServerState
 # Each holds a connection to the registry, whose pool has a few more than this.
 _THREADS = 8
 # Routes are tried in this order, so the busiest come first.
-_API = [routes.router for routes in (arena, battles, models, leaderboard, feedback, monitoring)]
+_API = [routes.router for routes in (arena, battles, models, leaderboard, feedback, aliases, monitoring)]
 _PAGES = [pages.router for pages in (leaderboard_page, submission, submit, arena_page, sign_in, reference)]
-ROUTERS = [*_API, openai.router, *_PAGES]
+ROUTERS = [openai.router, *_API, *_PAGES]
 
 
 class Problem(BaseModel):

@@ -13,8 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from guanaco_assets.errors import GuanacoError, QuotaError, RefusedError
 from guanaco_assets.lifecycle.competition.ballots import SpentTicketError
+from guanaco_assets.lifecycle.leases.members import LastMemberError
 from guanaco_assets.predictor.openai_routes import error_body
 from guanaco_assets.redaction import redact
+from guanaco_assets.registry.aliases import UnknownAliasError
 from guanaco_assets.registry.database import RegistryUnavailableError
 
 EXPECTED = (GuanacoError, HTTPException, RequestValidationError, PoolTimeoutError, ClientDisconnect)
@@ -38,7 +40,9 @@ def explain(error: Exception) -> Fault:
             return Fault(400, " ".join(f"{found['loc'][-1]}: {found['msg']}." for found in error.errors()))
         case QuotaError():
             return Fault(429, str(error))
-        case SpentTicketError():
+        case UnknownAliasError():
+            return Fault(404, str(error))
+        case SpentTicketError() | LastMemberError():
             return Fault(409, str(error))
         case RefusedError():
             return Fault(400, redact(str(error)))

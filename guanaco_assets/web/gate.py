@@ -12,6 +12,7 @@ from guanaco_assets.errors import TransientError
 class Turn:
     slots: int
     alone: bool = True  # No other chat was let through while it lasted.
+    waited: bool = False
 
 
 class Gate:
@@ -37,10 +38,11 @@ class Gate:
 
     @asynccontextmanager
     async def turn(self, slots: int, patience: float) -> AsyncIterator[Turn]:
-        turn = Turn(slots)
+        turn = Turn(slots, waited=self._first_in_line.locked())
         try:
             async with asyncio.timeout(patience), self._first_in_line:
                 while self._turns and not self._has_room_for(turn):
+                    turn.waited = True
                     self._freed.clear()
                     await self._freed.wait()
         except TimeoutError:

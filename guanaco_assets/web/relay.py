@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import aiohttp
@@ -13,7 +13,7 @@ from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.chat import find_endpoint, note_reply, note_timeout
+from guanaco_assets.lifecycle.chat import Reachable, find_endpoint, note_reply, note_timeout
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.predictor.client import Exchange
@@ -24,6 +24,7 @@ from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.gate import Gate
 from guanaco_assets.web.hosted_relay import HostedRelay
 
+Found = TypeVar("Found")
 _LOOKUPS_AT_ONCE = 4
 
 
@@ -36,7 +37,10 @@ class Relay:
         self._hosts = HostedRelay(installation.settings.reply_timeout_seconds)
 
     async def exchange(self, submission_id: str, conversation: Conversation) -> Exchange:
-        submission, endpoint = await self._find(submission_id)
+        return await self.exchange_with(await self.find(submission_id), conversation)
+
+    async def exchange_with(self, model: Reachable, conversation: Conversation) -> Exchange:
+        submission, endpoint = model
         if endpoint is None:
             return await self._hosts.exchange(submission, conversation)
         path = f"/v1/models/{submission.service_name}:exchange"
@@ -46,20 +50,23 @@ class Relay:
             return Exchange.model_validate(answer)
         if response.status < 500:
             raise RefusedError(answer["error"])
-        raise TransientError(f"The endpoint of {submission_id} could not reply: {answer['error']}")
+        raise TransientError(f"The endpoint of {submission.id} could not reply: {answer['error']}")
 
-    async def openai_chat(
-        self, submission_id: str, body: dict[str, Any], sampling: SamplingBody
+    def openai_chat(
+        self, model: Reachable, body: dict[str, Any], sampling: SamplingBody
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """A call that lasts until its context ends. `sampling` is the body's own."""
-        submission, endpoint = await self._find(submission_id)
+        submission, endpoint = model
         if endpoint is None:
             return self._hosts.post(submission, body)
         return self._post(submission, endpoint, "/v1/chat/completions", body, sampling)
 
-    async def _find(self, submission_id: str) -> tuple[Submission, Lease | None]:
+    async def look_up(self, finder: Callable[[Installation, str], Found], name: str) -> Found:
+        return await to_thread.run_sync(finder, self._installation, name, limiter=self._lookups)
+
+    async def find(self, submission_id: str) -> Reachable:
         try:
-            return await to_thread.run_sync(find_endpoint, self._installation, submission_id, limiter=self._lookups)
+            return await self.look_up(find_endpoint, submission_id)
         except RefusedError as refusal:
             raise HTTPException(409, str(refusal)) from None
 
@@ -98,6 +105,7 @@ class Relay:
                 gate.widen()
             if not gate.is_narrowed:
                 self._narrowed.pop(submission_id, None)
-        if response.ok:
+        # One that waited at the gate may follow a timeout that its lease, read earlier, does not show.
+        if response.ok and (endpoint.timeouts or turn.waited):
             with suppress(RegistryUnavailableError):  # The reply is no worse for a full disk.
                 await run_in_threadpool(note_reply, self._installation, endpoint)

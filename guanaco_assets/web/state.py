@@ -10,6 +10,7 @@ from guanaco_assets.lifecycle.admin.sign_in import key_holders
 from guanaco_assets.lifecycle.competition.ballots import count_ballots
 from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.web.alias_relay import AliasRelay
 from guanaco_assets.web.batches import Batches
 from guanaco_assets.web.board import Board
 from guanaco_assets.web.health import Health
@@ -26,6 +27,7 @@ class ServerState:
         self.settings = installation.settings
         self.registry = installation.registry
         self.relay = Relay(installation)
+        self.aliases = AliasRelay(self.relay)
         self.cast_ballot = Batches(partial(count_ballots, installation))
         self.record_post = Batches(partial(record_posts, installation))
         self.key_holder = Batches(partial(key_holders, installation))

@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.stages.submit import request_again, require_room_i
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
-from guanaco_assets.web.access import own
+from guanaco_assets.web.access import own, require_admin
 from guanaco_assets.web.state import ServerState
 
 Action = Literal["deactivate", "teardown", "redeploy"]
@@ -50,22 +50,25 @@ async def resubmit(
     return await queue(state, caller, request, evaluate_only=evaluate_only)
 
 
-def steer(state: ServerState, caller: Submitter, submission_id: str, action: Action) -> None:
+def steer(state: ServerState, caller: Submitter, submission_id: str, action: Action, *, force: bool = False) -> None:
     """Harmless to repeat."""
     actor = caller.developer_uid
+    if force:
+        require_admin(caller)
     if action == "deactivate":
         with state.registry.read() as registry:
             own(registry, caller, submission_id)
         if (
-            teardown.deactivate(state.installation, submission_id, actor, "deactivated by request")
+            teardown.deactivate(state.installation, submission_id, actor, "deactivated by request", force=force)
             is not Status.PENDING
         ):
             return
+    running = teardown.running_endpoints(state.installation) if action == "redeploy" else ()
     with state.registry.write() as registry:
         submission = own(registry, caller, submission_id)
         if action != "redeploy":
             done = "torn down" if action == "teardown" else "deactivated"
-            teardown.ask_for_teardown(registry, submission_id, actor, f"{done} by request")
+            teardown.ask_for_teardown(registry, submission_id, actor, f"{done} by request", force=force)
         elif submission.status not in (Status.PENDING, Status.DEPLOYED):
             require_room_in_queue(registry, state.settings, caller)
-            teardown.queue_again(registry, submission, actor)
+            teardown.queue_again(registry, submission, actor, running)

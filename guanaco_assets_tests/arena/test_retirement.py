@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guanaco_assets.arena.retirement import decide_retirements, losing_p_value
+from guanaco_assets.arena.retirement import decide_retirements
+from guanaco_assets.arena.sequential import losing_p_value
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING, Contender, Policy
 
 DAY = 86400

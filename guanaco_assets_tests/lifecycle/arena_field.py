@@ -33,10 +33,10 @@ class Field:
                 registry.measurements.add(submission, Purpose.SCORE, "local", {}, {"score": score})
         return submission.id
 
-    def play(self, name, wins=0, losses=0, ties=0, at=None, refresh=True):
+    def play(self, name, wins=0, losses=0, ties=0, at=None, refresh=True, against=RIVAL, voter=None):
         scores = [1] * wins + [0] * losses + [0.5] * ties
         with self.registry.write() as registry:
-            record_votes(registry, [Vote(name, RIVAL, score, timestamp=at) for score in scores])
+            record_votes(registry, [Vote(name, against, score, timestamp=at, voter=voter) for score in scores])
         if refresh:
             refit(self.installation)
 

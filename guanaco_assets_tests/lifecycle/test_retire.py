@@ -8,10 +8,10 @@ from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.reconcile import due
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import store_weights
-from guanaco_assets.lifecycle.stages.stress import stress_check
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status
+from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.samples import add_submission
 
 
@@ -36,17 +36,23 @@ def test_a_teardown_that_raises_stays_inactive_shows_the_error_and_is_retried(si
     assert (site.workers(), site.record(deployed)["teardown_error"]) == ([], None)
 
 
-def test_a_late_teardown_does_not_hit_a_redeployed_endpoint(site, deployed, new_attempt):
+def test_a_redeploy_keeps_a_running_endpoint_and_a_late_teardown_does_not_hit_it(site, deployed, new_attempt):
     teardown.deactivate(site.installation, deployed, "ada", "resting")
-    assert len(site.workers()) == 2
+    workers = site.workers()
     assert [teardown.redeploy(site.installation, deployed, "ada") for _ in range(2)] == [True, False]
-    stress_check(new_attempt(site.installation), deployed)
 
     with pytest.raises(SkippedError, match="redeployed"):
         teardown.tear_down(new_attempt(site.installation), deployed, "its grace period ended", generation=1)
 
     assert site.statuses(deployed) == ["pending", "deployed", "inactive", "pending", "deployed"]
-    assert len(site.workers()) == 2
+    assert (len(workers), site.workers()) == (2, workers)
+    site.command("chat", deployed, "Still there?")
+
+    teardown.deactivate(site.installation, deployed, "ada", "resting")
+    for worker in workers:
+        worker.kill()
+    eventually(lambda: not teardown.running_endpoints(site.installation), "the endpoint to die")
+    assert site.json("redeploy", deployed)["status"] == "pending"
 
 
 def test_tearing_down_a_pending_submission_cancels_it_and_stops_its_worker(site, pending, new_attempt):

@@ -1,4 +1,6 @@
+import openai
 import pytest
+import requests
 
 from guanaco_assets.arena.values import UNDERPERFORMING
 from guanaco_assets_tests.harness import Site, eventually
@@ -6,7 +8,7 @@ from guanaco_assets_tests.harness import Site, eventually
 pytestmark = pytest.mark.services
 
 
-def test_votes_against_a_model_retire_it_and_free_its_hardware(tmp_path, tiny_model):
+def test_votes_alone_retire_a_model_and_free_its_hardware_and_move_an_alias(tmp_path, tiny_model):
     with Site(tmp_path, grace_seconds=0) as site, site.up():
         *winners, loser = [site.submit(tiny_model) for _ in range(3)]
         before = {one: site.wait_until_measured(one) for one in (*winners, loser)}
@@ -35,4 +37,27 @@ def test_votes_against_a_model_retire_it_and_free_its_hardware(tmp_path, tiny_mo
         # Each change of the loser's status refreshes the leaderboard again.
         jobs = list(dict.fromkeys(run["jobName"] for run in site.runs()))
         assert jobs[-3:] == ["refresh_leaderboard", "retire", "teardown"]
+
+        old, new = winners
+        site.command("alias", "set", "production", old)
+        site.command("alias", "follow", "production")
+        url, admin = f"http://127.0.0.1:{site.port}", site.json("keys", "create", "boss", "--admin")["key"]
+        app = openai.OpenAI(
+            base_url=f"{url}/v1",
+            api_key=site.json("keys", "create", "app", "--alias", "production")["key"],
+            max_retries=0,
+        )
+
+        def who_answers():
+            return app.chat.completions.create(model="production", messages=[{"role": "user", "content": "Hi"}]).model
+
+        assert who_answers() == old
+        cast = [{"model_a": old, "model_b": new, "winner": new if n < 75 else old, "voter": n} for n in range(100)]
+        assert requests.post(f"{url}/battles", json=cast, headers={"developer_key": admin}, timeout=120).ok
+        eventually(lambda: who_answers() == new, "the promotion", every=1)
+        promotion = site.json("alias", "list")[0]["history"][-1]
+        assert (promotion["actor"], promotion["evidence"]["wins"]) == ("promotions_due", 75)
+
+        site.command("alias", "set", "production", loser, "--wait")
+        assert who_answers() == loser
         assert {run["status"] for run in site.runs() if run["endTime"]} == {"SUCCESS"}

@@ -23,7 +23,8 @@ API = {
     **dict.fromkeys(["POST /feedback/{}", "POST /v1/chat/completions"], OWNER),
     **{f"{method} /models/{{}}/{action}": OWNER for method in ("GET", "POST") for action in STEERING},
     **dict.fromkeys(["POST /battles", "GET /battles", "GET /battles/summary", "GET /battles/export"], ADMIN),
-    "POST /battles/void": ADMIN,
+    **dict.fromkeys(["POST /battles/void", "GET /aliases", "GET /aliases/{}"], ADMIN),
+    **{f"POST /aliases/{{}}/{action}": ADMIN for action in ("set", "rollback", "remove", "follow")},
 }
 PAGES = {
     **dict.fromkeys(["GET /", "GET /docs", "GET /submissions/{}", "GET /signin", "POST /signin"], ANYONE),
@@ -54,10 +55,25 @@ def test_each_api_route_lets_in_only_whom_it_should(door, hub):
             body = {"json": {**HELLO, "model": model}} if method == "POST" else {}
             response = door.call(method, path.format(model), who, **body)
             if who in LET_IN[rule]:
-                assert response.status_code in (200, 400, 409, 503), (route, who, response.text)
+                assert response.status_code in (200, 400, 409, 503) or "no alias" in response.text, (route, who)
             else:
                 assert response.status_code == (403 if who in ("other", "owner") else 401), (route, who)
                 assert door.site.statuses(model) == ["pending", "deployed"]
+
+
+def test_an_aliass_key_opens_no_other_route_even_under_a_developers_name(sqlite_door):
+    door, model = sqlite_door, add_submission(sqlite_door.registry, status=Status.DEPLOYED).id
+    with door.registry.write() as registry:
+        door.keys["app"] = registry.keys.create("dev-1", is_admin=False, alias="production")[1]
+    for route, rule in API.items():
+        method, path = route.split()
+        if rule != ANYONE and route != "GET /v1/models":
+            response = door.call(method, path.format(model), "app", json={**HELLO, "model": model})
+            assert (response.status_code, "can only chat" in response.text) == (403, True), route
+    door.json("POST", f"/feedback/{model}", "owner", json={"thumbs_up": True})
+    assert door.json("GET", f"/feedback/{model}", "app")["feedback"] == {}
+    assert door.json("GET", "/v1/models", "app")["data"] == []
+    assert door.browser().post("/signin", key=door.keys["app"]).status_code == 403
 
 
 def test_each_page_lets_in_only_whom_it_should(sqlite_door, hub):

@@ -53,8 +53,8 @@ class Foreground(RunsHere):
         if not keep and submission.status is Status.DEPLOYED:
             self.tear_down(submission_id, "`guanaco run` finished")
 
-    def tear_down(self, submission_id: str, reason: str) -> None:
-        ops = {"remove_endpoint": {"config": {"reason": reason}}}
+    def tear_down(self, submission_id: str, reason: str, *, force: bool = False) -> None:
+        ops = {"remove_endpoint": {"config": {"reason": reason, "force": force}}}
         if fault := self.execute(jobs.teardown.name, submission_id, {}, ops):
             raise GuanacoError(f"The teardown of {submission_id} failed: {fault}")
         # The job skips if another run is already tearing it down.

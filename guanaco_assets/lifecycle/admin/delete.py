@@ -20,7 +20,7 @@ def delete_submission(installation: Installation, submission_id: str, actor: str
     with installation.registry.read() as registry:
         if registry.submissions.was_deleted(submission_id):
             return []
-        _require_no_battles(registry, registry.submissions.get(submission_id).id)
+        _require_unused(registry, registry.submissions.get(submission_id).id)
     holder = Holder(installation, actor)
     try:
         with suppress(SkippedError):
@@ -33,7 +33,7 @@ def delete_submission(installation: Installation, submission_id: str, actor: str
         sweep_store(installation)  # Only its lease says where the upload is.
     with installation.registry.write() as registry:
         submission = registry.submissions.get(submission_id)
-        _require_no_battles(registry, submission_id)
+        _require_unused(registry, submission_id)
         leases = [*registry.leases.unreleased(), *registry.leases.unswept()]
         at_work = any(lease.submission_id == submission_id for lease in leases)
         if at_work or submission.status not in (Status.FAILED, Status.TORNDOWN):
@@ -58,7 +58,9 @@ def delete_its_weights(installation: Installation, submission_id: str, keys: lis
         ) from None
 
 
-def _require_no_battles(registry: Transaction, submission_id: str) -> None:
+def _require_unused(registry: Transaction, submission_id: str) -> None:
+    for alias in registry.aliases.by_member().get(submission_id, ()):
+        raise RefusedError(f"{submission_id} is in the alias {alias}. Move that first: `guanaco alias set {alias} ID`.")
     if (tally := registry.battles.tallies([submission_id]).get(submission_id)) and tally.battles:
         raise RefusedError(
             f"{submission_id} has {tally.battles:,} battle{'s' * (tally.battles != 1)}, on which other models' "

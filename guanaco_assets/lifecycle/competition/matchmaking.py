@@ -23,7 +23,8 @@ def next_pair(
     registry: Transaction, settings: Settings, rng: random.Random, besides: Collection[str] = ()
 ) -> tuple[str, str]:
     live = [name for name in in_arena(registry, settings) if name not in besides]
-    return choose_pair(live, {name: as_rating(one) for name, one in registry.leaderboard.of(live).items()}, rng)
+    ratings = {name: as_rating(one) for name, one in registry.leaderboard.of(live).items()}
+    return choose_pair(live, ratings, rng, registry.aliases.incumbents("votes"))
 
 
 def why_kept_out(registry: Transaction, settings: Settings, submission: Submission) -> str | None:

@@ -1,4 +1,4 @@
-"""Retires the deployed models that miss a requirement or lose their battles, unless an operator has pinned them."""
+"""Retires the deployed models that miss a requirement or lose their battles, but none that is pinned or in an alias."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -52,12 +52,16 @@ def retirements_due(registry: Transaction, settings: Settings) -> list[Verdict]:
     return [Verdict(deployed[one.id], stints[one.id].generation, one) for one in due]
 
 
+def _exempt(registry: Transaction) -> set[str]:
+    return {*registry.competitors.pinned(), *registry.aliases.by_member()}
+
+
 def _missed_requirements(registry: Transaction, settings: Settings, deployed: Iterable[Submission]) -> list[Retirement]:
     if not settings.requirements:
         return []
     # `guanaco run` finishes its report first.
     spared = {
-        *registry.competitors.pinned(),
+        *_exempt(registry),
         *submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND)),
     }
     due = []
@@ -156,7 +160,7 @@ def _contenders(
     results: Mapping[str, _Results],
     hardware: str,
 ) -> list[Contender]:
-    pinned, contenders = registry.competitors.pinned(), []
+    exempt, contenders = _exempt(registry), []
     for submission in deployed:
         stint = stints[submission.id]
         live_since = next(
@@ -168,7 +172,7 @@ def _contenders(
             Contender(
                 id=submission.id,
                 **results.get(submission.id, _Results())._asdict(),
-                pinned=submission.id in pinned,
+                pinned=submission.id in exempt,
                 measured=not unmeasured(registry, submission, hardware),
                 live_seconds=registry.now - live_since,
             )

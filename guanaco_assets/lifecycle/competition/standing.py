@@ -22,6 +22,7 @@ def standings_of(
     tallies, rated, pinned = registry.battles.tallies(ids), registry.leaderboard.of(ids), registry.competitors.pinned()
     decisions = registry.retirements.during(registry.competitors.stints(ids))
     judged, found = judged_win_rates(registry, settings, ids), {}
+    aliases = registry.aliases.by_member()
     for one in submissions:
         tally = tallies.get(one.id, Tally())
         found[one.id] = {
@@ -30,6 +31,7 @@ def standings_of(
             **rank_fields(rated.get(one.id)),
             "judged": judged[one.id],
             "pinned": one.id in pinned,
+            "aliases": aliases.get(one.id, []),
             "kept_out_of_arena": why_kept_out(registry, settings, one),
             "retirement": _retirement(decisions[one.id][-1]) if one.id in decisions else None,
         }

@@ -20,10 +20,12 @@ _RETIRED_TO_CHOOSE_FROM = 10
 
 
 def references(registry: Transaction, settings: Settings) -> list[Submission]:
-    """Those that every model meets: the ones that GUANACO_REQUIRE names, and the hosted and pinned ones."""
+    """Those that every model meets: the ones that it has to beat, and the hosted and pinned ones."""
     hosted = [one.id for one in registry.submissions.hosted() if one.status is Status.DEPLOYED]
     required = filter(None, (one.opponent for one in settings.requirements))
-    names = dict.fromkeys([*required, *hosted, *sorted(registry.competitors.pinned())])
+    names = dict.fromkeys(
+        [*required, *registry.aliases.incumbents("judge"), *hosted, *sorted(registry.competitors.pinned())]
+    )
     return [one for one in map(registry.submissions.find, names) if one and one.status is not Status.FAILED]
 
 

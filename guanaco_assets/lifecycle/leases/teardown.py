@@ -1,21 +1,28 @@
 """Deactivates, tears down and redeploys a submission. Repeating any of these is harmless."""
 
+from collections.abc import Collection
+
 from guanaco_assets.errors import SkippedError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import name_holders, of_kind
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind
 from guanaco_assets.lifecycle.leases.failures import work_on
+from guanaco_assets.lifecycle.leases.members import let_replies_finish, require_replaceable
 from guanaco_assets.lifecycle.leases.removal import begin_removal, remove
-from guanaco_assets.lifecycle.leases.steps import Attempt
+from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
 
-def deactivate(installation: Installation, submission_id: str, actor: str, reason: str) -> Status:
+def deactivate(
+    installation: Installation, submission_id: str, actor: str, reason: str, *, force: bool = False
+) -> Status:
     """A deployed model leaves the arena, and keeps its endpoint for the grace period. Returns the status."""
     with installation.registry.write() as registry:
         submission = registry.submissions.get(submission_id)
+        if not force:
+            require_replaceable(registry, submission)
         if submission.status is not Status.DEPLOYED:
             return submission.status
         teardown_at = registry.now + installation.settings.grace_seconds
@@ -23,7 +30,9 @@ def deactivate(installation: Installation, submission_id: str, actor: str, reaso
     return Status.INACTIVE
 
 
-def tear_down(attempt: Attempt, submission_id: str, reason: str, generation: int | None = None) -> Status:
+def tear_down(
+    attempt: Attempt, submission_id: str, reason: str, generation: int | None = None, *, force: bool = False
+) -> Status:
     """Frees all of a submission's hardware now, and only then says so. Returns the status.
 
     A teardown that was scheduled names its generation, and leaves any later one alone. It also lets work finish that
@@ -38,18 +47,12 @@ def tear_down(attempt: Attempt, submission_id: str, reason: str, generation: int
         remove(attempt.installation, leftovers)
         raise SkippedError(f"{submission_id} is already {submission.status}.")
     step = attempt.claim(submission, Purpose.TEARDOWN)
+    with step.write() as registry:
+        _leave_service(registry, step, reason, scheduled=generation is not None, force=force)
+    let_replies_finish(step)
     step.begin("tearing down")
     with step.write() as registry:
-        submission = registry.submissions.get(submission_id)
-        if submission.generation != step.lease.generation:
-            raise SkippedError(f"{submission_id} was redeployed after this teardown began.")
-        if generation is not None and (at_work := of_kind(work_on(registry, submission_id), Kind.STEP)):
-            raise SkippedError(f"{name_holders(at_work)} began after this teardown was scheduled, and ends first.")
-        if submission.status is Status.DEPLOYED:
-            registry.submissions.change_status(
-                submission, Status.INACTIVE, attempt.holder.actor, reason, teardown_at=registry.now
-            )
-            submission = registry.submissions.get(submission_id)
+        submission = _leave_service(registry, step, reason, scheduled=generation is not None, force=force)
         leases = work_on(registry, submission_id)
         registry.leases.end(leases, reason)
     remove(attempt.installation, leases)
@@ -64,9 +67,30 @@ def tear_down(attempt: Attempt, submission_id: str, reason: str, generation: int
     return attempt.submission(submission_id).status
 
 
-def ask_for_teardown(registry: Transaction, submission_id: str, actor: str, reason: str) -> None:
+def _leave_service(registry: Transaction, step: Step, reason: str, *, scheduled: bool, force: bool) -> Submission:
+    """Makes a deployed model inactive, unless the teardown has been overtaken."""
+    submission = registry.submissions.get(step.submission.id)
+    if submission.generation != step.lease.generation:
+        raise SkippedError(f"{submission.id} was redeployed after this teardown began.")
+    if scheduled and submission.status is Status.DEPLOYED and submission.id in registry.aliases.by_member():
+        raise SkippedError(f"{submission.id} joined an alias after this teardown was scheduled.")
+    if scheduled and (at_work := of_kind(work_on(registry, submission.id), Kind.STEP)):
+        raise SkippedError(f"{name_holders(at_work)} began after this teardown was scheduled, and ends first.")
+    if not force:
+        require_replaceable(registry, submission)
+    if submission.status is Status.DEPLOYED:
+        actor = step.holder.actor
+        registry.submissions.change_status(submission, Status.INACTIVE, actor, reason, teardown_at=registry.now)
+    return registry.submissions.get(submission.id)
+
+
+def ask_for_teardown(
+    registry: Transaction, submission_id: str, actor: str, reason: str, *, force: bool = False
+) -> None:
     """Ends all work on it now, and leaves the removal to the sensors, for a caller that may not touch hardware."""
     submission = registry.submissions.get(submission_id)
+    if not force:
+        require_replaceable(registry, submission)
     if submission.status is Status.PENDING:
         registry.submissions.change_status(submission, Status.FAILED, actor, f"cancelled: {reason}")
     elif submission.status is Status.DEPLOYED:
@@ -75,28 +99,45 @@ def ask_for_teardown(registry: Transaction, submission_id: str, actor: str, reas
         registry.submissions.update(submission, teardown_at=registry.now)
     else:
         return
-    registry.leases.end(work_on(registry, submission_id), reason)
+    leases = work_on(registry, submission_id)
+    # The teardown that follows lets the running replies of an alias's member finish.
+    drains = submission.status is not Status.PENDING and submission_id in registry.aliases.ever_members()
+    registry.leases.end([one for one in leases if not (drains and one.kind is Kind.ENDPOINT)], reason)
 
 
-def queue_again(registry: Transaction, submission: Submission, actor: str) -> list[Lease]:
-    """Makes a submission pending again. Returns the leases that this ended, whose hardware is still to go."""
+def running_endpoints(installation: Installation) -> set[str]:
+    """Their leases. To be asked before a transaction that writes, since it may ask the cluster."""
+    with installation.registry.read() as registry:
+        endpoints = of_kind(registry.leases.unreleased(), Kind.ENDPOINT)
+    return {one.id for one in endpoints if installation.serving.running(one.id)}
+
+
+def queue_again(
+    registry: Transaction, submission: Submission, actor: str, running: Collection[str] = ()
+) -> list[Lease]:
+    """Makes a submission pending again, and deployed at once if it is hosted or its endpoint is among `running`.
+
+    Returns the leases that this ended, whose hardware is still to go.
+    """
+    endpoint = endpoint_of(registry.leases.unreleased(), submission.id)
+    kept = endpoint if endpoint and endpoint.id in running and submission.status is Status.INACTIVE else None
     registry.submissions.change_status(submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False)
-    if submission.hosted:
-        registry.submissions.change_status(
-            registry.submissions.get(submission.id), Status.DEPLOYED, actor, "it is hosted"
-        )
-    leftovers = work_on(registry, submission.id)
+    if submission.hosted or kept:
+        why = "its endpoint was still running" if kept else "it is hosted"
+        registry.submissions.change_status(registry.submissions.get(submission.id), Status.DEPLOYED, actor, why)
+    leftovers = [one for one in work_on(registry, submission.id) if one != kept]
     registry.leases.end(leftovers, "the submission was redeployed")
     return leftovers
 
 
 def redeploy(installation: Installation, submission_id: str, actor: str) -> bool:
     """Queues a failed or retired submission again. False if it is pending or deployed already."""
+    running = running_endpoints(installation)
     with installation.registry.write() as registry:
         submission = registry.submissions.get(submission_id)
         if submission.status in (Status.PENDING, Status.DEPLOYED):
             return False
-        leftovers = queue_again(registry, submission, actor)
+        leftovers = queue_again(registry, submission, actor, running)
     for lease in leftovers:
         begin_removal(installation, lease)
     return True

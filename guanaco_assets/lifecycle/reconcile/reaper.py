@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from guanaco_assets.errors import GuanacoError, SkippedError, describe
+from guanaco_assets.lifecycle.aliases import settle_moves
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.adoption import adoptable, orphan, orphans
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
@@ -67,6 +68,7 @@ def reap(
     done = _end_lost_holders(installation, trust_expiry, cancelled_runs or {})
     _end_orphans(installation)
     done += restart_unhealthy(installation)
+    done += settle_moves(installation)
     try:
         for line in chain(_remove_ended(installation), _remove_unleased(installation)):
             done.append(line)

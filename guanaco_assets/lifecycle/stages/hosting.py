@@ -61,6 +61,8 @@ def _same_model(registry: Transaction, name: str, hosted: Hosted) -> Submission 
     """The competitor that has this name already, if it is this one."""
     if registry.submissions.was_deleted(name.lower()):
         raise RefusedError(f"{name} was a submission's id. Give the hosted competitor another name.")
+    if registry.aliases.find(name.lower()):
+        raise RefusedError(f"{name} is an alias. Give the hosted competitor another name.")
     kept = registry.competitors.spellings([name]).get(name, name)
     if not (earlier := registry.submissions.find(kept)):
         return None

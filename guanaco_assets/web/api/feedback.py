@@ -9,13 +9,15 @@ from pydantic import AfterValidator, BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.arena.votes import identifier
-from guanaco_assets.errors import QuotaError
+from guanaco_assets.errors import QuotaError, RefusedError
 from guanaco_assets.lifecycle.views.visibility import owns
 from guanaco_assets.redaction import printable
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.chat_forms import ChatMessage
-from guanaco_assets.web.access import Anyone, Developer, require_own, visible
+from guanaco_assets.web.access import Anyone, KeyHolder, only_for_its_alias, own, visible
 from guanaco_assets.web.bodies import Receipt, ignored_fields, read_object, takes, validated
-from guanaco_assets.web.state import State
+from guanaco_assets.web.state import ServerState, State
 
 router = APIRouter(tags=["Feedback"])
 # The client reads one page, so the default is the largest.
@@ -105,9 +107,12 @@ def read_feedback(
 
 
 @router.post("/feedback/{submission_id}", openapi_extra=takes(Verdict | OpenAiVerdict))
-async def give_feedback(submission_id: str, request: Request, state: State, caller: Developer) -> Stored:
-    """Stores a thumb up or down on one conversation. It moves no rating."""
-    await require_own(state, caller, submission_id)
+async def give_feedback(submission_id: str, request: Request, state: State, caller: KeyHolder) -> Stored:
+    """Stores a thumb up or down on one conversation. It moves no rating.
+
+    With an alias's key, the id is the `model` of the reply, and the thumb also counts in that alias's totals.
+    """
+    await run_in_threadpool(_require_a_say, state, caller, submission_id)
     verdict = _verdict_in(given := await read_object(request))
     key = verdict.conversation_id or uuid.uuid4().hex
     if key.count("_") < 3:  # The client takes the user from a key's fourth part.
@@ -122,12 +127,28 @@ async def give_feedback(submission_id: str, request: Request, state: State, call
     def store() -> Stored:
         quota = state.settings.max_feedback_mb
         with state.registry.write() as registry:
-            growth = registry.feedback.put(submission_id, key, item)
-            if growth > 0 and not caller.is_admin and registry.feedback.bytes_of(caller.developer_uid) > quota * 1e6:
+            growth = registry.feedback.put(submission_id, key, item, caller.alias)
+            if growth > 0 and not caller.is_admin and _bytes_stored(registry, caller) > quota * 1e6:
                 raise QuotaError(
-                    f"That would put the feedback on your models over the limit of {quota:g} MB. Post shorter verdicts "
-                    "under the conversation_id of long ones, or ask an operator to raise GUANACO_MAX_FEEDBACK_MB."
+                    f"That would put the feedback on {caller.alias or 'your models'} over the limit of {quota:g} MB. "
+                    "Post shorter verdicts under the conversation_id of long ones, or ask an operator to raise "
+                    "GUANACO_MAX_FEEDBACK_MB."
                 )
             return Stored(conversation_id=key, ignored_fields=ignored, **registry.feedback.thumbs(submission_id))
 
     return await run_in_threadpool(store)
+
+
+def _require_a_say(state: ServerState, caller: Submitter, name: str) -> None:
+    with state.registry.read() as registry:
+        if registry.aliases.find(name):
+            raise RefusedError(f"{name} is an alias. Post to /feedback/ID, with the `model` of the reply as ID.")
+        if not caller.alias:
+            own(registry, caller, name)
+        elif name not in registry.aliases.ever_members(caller.alias) or not registry.submissions.find(name):
+            raise only_for_its_alias(caller)
+
+
+def _bytes_stored(registry: Transaction, caller: Submitter) -> int:
+    feedback = registry.feedback
+    return feedback.bytes_through(caller.alias) if caller.alias else feedback.bytes_of(caller.developer_uid)

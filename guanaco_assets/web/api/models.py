@@ -15,12 +15,13 @@ from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import steering
-from guanaco_assets.web.access import Developer, own, require_own
+from guanaco_assets.web.access import Developer, own, require_own, require_use
 from guanaco_assets.web.bodies import parse_json, read_body, read_bytes, read_object, takes, validated
 from guanaco_assets.web.state import ServerState, State
 
 router = APIRouter(tags=["Models"])
 EvaluateOnly = Annotated[bool, Query(description="Tear it down once it is measured.")]
+Force = Annotated[bool, Query(description="Stop it even if it is an alias's last model. Admins only.")]
 MAX_RECORDS = 1000
 
 
@@ -100,7 +101,11 @@ def record(submission_id: str, state: State, caller: Developer) -> dict[str, Any
 
 @router.post("/models/{submission_id}/chat", openapi_extra=takes(Conversation))
 async def chat(submission_id: str, request: Request, state: State, caller: Developer) -> Reply:
-    """The model's next reply, with the texts that it and its reward saw."""
+    """The model's next reply, with the texts that it and its reward saw. An admin may name an alias."""
+    if split := await state.aliases.find(submission_id):
+        require_use(caller, submission_id)
+        member, exchange = await state.aliases.exchange(split, await read_body(request, Conversation))
+        return Reply(**exchange.model_dump(), model_name=member)
     submission = await require_own(state, caller, submission_id)
     exchange = await state.relay.exchange(submission_id, await read_body(request, Conversation))
     return Reply(**exchange.model_dump(), model_name=submission.id)
@@ -118,8 +123,8 @@ async def resubmit(
 
 
 def _add_steering(action: steering.Action, description: str) -> None:
-    def steer(submission_id: str, state: State, caller: Developer) -> Receipt:
-        steering.steer(state, caller, submission_id, action)
+    def steer(submission_id: str, state: State, caller: Developer, force: Force = False) -> Receipt:
+        steering.steer(state, caller, submission_id, action, force=force)
         return _receipt(state, submission_id, [])
 
     path = f"/models/{{submission_id}}/{action}"
@@ -129,7 +134,7 @@ def _add_steering(action: steering.Action, description: str) -> None:
 
 _add_steering("deactivate", "Retires it; the endpoint goes after the grace period. Cancels a pending one.")
 _add_steering("teardown", "Frees its hardware. The status is `inactive` until the sensors confirm that it is gone.")
-_add_steering("redeploy", "Queues a failed or retired model again, under the same id.")
+_add_steering("redeploy", "Queues a failed or retired model again, under the same id. A running endpoint is kept.")
 
 
 def _receipt(state: ServerState, submission_id: str, warnings: list[str]) -> Receipt:

@@ -26,6 +26,9 @@ def sign_in(request: Request, state: State, visitor: Visiting, form: Form) -> Re
     link, then = form.get("link", ""), form.get("then", "")
     with state.registry.write() as registry:
         key = registry.sessions.use_link(link) if link else registry.keys.find(form.get("key", "").strip())
+        if key and key.alias:
+            fault = Fault(403, f"That key is only for an app's chats with {key.alias}. Sign in with a developer's.")
+            return page("sign_in.html", visitor, fault, link="", then=then)
         secret = registry.sessions.open(key) if key else None
     if not secret:
         message = (

@@ -1,0 +1,26 @@
+"""Carries out an operator's request to change an alias."""
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.aliases import moving
+from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.views.aliases import View, read_alias
+from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
+
+
+def change_alias(installation: Installation, name: str, request: AliasRequest, actor: str) -> View:
+    with moving(installation, actor) as mover:
+        match request:
+            case SetAlias():
+                mover.set(name, request.members, request.reason)
+            case RollBackAlias():
+                mover.roll_back(name, request.reason)
+            case RemoveAlias():
+                mover.remove(name, request.reason)
+            case FollowAlias(stop=True):
+                mover.unfollow(name, request.reason)
+            case FollowAlias(on="judge") if not installation.settings.battle_judge:
+                raise RefusedError(NO_JUDGE)
+            case FollowAlias():
+                mover.follow(name, request.on, request.reason, dry_run=request.dry_run)
+    return read_alias(installation, name)

@@ -1,0 +1,182 @@
+"""Moves aliases. A move is stored at once, and takes effect when all of its new members can answer."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.teardown import queue_again, running_endpoints
+from guanaco_assets.redaction import printable
+from guanaco_assets.registry.aliases import Action, Alias, Change, Members, State
+from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.submission.status import Status
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
+_LIKE_AN_ID = re.compile(r".*_v\d+")
+
+
+@dataclass(frozen=True)
+class Mover:
+    """Changes aliases within one transaction. Repeating a change does nothing more, but for a rollback."""
+
+    registry: Transaction
+    actor: str
+    running: Collection[str]  # The leases of the endpoints that were running just before the transaction.
+
+    def set(self, name: str, weights: Mapping[str, float], reason: str) -> None:
+        members = _shares(self.registry, weights)
+        alias = self.registry.aliases.find(name) or self.registry.aliases.add(_new_name(self.registry, name))
+        if any(_alike(members, move.members) for move in self.registry.aliases.waiting(name)):
+            return
+        self._cancel_waiting(name, f"{self.actor} set the alias again")
+        if _alike(members, alias.members):
+            self._bring_up(name, members)
+        else:
+            self.move(alias, Action.SET, members, reason, rolls_back_to=alias.move_id)
+
+    def roll_back(self, name: str, reason: str) -> None:
+        """Undoes the latest move, even one that still waits. Each further rollback goes one further back."""
+        aliases = self.registry.aliases
+        alias, waiting = aliases.get(name), aliases.waiting(name)
+        if any(move.action == Action.ROLLBACK for move in waiting):
+            return
+        if not waiting:
+            earlier = self._before(alias)
+            self.move(alias, Action.ROLLBACK, earlier.members, reason, rolls_back_to=earlier.rolls_back_to)
+        else:
+            self._cancel_waiting(name, f"{self.actor} rolled it back")
+        self.unfollow(name, "it was rolled back")
+
+    def remove(self, name: str, reason: str) -> None:
+        alias = self.registry.aliases.get(name)
+        self._cancel_waiting(name, f"{self.actor} removed the alias")
+        if alias.members:
+            self.move(alias, Action.REMOVE, {}, reason, rolls_back_to=alias.move_id)
+        self.unfollow(name, "it was removed")
+
+    def follow(self, name: str, on: str, reason: str, *, dry_run: bool) -> None:
+        alias = self.registry.aliases.get(name)
+        if not (alias.members or self.registry.aliases.waiting(name)):
+            raise RefusedError(f"{name} has no model to beat. Give it one with `guanaco alias set {name} ID`.")
+        if (alias.follows, alias.dry_run) != (on, dry_run):
+            self.registry.aliases.set_following(name, on, dry_run=dry_run)
+            how = {"on": on, "dry_run": dry_run}
+            self.registry.aliases.note(name, Action.FOLLOW, State.DONE, self.actor, reason, evidence=how)
+
+    def unfollow(self, name: str, reason: str) -> None:
+        if self.registry.aliases.get(name).follows:
+            self.registry.aliases.set_following(name, None, dry_run=False)
+            self.registry.aliases.note(name, Action.UNFOLLOW, State.DONE, self.actor, reason)
+
+    def move(self, alias: Alias, action: Action, members: Members, reason: str, **values: Any) -> None:
+        self._bring_up(alias.name, members)
+        note = self.registry.aliases.note
+        self.settle(note(alias.name, action, State.WAITING, self.actor, reason, members=members, **values))
+
+    def settle(self, move: Change) -> str | None:
+        """Carries out a waiting move if it can be, and cancels it if it never will be. Says which, if either."""
+        registry, before = self.registry, self.registry.aliases.get(move.alias).members
+        # A member that stays is not waited for: it may be the very one whose share has to go down.
+        joining = [registry.submissions.get(one) for one in move.members if one not in before]
+        if lost := [one for one in joining if one.status not in (Status.PENDING, Status.DEPLOYED)]:
+            why = f"{lost[0].id} is {lost[0].status}: {registry.submissions.reasons([lost[0].id])[lost[0].id]}"
+            registry.aliases.cancel(move, why)
+            registry.alerts.raise_once(f"alias:{move.id}", line := f"The alias {move.alias} was not moved. {why}")
+            return line
+        can_answer = set(filter(self._can_answer, move.members))
+        if any(one.id not in can_answer for one in joining) or (move.members and not can_answer):
+            return None
+        registry.aliases.carry_out(move)
+        for one in joining:
+            registry.logs.add(one.id, f"It now answers for the alias {move.alias}.")
+        for left in before.keys() - move.members.keys():
+            registry.logs.add(left, f"It no longer answers for the alias {move.alias}.")
+        return f"The alias {move.alias} has moved to {', '.join(move.members)}."
+
+    def _can_answer(self, member: str) -> bool:
+        submission = self.registry.submissions.get(member)
+        endpoint = endpoint_of(self.registry.leases.unreleased(), member)
+        served = submission.hosted or (endpoint and endpoint.id in self.running)
+        return submission.status is Status.DEPLOYED and bool(served)
+
+    def _bring_up(self, name: str, members: Members) -> None:
+        registry = self.registry
+        in_a_run = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND))
+        for submission in map(registry.submissions.get, members):
+            if submission.id in in_a_run:
+                raise RefusedError(f"`guanaco run` is at work on {submission.id}. Let it end, and then move {name}.")
+            if submission.status not in (Status.PENDING, Status.DEPLOYED):
+                queue_again(registry, submission, self.actor, self.running)
+            elif submission.evaluate_only:
+                registry.submissions.update(submission, evaluate_only=False)
+                registry.logs.add(submission.id, f"It is no longer evaluate-only, since the alias {name} needs it.")
+
+    def _before(self, alias: Alias) -> Change:
+        aliases = self.registry.aliases
+        place = aliases.change(alias.move_id).rolls_back_to if alias.move_id else None
+        if not place or not (earlier := aliases.change(place)).members:
+            raise RefusedError(
+                f"{alias.name} had no model before, so there is nothing to roll back to. Move it with "
+                f"`guanaco alias set`, or stop its promotions with `guanaco alias follow {alias.name} --stop`."
+            )
+        return earlier
+
+    def _cancel_waiting(self, name: str, why: str) -> None:
+        for move in self.registry.aliases.waiting(name):
+            self.registry.aliases.cancel(move, why)
+
+
+@contextmanager
+def moving(installation: Installation, actor: str) -> Iterator[Mover]:
+    running = running_endpoints(installation)
+    with installation.registry.write() as registry:
+        yield Mover(registry, actor, running)
+
+
+def settle_moves(installation: Installation) -> list[str]:
+    """Returns a line for each waiting move that took effect or was cancelled."""
+    with installation.registry.read() as registry:
+        if not registry.aliases.waiting():
+            return []
+    with moving(installation, "reaper") as mover:
+        return [line for move in mover.registry.aliases.waiting() if (line := mover.settle(move))]
+
+
+def _new_name(registry: Transaction, name: str) -> str:
+    if not _NAME.fullmatch(name) or _LIKE_AN_ID.fullmatch(name):
+        raise RefusedError(
+            f"{printable(name)[:80]!r} cannot name an alias. Use up to 60 small letters, digits, dots, hyphens and "
+            "underscores, as in production, with no ending like _v1. The alias's name comes before the models."
+        )
+    if registry.competitors.spellings([name]):
+        raise RefusedError(f"{name} is a model's name. Give the alias another; its name comes before the models.")
+    return name
+
+
+def _shares(registry: Transaction, weights: Mapping[str, float]) -> Members:
+    if not all(0 <= weight < 1e12 for weight in weights.values()) or not any(weights.values()):
+        raise RefusedError("Give each model a weight of 0 or more, and at least one above 0, as in A=90 B=10.")
+    spellings, total, shares = registry.competitors.spellings(list(map(printable, weights))), sum(weights.values()), {}
+    for given, weight in weights.items():
+        name = spellings.get(given, given)
+        if registry.aliases.find(name):
+            raise RefusedError(f"{name} is an alias, and cannot be a member of one. Name its models.")
+        if given in spellings and not registry.submissions.find(name):
+            raise RefusedError(
+                f"{name} is an outside model, so nothing serves it. "
+                "Give it a server with `guanaco register NAME --url URL --model MODEL`."
+            )
+        if registry.submissions.get(name).id in shares:
+            raise RefusedError(f"{name} is named twice. Name each model once.")
+        shares[name] = weight / total
+    return {name: share for name, share in shares.items() if share}
+
+
+def _alike(one: Members, other: Members) -> bool:
+    return one.keys() == other.keys() and all(math.isclose(one[name], other[name]) for name in one)

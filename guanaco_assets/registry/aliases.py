@@ -1,0 +1,158 @@
+"""Aliases: stable names for one model or a weighted split of several, with every change that was asked of each."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.redaction import printable
+from guanaco_assets.registry.tables import alias_changes, aliases
+from guanaco_assets.validation import nearest
+
+Members = dict[str, float]  # Each one's share of the chats, by id. The shares add up to 1.
+
+
+class Action(StrEnum):
+    SET = "set"
+    ROLLBACK = "rollback"
+    PROMOTE = "promote"
+    REMOVE = "remove"
+    FOLLOW = "follow"
+    UNFOLLOW = "unfollow"
+
+
+MOVES = (Action.SET, Action.ROLLBACK, Action.PROMOTE, Action.REMOVE)
+
+
+class State(StrEnum):
+    WAITING = "waiting"  # For a new member to be deployed.
+    DONE = "done"
+    CANCELLED = "cancelled"
+    DRY_RUN = "dry_run"
+
+
+class UnknownAliasError(RefusedError):
+    pass
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str
+    members: Members  # Empty while its first move waits, and once it is removed.
+    move_id: int | None  # The change that gave it those members.
+    follows: str | None  # `votes` or `judge`.
+    dry_run: bool
+
+    @property
+    def incumbent(self) -> str | None:
+        """The model to beat, if the alias follows and is not split."""
+        return next(iter(self.members)) if self.follows and len(self.members) == 1 else None
+
+
+@dataclass(frozen=True)
+class Change:
+    id: int
+    alias: str
+    action: str
+    state: str
+    actor: str
+    reason: str
+    members: Members
+    evidence: dict[str, Any] | None
+    rolls_back_to: int | None  # The move whose members a rollback of this one brings back.
+    failure: str | None  # Why it was cancelled.
+    asked_at: float
+    settled_at: float | None
+
+
+_IS_WAITING = alias_changes.c.state == State.WAITING
+_NAMED = aliases.select().where(aliases.c.name == sa.bindparam("name"))
+
+
+class Aliases:
+    def __init__(self, connection: sa.Connection, now: float) -> None:
+        self._connection = connection
+        self._now = now
+
+    def find(self, name: str) -> Alias | None:
+        """One that was removed is found too, so that it can be rolled back."""
+        row = self._connection.execute(_NAMED, {"name": printable(name)}).first()
+        return Alias(*row) if row else None
+
+    def get(self, name: str) -> Alias:
+        if alias := self.find(name):
+            return alias
+        guess = nearest(name, (one.name for one in self.in_use()))
+        raise UnknownAliasError(
+            f"There is no alias {printable(name)[:80]}. {f'Did you mean {guess}? ' if guess else ''}"
+            "`guanaco alias list` shows them, and `guanaco alias set NAME ID` makes one."
+        )
+
+    def in_use(self) -> list[Alias]:
+        awaited = {change.alias for change in self.waiting()}
+        every = (Alias(*row) for row in self._connection.execute(aliases.select().order_by(aliases.c.name)))
+        return [one for one in every if one.members or one.name in awaited]
+
+    def by_member(self) -> dict[str, list[str]]:
+        """For each model, the aliases that it answers for, or is about to."""
+        found: dict[str, set[str]] = {}
+        now = [(one.name, one.members) for one in self.in_use()]
+        for name, members in [*now, *((change.alias, change.members) for change in self.waiting())]:
+            for member in members:
+                found.setdefault(member, set()).add(name)
+        return {member: sorted(names) for member, names in found.items()}
+
+    def incumbents(self, on: str) -> list[str]:
+        """The models to beat, in `votes` or before the `judge`."""
+        return sorted({one.incumbent for one in self.in_use() if one.follows == on and one.incumbent})
+
+    def add(self, name: str) -> Alias:
+        self._connection.execute(aliases.insert().values(name=name, members={}, dry_run=False))
+        return self.get(name)
+
+    def set_following(self, name: str, follows: str | None, *, dry_run: bool) -> None:
+        self._connection.execute(
+            aliases.update().where(aliases.c.name == name).values(follows=follows, dry_run=dry_run)
+        )
+
+    def note(self, name: str, action: Action, state: State, actor: str, reason: str, **values: Any) -> Change:
+        row = {"alias": name, "action": action, "state": state, "actor": actor, "reason": printable(reason)}
+        times = {"asked_at": self._now, "settled_at": None if state is State.WAITING else self._now}
+        added = alias_changes.insert().values({"members": {}, **row, **times, **values})
+        return Change(*self._connection.execute(added.returning(*alias_changes.columns)).one())
+
+    def carry_out(self, move: Change) -> None:
+        self._settle(move, state=State.DONE)
+        moved = aliases.update().where(aliases.c.name == move.alias).values(members=move.members, move_id=move.id)
+        self._connection.execute(moved)
+
+    def cancel(self, move: Change, why: str) -> None:
+        self._settle(move, state=State.CANCELLED, failure=printable(why))
+
+    def change(self, change_id: int) -> Change:
+        [change] = self._changes(alias_changes.c.id == change_id)
+        return change
+
+    def waiting(self, name: str | None = None) -> list[Change]:
+        """An alias has one at most."""
+        return self._changes(_IS_WAITING, *([] if name is None else [alias_changes.c.alias == name]))
+
+    def history(self, name: str) -> list[Change]:
+        """Oldest first."""
+        return self._changes(alias_changes.c.alias == name)
+
+    def ever_members(self, name: str | None = None) -> set[str]:
+        """The models that have ever answered for this alias, or for any."""
+        query = sa.select(alias_changes.c.members).where(alias_changes.c.state == State.DONE)
+        query = query if name is None else query.where(alias_changes.c.alias == name)
+        return {member for members in self._connection.execute(query).scalars() for member in members}
+
+    def _settle(self, move: Change, **values: Any) -> None:
+        settled = alias_changes.update().where(alias_changes.c.id == move.id).values(settled_at=self._now, **values)
+        self._connection.execute(settled)
+
+    def _changes(self, *conditions: sa.ColumnElement[bool]) -> list[Change]:
+        query = alias_changes.select().where(*conditions).order_by(alias_changes.c.id)
+        return [Change(*row) for row in self._connection.execute(query)]

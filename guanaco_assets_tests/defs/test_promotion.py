@@ -1,0 +1,71 @@
+import pytest
+
+from guanaco_assets.lifecycle.competition.judged_board import current_judge, judge_setup, refit_judged
+from guanaco_assets.lifecycle.evaluations.opponents import references
+from guanaco_assets.measurement.conversations import current_set_version
+from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets.serving.local import LocalServing
+from guanaco_assets_tests.defs.driving import run_job, tick
+from guanaco_assets_tests.lifecycle.arena_field import Field
+
+
+@pytest.fixture
+def field(site, monkeypatch):
+    monkeypatch.setattr(LocalServing, "running", lambda *_: True)
+    monkeypatch.setenv("GUANACO_BATTLE_JUDGE", "org/judge")
+    made = Field(site.installation)
+    made.configure(battle_judge="org/judge")
+    return made
+
+
+def members(site):
+    return [one["submission_id"] for one in site.json("alias", "list")[0]["members"]]
+
+
+def test_the_sensor_asks_for_a_run_only_while_a_promotion_is_due(site, instance, field):
+    old, new, cursor = field.deploy("old"), field.deploy("new"), None
+
+    def asks():
+        nonlocal cursor
+        result = tick(site, instance, "promotions_due", cursor=cursor)
+        cursor = result.cursor
+        return bool(result.run_requests)
+
+    site.command("alias", "set", "production", old)
+    site.command("alias", "follow", "production")
+    field.play(new, wins=100, losses=50, against=old)
+    field.play(new, losses=5, against=old, voter="a rival")
+    field.play(new, losses=10, against=old)
+    assert [asks(), asks()] == [False, False]
+    field.play(new, wins=10, against=old)
+    assert not asks()
+    site.command("battles", "void", "--voter", "a rival")
+    assert [asks(), asks()] == [True, True]
+    assert run_job(instance, "promote_winners").success
+    assert (members(site), asks()) == ([new], False)
+
+
+def test_a_judge_promotes_but_not_for_wins_that_length_explains(site, instance, field):
+    old, wordy, good = map(field.deploy, ("old", "wordy", "good"))
+    settings = site.installation.settings
+    site.command("alias", "set", "production", old)
+    site.command("alias", "follow", "production", "--on", "judge")
+
+    def judge(challenger, verdicts):
+        """Each verdict is who won, and the lengths of the challenger's reply and the incumbent's."""
+        with field.registry.write() as registry:
+            registry.judged.use("judge", current_set_version(None), judge_setup(settings))
+            battles = []
+            for number, (won, own, other) in enumerate(verdicts):
+                (a, length_a), (b, length_b) = sorted([(challenger, own), (old, other)])
+                winner = "a" if won == (a == challenger) else "b"
+                battles.append(JudgedBattle(a, b, str(number), length_a, length_b, winner, winner))
+            registry.judged.put(current_judge(registry, settings), battles)
+            assert [one.id for one in references(registry, settings)] == [old]
+        refit_judged(site.installation)
+        assert run_job(instance, "promote_winners").success
+        return members(site)
+
+    assert judge(wordy, [(True, 400, 100)] * 150 + [(False, 100, 100)] * 30 + [(False, 50, 100)] * 20) == [old]
+    assert judge(good, [(True, 100, 100)] * 80 + [(False, 100, 100)] * 20) == [good]
+    assert site.json("alias", "list")[0]["history"][-1]["evidence"]["on"] == "judge"
