@@ -50,25 +50,24 @@ async def resubmit(
     return await queue(state, caller, request, evaluate_only=evaluate_only)
 
 
-def steer(state: ServerState, caller: Submitter, submission_id: str, action: Action, *, force: bool = False) -> None:
-    """Harmless to repeat."""
+def steer(state: ServerState, caller: Submitter, submission_id: str, action: Action, *, force: bool = False) -> str:
+    """Harmless to repeat. Returns the model's id."""
     actor = caller.developer_uid
     if force:
         require_admin(caller)
+    with state.registry.read() as registry:
+        submission_id = own(registry, caller, submission_id).id
     if action == "deactivate":
-        with state.registry.read() as registry:
-            own(registry, caller, submission_id)
-        if (
-            teardown.deactivate(state.installation, submission_id, actor, "deactivated by request", force=force)
-            is not Status.PENDING
-        ):
-            return
+        status = teardown.deactivate(state.installation, submission_id, actor, "deactivated by request", force=force)
+        if status is not Status.PENDING:
+            return submission_id
     running = teardown.running_endpoints(state.installation) if action == "redeploy" else ()
     with state.registry.write() as registry:
-        submission = own(registry, caller, submission_id)
+        submission = registry.submissions.get(submission_id)
         if action != "redeploy":
             done = "torn down" if action == "teardown" else "deactivated"
             teardown.ask_for_teardown(registry, submission_id, actor, f"{done} by request", force=force)
         elif submission.status not in (Status.PENDING, Status.DEPLOYED):
             require_room_in_queue(registry, state.settings, caller)
             teardown.queue_again(registry, submission, actor, running)
+    return submission_id

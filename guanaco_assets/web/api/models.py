@@ -123,11 +123,13 @@ async def resubmit(
 
 
 def _add_steering(action: steering.Action, description: str) -> None:
-    def steer(submission_id: str, state: State, caller: Developer, force: Force = False) -> Receipt:
-        steering.steer(state, caller, submission_id, action, force=force)
-        return _receipt(state, submission_id, [])
+    def stop(submission_id: str, state: State, caller: Developer, force: Force = False) -> Receipt:
+        return _receipt(state, steering.steer(state, caller, submission_id, action, force=force), [])
 
-    path = f"/models/{{submission_id}}/{action}"
+    def start(submission_id: str, state: State, caller: Developer) -> Receipt:
+        return stop(submission_id, state, caller)
+
+    path, steer = f"/models/{{submission_id}}/{action}", start if action == "redeploy" else stop
     router.post(path, name=action, description=description)(steer)
     router.get(path, name=action, description="As POST, for the `chai-guanaco` client.")(steer)
 
