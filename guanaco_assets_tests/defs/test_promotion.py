@@ -37,7 +37,7 @@ def test_the_sensor_asks_for_a_run_only_while_a_promotion_is_due(site, instance,
     field.play(new, losses=5, against=old, voter="a rival")
     field.play(new, losses=10, against=old)
     assert [asks(), asks()] == [False, False]
-    field.play(new, wins=12, against=old)
+    field.play(new, wins=14, against=old)
     assert not asks()
     site.command("battles", "void", "--voter", "a rival")
     assert [asks(), asks()] == [True, True]
