@@ -27,7 +27,7 @@ _HEADINGS = {
 }
 _PLAIN, _TEXT = tuple(_HEADINGS)[:7], ("messages", "reply_a", "reply_b")
 _ONE_HOT = {"won_a": "model_a", "won_b": "model_b", "tied": "tie"}
-_MARKS = {**dict.fromkeys(("1", "1.0", "1,0", "true"), True), **dict.fromkeys(("0", "0.0", "0,0", "false", ""), False)}
+_MARKS = {"true": "1", "false": "0", "": "0"}
 
 Columns = dict[str, int]
 
@@ -67,7 +67,17 @@ def vote_in(row: Sequence[Any], columns: Columns, *, only_outcomes: bool) -> Vot
 
 def _marked_winner(cells: dict[str, Any]) -> str:
     """LMArena's layout has a column for each outcome."""
-    marks = {winner: _MARKS.get(str(cells.get(part) or "").strip().lower()) for part, winner in _ONE_HOT.items()}
+    marks = {winner: _mark(str(cells.get(part) or "")) for part, winner in _ONE_HOT.items()}
     if None in marks.values() or sum(map(bool, marks.values())) != 1:
         raise RefusedError("One of winner_model_a, winner_model_b and winner_tie should be 1, and the others 0.")
     return next(winner for winner, marked in marks.items() if marked)
+
+
+@lru_cache(maxsize=100)
+def _mark(cell: str) -> bool | None:
+    """A spreadsheet may write 1 as 1.00, 1,0 or 1.0E+00. None if it is neither that nor 0."""
+    word = cell.strip().lower()
+    try:
+        return {1.0: True, 0.0: False}.get(float(_MARKS.get(word, word).replace(",", ".")))
+    except ValueError:
+        return None

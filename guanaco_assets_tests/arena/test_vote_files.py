@@ -143,3 +143,13 @@ def test_a_column_for_each_outcome_is_read_with_the_text_of_one_turn(tmp_path):
     file.write_text(file.read_text() + "4,a,b,,,,1,1,0\n")
     with pytest.raises(RefusedError, match="line 5: One of winner_model_a"):
         votes_to_rate(file)
+
+
+def test_the_mark_of_an_outcome_is_one_however_a_spreadsheet_writes_it(tmp_path):
+    file, header = tmp_path / "votes.csv", "model_a;model_b;winner_model_a;winner_model_b;winner_tie\n"
+    file.write_text(f"{header}a;b;1.0E+00;0.0E+00;0.0E+00\na;b;0,00;1,00;0,00\na;b;FALSE;;TRUE\n")
+    assert [vote.score_a for _, vote in read_votes(file)] == [1, 0, 0.5]
+    for marks in ("1.0E+01;0;0", "1;0.5;0", "1;nan;0", "1;no idea;0"):
+        file.write_text(f"{header}a;b;{marks}\n")
+        with pytest.raises(RefusedError, match="line 2: One of winner_model_a"):
+            votes_to_rate(file)
