@@ -31,3 +31,10 @@ def add_submission(registry, repo="org/model", status=Status.PENDING, evaluate_o
             assert writing.submissions.change_status(submission, step, "test", "a sample")
             submission = writing.submissions.get(submission.id)
     return submission
+
+
+def pairs_in(registry):
+    """The totals of the battles that count."""
+    from guanaco_assets.arena.totals import total_columns  # Brings SciPy, which most users of this file do not need.
+
+    return list(total_columns(*registry.battles.pair_columns()))

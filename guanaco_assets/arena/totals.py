@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -90,13 +90,23 @@ def total_pairs(pairs: Iterable[PairTotals]) -> Totals:
     if isinstance(pairs, Totals):
         return pairs
     rows = [pair for pair in pairs if pair.wins_a or pair.wins_b or pair.ties]
-    counts = np.array([pair[2:] for pair in rows], dtype=np.int64).reshape(-1, 3)
-    if (negative := (counts < 0).any(axis=1)).any():
-        raise ValueError(f"A count of battles cannot be negative: {rows[negative.argmax()]}")
-    names, a, b = _number_models([pair.a for pair in rows], [pair.b for pair in rows])
+    if negative := [pair for pair in rows if min(pair[2:]) < 0]:
+        raise ValueError(f"A count of battles cannot be negative: {negative[0]}")
+    return total_columns(*(zip(*rows, strict=True) if rows else [()] * 5))
+
+
+def total_columns(model_a: Sequence[str], model_b: Sequence[str], *counts: Sequence[int]) -> Totals:
+    """As `total_pairs`, from five columns. A negative count takes back battles; a model with none is left out."""
+    names, a, b = _number_models(model_a, model_b)
     codes = _encode(len(names), a[:, np.newaxis], b[:, np.newaxis], np.array([A_WON, B_WON, TIE])).ravel()
     distinct, which = np.unique(codes, return_inverse=True)
-    return _tabulate(names, distinct, np.bincount(which, counts.ravel()).astype(np.int64))
+    sums = np.bincount(which, np.array(counts, np.int64).T.ravel()).astype(np.int64)
+    if (sums < 0).any():
+        raise ValueError("More battles were taken back than there were.")
+    totals = _tabulate(names, distinct[sums > 0], sums[sums > 0])
+    has_battles = np.bincount(np.concatenate([totals.a, totals.b]), minlength=len(names)) > 0
+    place = has_battles.cumsum() - 1
+    return replace(totals, names=list(itertools.compress(names, has_battles)), a=place[totals.a], b=place[totals.b])
 
 
 def _number_models(model_a: Sequence[str], model_b: Sequence[str]) -> tuple[list[str], Integers, Integers]:

@@ -1,6 +1,5 @@
 """Battles, each stored once, and running totals by pair and by model, so that nothing rereads them."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import IntFlag, StrEnum
 from functools import cache
@@ -8,10 +7,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from guanaco_assets.errors import TransientError
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.imports import COUNTS, RUNNING, Import, ImportState
 from guanaco_assets.registry.lookups import KEYS, look_up
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, model_totals, pair_totals
+from guanaco_assets.registry.tallies import Change, Increase, increase_by
 
 
 class Source(StrEnum):
@@ -53,8 +54,6 @@ class Tally(NamedTuple):
         return self.wins + self.losses + self.ties
 
 
-_PLACE_IN_TALLY = {1: 0, 0: 1, 0.5: 2}
-_EARLIER_STINTS = 0
 _HAS_TOTALS = sa.select(battle_imports.c.id).where(battle_imports.c.state == ImportState.COUNTED)
 _WITH_THE_ID = (
     sa.select(battles, COUNTS.label("counts"))
@@ -81,7 +80,8 @@ class Battles:
 
     def add_each(self, offered: Sequence[Battle], import_id: int = RUNNING) -> list[bool]:
         taken = self._taken({one.battle_id: one.source for one in offered if one.battle_id}, import_id)
-        rows, texts, were_new = [], [], []
+        rows: list[dict[str, Any]] = []
+        texts, were_new = [], []
         for model_a, model_b, score_a, battle_id, at, voter, conversation_id, text, source in offered:
             were_new.append(battle_id not in taken)
             if battle_id in taken:
@@ -104,18 +104,25 @@ class Battles:
             texts.append(text)
         if rows:
             self._insert(rows, texts)
-            self._total(rows, import_id, +1)
+            self._total([(row["model_a"], row["model_b"], row["score_a"], row["at"], 1) for row in rows], import_id)
         return were_new
 
-    def correct(self, numbers: Sequence[int], correction_id: int, add: int, remove: int) -> None:
-        """Changes why these battles are void, from when the correction counts. No other may be unfinished."""
-        chosen, void = battles.c.id.in_(numbers), battles.c.void.bitwise_or(add).bitwise_and(~remove)
-        changed = battles.update().where(chosen).values(void=void, was_void=battles.c.void, correction_id=correction_id)
-        wanted = (battles.c[name] for name in ("model_a", "model_b", "score_a", "at", "void", "was_void"))
-        rows = self._connection.execute(changed.returning(*wanted)).all()
-        for sign, turned in ((-1, (True, False)), (+1, (False, True))):
-            if some := [row._asdict() for row in rows if (bool(row.void), bool(row.was_void)) == turned]:
-                self._total(some, correction_id, sign)
+    def correct(self, numbers: Sequence[int], correction_id: int, before: int, after: int) -> None:
+        """Changes why these battles are void, from when the correction counts. No other may be unfinished.
+
+        The caller adds the totals, so a battle that is no longer as it was read is an error.
+        """
+        as_read = battles.update().where(battles.c.id.in_(KEYS), battles.c.void == before)
+        changed = as_read.values(void=after, was_void=before, correction_id=correction_id)
+        if self._connection.execute(changed, {"keys": numbers}).rowcount != len(numbers):
+            raise TransientError("Some of the votes were erased meanwhile, so none was changed. Run the command again.")
+
+    def increase(self, by: Increase, import_id: int) -> None:
+        for table, rows in ((pair_totals, by.by_pair), (model_totals, by.by_model)):
+            if rows:
+                statement = _upsert_of_tuples(table, self._dialect)
+                self._connection.exec_driver_sql(statement, [(import_id, *row) for row in rows])
+        self._connection.execute(_NOTE_ADDED, {"import_id": import_id, "more": by.battles})
 
     def erase(self, voter: str, limit: int) -> int:
         """Takes the voter, conversation and text from some of a voter's void battles. Returns from how many."""
@@ -132,12 +139,17 @@ class Battles:
         names = sa.select(model_totals.c.name).distinct().offset(count).limit(1)
         return self._connection.execute(names).first() is not None
 
-    def pairs(self) -> list[tuple[str, str, int, int, int]]:
-        """Two names, the wins of each, and their ties."""
-        query = _sums(pair_totals, pair_totals.c.a, pair_totals.c.b)
-        return [
-            (a, b, won, lost, tied) for a, b, won, lost, tied in self._connection.execute(query) if won + lost + tied
-        ]
+    def pair_columns(self) -> tuple[list[str], list[str], list[int], list[int], list[int]]:
+        """Two names, the wins of each, and their ties. Until a merge a pair has several entries, some negative."""
+        # A row for each first name: with a row for each pair, fetching takes most of a refit's time.
+        as_list = sa.func.json_group_array if self._dialect == "sqlite" else sa.func.json_agg
+        lists = (as_list(pair_totals.c[name], type_=sa.JSON) for name in ("b", *Tally._fields))
+        query = sa.select(pair_totals.c.a, *lists).where(pair_totals.c.import_id.in_(_HAS_TOTALS))
+        columns: tuple[list[Any], list[Any], list[Any], list[Any], list[Any]] = [], [], [], [], []
+        for a, *rest in self._connection.execute(query.group_by(pair_totals.c.import_id, pair_totals.c.a)):
+            for column, more in zip(columns, ([a] * len(rest[0]), *rest), strict=True):
+                column.extend(more)
+        return columns
 
     def between(self, a: str, b: str) -> Tally:
         """As `a` fared."""
@@ -214,30 +226,12 @@ class Battles:
             else:
                 # Its import may never finish, so it gives way to the battle at hand.
                 self._connection.execute(battles.delete().where(battles.c.id == twin.id))
-                self._total([twin._asdict()], twin.import_id, -1)
+                self._total([(twin.model_a, twin.model_b, twin.score_a, twin.at, -1)], twin.import_id)
         return taken
 
-    def _total(self, rows: Sequence[dict[str, Any]], import_id: int, sign: int) -> None:
-        stints = self._competitors.stints({row[side] for row in rows for side in ("model_a", "model_b")})
-        by_pair: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-        by_model: dict[tuple[str, int], list[int]] = defaultdict(lambda: [0, 0, 0])
-        for row in rows:
-            a, b, score = row["model_a"], row["model_b"], row["score_a"]
-            if a > b:
-                a, b, score = b, a, 1 - score
-            by_pair[a, b][_PLACE_IN_TALLY[score]] += sign
-            for name, own_score in ((a, score), (b, 1 - score)):
-                generation, began_at = stints[name]
-                stint = generation if row["at"] >= began_at else _EARLIER_STINTS
-                by_model[name, stint][_PLACE_IN_TALLY[own_score]] += sign
-        self._increase(pair_totals, [(import_id, *key, *counts) for key, counts in by_pair.items()])
-        self._increase(model_totals, [(import_id, *key, *counts) for key, counts in by_model.items()])
-        self._connection.execute(_NOTE_ADDED, {"import_id": import_id, "more": sign * len(rows)})
-
-    def _increase(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        columns = table.columns.keys()
-        in_order = [dict(zip(columns, row, strict=True)) for row in sorted(rows)]  # Each page is then visited once.
-        self._connection.execute(_upsert(table, self._dialect), in_order)
+    def _total(self, changes: Sequence[Change], import_id: int) -> None:
+        stints = self._competitors.stints({name for change in changes for name in change[:2]})
+        self.increase(increase_by(changes, stints), import_id)
 
 
 def _sums(table: sa.Table, *keys: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
@@ -252,3 +246,10 @@ def _upsert(table: sa.Table, dialect: str) -> sa.Insert:
     insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     sums = {name: table.c[name] + insert.excluded[name] for name in Tally._fields}
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
+
+
+@cache
+def _upsert_of_tuples(table: sa.Table, dialect: str) -> str:
+    """For the driver itself: SQLAlchemy would spend longer on each row's parameters than the database on the row."""
+    kind: Any = sa.make_url(f"{dialect}://").get_dialect()
+    return str(_upsert(table, dialect).compile(dialect=kind(paramstyle="qmark" if dialect == "sqlite" else "format")))

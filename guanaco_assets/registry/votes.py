@@ -27,6 +27,8 @@ _SOURCE = sa.case(
     else_=Source.IMPORT.value,
 )
 
+State = tuple[int, int, str, str, float, float]  # A vote's number, why it is void, its models, its score and its time.
+
 
 @dataclass(frozen=True)
 class Chosen:
@@ -114,9 +116,8 @@ class Votes:
         query = sa.select(sa.func.count()).select_from(battles).where(*chosen.conditions)
         return self._connection.execute(query).scalar_one()
 
-    def states(self, chosen: Chosen) -> list[tuple[int, int, str, str, float]]:
-        """Each one's number, why it is void, its models and its score."""
-        query = sa.select(_c.id, _VOID, _c.model_a, _c.model_b, _c.score_a)
+    def states(self, chosen: Chosen) -> list[State]:
+        query = sa.select(_c.id, _VOID, _c.model_a, _c.model_b, _c.score_a, _c.at)
         return self._tuples(query.where(*chosen.conditions).order_by(_c.id))
 
     def outcomes(self, chosen: Chosen) -> list[tuple[str, str, float, float]]:
@@ -161,4 +162,5 @@ class Votes:
         return str(value)
 
     def _tuples(self, query: sa.Executable) -> list[Any]:
-        return list(self._connection.execute(query).all())
+        """Plain ones, which the garbage collector need not walk again and again, as it would so many rows."""
+        return [row for some in self._connection.execute(query).partitions(500) for row in map(tuple, some)]

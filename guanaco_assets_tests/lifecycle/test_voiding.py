@@ -10,7 +10,7 @@ import pytest
 
 from guanaco_assets.arena.vote_text import vote_text
 from guanaco_assets.arena.votes import Vote
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import record_votes
 from guanaco_assets.lifecycle.competition.leaderboard import is_stale, refit
 from guanaco_assets.lifecycle.competition.voiding import void_votes
@@ -19,6 +19,7 @@ from guanaco_assets.lifecycle.views.votes import vote_rows
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
+from guanaco_assets_tests.samples import pairs_in
 
 SPAMMER = Chosen(voter="spammer")
 KILLED_HALF_WAY = """
@@ -57,7 +58,7 @@ def void(field, chosen=SPAMMER, **options):
 
 def board(field):
     with field.registry.read() as registry:
-        return registry.battles.count(), sorted(registry.battles.pairs()), registry.leaderboard.standings()
+        return registry.battles.count(), sorted(pairs_in(registry)), registry.leaderboard.standings()
 
 
 def test_one_voter_retires_a_model_only_if_the_cap_is_raised(field):
@@ -82,6 +83,36 @@ def test_voiding_gives_exactly_the_board_without_those_votes_and_an_undo_the_one
     assert [void(field).changed, void(field).changed, board(field)] == [40, 0, without]
     assert sum(row["void"] for row in vote_rows(field.installation, Chosen())) == 40
     assert [void(field, undo=True).changed, board(field)] == [40, with_them]
+
+
+def test_votes_of_two_stints_and_all_of_a_models_are_voided_in_many_transactions(field, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.lifecycle.competition.voiding.ROWS_A_TRANSACTION", 2)
+    model, others = field.deploy("a"), [field.deploy(name) for name in "bcd"]
+    cast(field, model, 3, timestamp=1)
+    field.move(model, Status.INACTIVE, Status.PENDING, Status.DEPLOYED)
+    field.play(model, wins=2, losses=1)
+    for name in (model, *others):
+        cast(field, name, 3)
+    assert void(field).changed == 15
+    count, pairs, standings = board(field)
+    assert (count, pairs, [one.name for one in standings]) == (3, [(RIVAL, model, 1, 2, 0)], [model, RIVAL])
+    assert (standings[0].stint, standings[0].stint_wins, standings[0].stint_losses) == (2, 2, 1)
+
+
+def test_an_undo_that_an_erasure_overtakes_changes_nothing(field):
+    model = field.deploy("a")
+    field.play(model, wins=2)
+    without = board(field)
+    cast(field, model, 3)
+    void(field)
+
+    def erase_one(line):
+        with field.registry.write() as registry:
+            registry.battles.erase("spammer", 1)
+
+    with pytest.raises(TransientError, match="erased meanwhile"):
+        void(field, undo=True, report=erase_one)
+    assert [board(field), void(field, undo=True).changed, board(field)[0]] == [without, 2, 4]
 
 
 def test_an_undo_leaves_the_votes_that_are_void_for_another_reason(field, tmp_path):

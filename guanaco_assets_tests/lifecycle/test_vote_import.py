@@ -15,7 +15,7 @@ from guanaco_assets.lifecycle.competition.vote_import import ImportSummary, impo
 from guanaco_assets.registry import tables
 from guanaco_assets.registry.battles import Battle
 from guanaco_assets_tests.harness import eventually
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_submission, pairs_in
 
 HEADER = "model_a,model_b,winner,battle_id,timestamp\n"
 FIVE = "a,b,model_a\na,b,model_a\nb,c,tie\nc,a,model_b\na,b,model_b,,2026-03-31\n"
@@ -34,7 +34,7 @@ def take_in(installation, tmp_path, monkeypatch):
 
 def counted(installation):
     with installation.registry.read() as registry:
-        assert sum(sum(pair[2:]) for pair in registry.battles.pairs()) == registry.battles.count()
+        assert sum(sum(pair[2:]) for pair in pairs_in(registry)) == registry.battles.count()
         return registry.battles.count()
 
 
@@ -83,7 +83,7 @@ def test_an_unknown_model_is_refused_with_its_row_and_the_nearest_name(installat
         take_in(HEADER + "ORG-model_v1,gpt 4,tie\norg-model,gpt 4,tie\n", register_unknown=False)
     take_in(HEADER + "ORG-model_v1,gpt 4,model_a\n", register_unknown=False)
     with installation.registry.read() as registry:
-        assert registry.battles.pairs() == [("GPT 4", "org-model_v1", 0, 1, 0)]
+        assert pairs_in(registry) == [("GPT 4", "org-model_v1", 0, 1, 0)]
 
 
 def test_an_interrupted_import_counts_for_nothing_and_can_be_run_again(installation, take_in):

@@ -11,7 +11,7 @@ from guanaco_assets.registry import lookups
 from guanaco_assets.registry.battles import Battle, Tally
 from guanaco_assets.registry.leaderboard import Fit
 from guanaco_assets.registry.registry import Registry
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_submission, pairs_in
 
 
 def test_totals_are_those_of_the_battles_before_and_after_a_merge(registry, monkeypatch):
@@ -27,15 +27,15 @@ def test_totals_are_those_of_the_battles_before_and_after_a_merge(registry, monk
         writing.battles.add(battles[100:200], import_id)
         writing.battles.add(battles[200:], import_id)
         assert writing.battles.count() == 100
-        assert sum(sum(pair[2:]) for pair in writing.battles.pairs()) == 100
+        assert sum(sum(pair[2:]) for pair in pairs_in(writing)) == 100
         assert writing.imports.count(import_id) == 200
         [counted] = writing.imports.untidy()
         more = True
         while more:
             more = writing.battles.tidy(counted, limit=3)
-            assert (set(writing.battles.pairs()), writing.battles.tallies("aBcdé")) == (pairs, tallies)
+            assert (set(pairs_in(writing)), writing.battles.tallies("aBcdé")) == (pairs, tallies)
         writing.imports.mark_tidy(import_id)
-        assert (set(writing.battles.pairs()), writing.battles.tallies("aBcdé")) == (pairs, tallies)
+        assert (set(pairs_in(writing)), writing.battles.tallies("aBcdé")) == (pairs, tallies)
         assert writing.battles.count() == 300
 
 
@@ -43,7 +43,7 @@ def test_only_an_id_makes_two_battles_one(registry):
     batch = [Battle("a", "b", 1, "x"), Battle("a", "b", 0, "x"), Battle("a", "b", 0.5), Battle("a", "b", 0.5)]
     with registry.write() as writing:
         assert (writing.battles.add(batch), writing.battles.add(batch)) == (3, 2)
-        assert writing.battles.pairs() == [("a", "b", 1, 0, 4)]
+        assert pairs_in(writing) == [("a", "b", 1, 0, 4)]
 
 
 @pytest.mark.parametrize("ending", ["count", "abandon"])
@@ -53,7 +53,7 @@ def test_a_vote_posted_while_an_import_holds_its_id_counts_once(registry, ending
         writing.battles.add([Battle("a", "c", 1, "x")], import_id)
         assert writing.battles.add([Battle("a", "b", 1, "x")]) == 1
         getattr(writing.imports, ending)(import_id)
-        assert (writing.battles.count(), writing.battles.pairs()) == (1, [("a", "b", 1, 0, 0)])
+        assert (writing.battles.count(), pairs_in(writing)) == (1, [("a", "b", 1, 0, 0)])
         assert writing.battles.tallies("a") == {"a": Tally(wins=1)}
 
 

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from guanaco_assets.registry.tables import battles
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site, eventually
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_submission, pairs_in
 from guanaco_assets_tests.services.listener import listener
 from guanaco_assets_tests.services.minio import Minio
 from guanaco_assets_tests.services.postgres import Postgres
@@ -198,4 +198,4 @@ def assert_nothing_is_left(site, minio, models):
 def assert_counted_once(site, acknowledged):
     with site.installation.registry.read() as registry:
         assert sorted(registry.connection.execute(sa.select(battles.c.battle_id)).scalars()) == sorted(acknowledged)
-        assert [sum(outcomes) for _, _, *outcomes in registry.battles.pairs()] == [len(acknowledged)]
+        assert [sum(outcomes) for _, _, *outcomes in pairs_in(registry)] == [len(acknowledged)]

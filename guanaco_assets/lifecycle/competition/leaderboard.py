@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from guanaco_assets.arena.values import Anchor, PairTotals, Rating, TracedVote
+from guanaco_assets.arena.values import Anchor, Rating, TracedVote
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.registry.ranking import OUTSIDE
@@ -17,15 +17,16 @@ def refit(installation: Installation) -> None:
             return
         anchor = _anchor(registry, installation.settings)
         battles, corrections = registry.battles.count(), registry.imports.corrections()
-        pairs = [PairTotals(*pair) for pair in registry.battles.pairs()]
-        names = {name for pair in pairs for name in (pair.a, pair.b)}
+        columns = registry.battles.pair_columns()
+        names = {*columns[0], *columns[1]}
         stints, traced = registry.battles.stint_tallies(names), list(map(TracedVote._make, registry.votes.traced()))
         began = {name: stint.began_at for name, stint in registry.competitors.stints(names).items()}
     # SciPy is slow to import, and sensors never need it.
     from guanaco_assets.arena.ratings import capped_ratings, fit_ratings
+    from guanaco_assets.arena.totals import total_columns
     from guanaco_assets.arena.traced import beyond_the_cap
 
-    cap, standings = installation.settings.voter_cap, []
+    pairs, cap, standings = total_columns(*columns), installation.settings.voter_cap, []
     ratings = fit_ratings(pairs, anchor=anchor, traced=traced, cap=cap)
     capped, beyond = capped_ratings(pairs, ratings, traced, cap), beyond_the_cap(traced, began, cap)
     for one in ratings:

@@ -25,15 +25,18 @@ class Writer:
 
     def __init__(self, installation: Installation) -> None:
         self._registry = installation.registry
-        self._paused_at = time.monotonic()
+        self._paused_at = self._wrote_at = time.monotonic()
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        if time.monotonic() - self._paused_at > _BUSY_SECONDS:
-            time.sleep(_PAUSE_SECONDS)
+        now = time.monotonic()
+        rest = _PAUSE_SECONDS - (now - self._wrote_at)  # Work between two writes is a pause too.
+        if rest <= 0 or now - self._paused_at > _BUSY_SECONDS:
+            time.sleep(max(rest, 0))
             self._paused_at = time.monotonic()
         with self._registry.write() as registry:
             yield registry
+        self._wrote_at = time.monotonic()
 
 
 @contextmanager
@@ -45,8 +48,8 @@ def turn(
     report: Report,
     rows: int = 0,
     digest: str = "",
-) -> Iterator[int]:
-    """Yields the new import's id. They take turns, so that two of the same file count once."""
+) -> Iterator[tuple[int, Writer]]:
+    """Yields the new import's id, and its writer. They take turns, so that two of the same file count once."""
     waiting = False
     while True:
         with installation.registry.write() as registry:
@@ -59,20 +62,24 @@ def turn(
             report(f"Waiting for {what}. If it was killed, that takes up to {installation.settings.lease_seconds:g} s.")
         waiting = True
         time.sleep(_POLL_SECONDS)
+    writer = Writer(installation)  # One for the tidying too, or its first writes would follow the last with no pause.
     try:
-        tidy_imports(installation, import_id)  # A killed correction's marks must go before any are read or made.
-        yield import_id
+        _tidy(installation, writer, import_id)  # A killed correction's marks must go before any are read or made.
+        yield import_id, writer
     except BaseException:
         with suppress(GuanacoError), installation.registry.write() as registry:
             registry.imports.abandon(import_id)
         raise
     with suppress(TransientError):  # It counts already, and the next import or refresh tidies too.
-        tidy_imports(installation)
+        _tidy(installation, writer)
 
 
-def tidy_imports(installation: Installation, own_import: int | None = None) -> None:
+def tidy_imports(installation: Installation) -> None:
     """Merges the totals of finished imports, and takes back what killed ones left. No count changes."""
-    writer = Writer(installation)
+    _tidy(installation, Writer(installation))
+
+
+def _tidy(installation: Installation, writer: Writer, own_import: int | None = None) -> None:
     while True:
         with writer.write() as registry:
             if own_import:

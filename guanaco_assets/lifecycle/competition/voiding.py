@@ -1,7 +1,7 @@
 """Takes votes out of the ratings, or puts them back, and then takes back the retirements that rested on them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,8 @@ from guanaco_assets.registry.imports import RUNNING, ImportKind
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.retirements import Decision
-from guanaco_assets.registry.votes import Chosen
+from guanaco_assets.registry.tallies import increase_by
+from guanaco_assets.registry.votes import Chosen, State
 from guanaco_assets.submission.status import Status
 
 _UNDONE_BY_ID = Void.BY_VOTER | Void.BY_IMPORT | Void.BY_ID
@@ -45,31 +46,49 @@ def void_votes(
     """`chosen` names one voter, import or vote. Repeating it is harmless, and finishes one that was killed."""
     why = _reason(chosen, undo, erase)
     add, remove = (0, (_UNDONE_BY_ID if why is Void.BY_ID else why).value) if undo else (why.value, 0)
-    with turn(installation, ImportKind.CORRECTION, "`guanaco battles void`", actor, report) as correction_id:
+    with turn(installation, ImportKind.CORRECTION, "`guanaco battles void`", actor, report) as (correction_id, writer):
         with installation.registry.read() as registry:
             states = registry.votes.states(chosen)
+            stints = registry.competitors.stints({name for state in states for name in state[2:4]})
         if not states and not erase:
             raise RefusedError(_none_found(chosen))
-        before, after = [void for _, void, *_ in states], [(void | add) & ~remove for _, void, *_ in states]
-        numbers = [state[0] for state, old, new in zip(states, before, after, strict=True) if old != new]
-        writer = Writer(installation)
-        for start in range(0, len(numbers), ROWS_A_TRANSACTION):
-            report(f"{PROGRESS}marking votes: {start:,} of {len(numbers):,}")
+        after = {void: (void | add) & ~remove for void in {state[1] for state in states}}
+        _mark(writer, correction_id, states, after, report)
+        turned = {old: -1 if new else 1 for old, new in after.items() if bool(old) != bool(new)}
+        changes = ((a, b, score, at, turned[void]) for _, void, a, b, score, at in states if void in turned)
+        for part in increase_by(changes, stints).parts(ROWS_A_TRANSACTION):
             with writer.write() as registry:
                 registry.imports.keep_alive(correction_id)
-                registry.battles.correct(numbers[start : start + ROWS_A_TRANSACTION], correction_id, add, remove)
+                registry.battles.increase(part, correction_id)
         with writer.write() as registry:
             changed = abs(registry.imports.count(correction_id))
     report(f"{PROGRESS}rating")
     try:
         refit(installation)
-        retirements = [] if undo else _reconsider(installation, {one[2:] for one in states}, actor)
+        retirements = [] if undo else _reconsider(installation, states, stints, actor)
     except RefusedError as error:
         raise RefusedError(f"The votes are marked, but not rated anew. {error} Then repeat the command.") from None
     verdicts = _erase(installation, chosen.voter) if erase and chosen.voter else 0
     if not (states or verdicts):
         raise RefusedError(_none_found(chosen))
-    return VoidSummary(len(states), changed, sum(map(bool, after)) if undo else 0, verdicts, retirements)
+    still_void = sum(after[state[1]] != 0 for state in states) if undo else 0
+    return VoidSummary(len(states), changed, still_void, verdicts, retirements)
+
+
+def _mark(
+    writer: Writer, correction_id: int, states: Collection[State], after: Mapping[int, int], report: Report
+) -> None:
+    """`after` says what each reason for being void becomes."""
+    numbers = {old: [state[0] for state in states if state[1] == old] for old, new in after.items() if old != new}
+    done, total = 0, sum(map(len, numbers.values()))
+    for old, alike in numbers.items():
+        for start in range(0, len(alike), ROWS_A_TRANSACTION):
+            report(f"{PROGRESS}marking votes: {done:,} of {total:,}")
+            some = alike[start : start + ROWS_A_TRANSACTION]
+            with writer.write() as registry:
+                registry.imports.keep_alive(correction_id)
+                registry.battles.correct(some, correction_id, old, after[old])
+            done += len(some)
 
 
 def _reason(chosen: Chosen, undo: bool, erase: bool) -> Void:
@@ -103,10 +122,10 @@ def _erase(installation: Installation, voter: str) -> int:
 
 
 def _reconsider(
-    installation: Installation, voided: Collection[tuple[str, str, float]], actor: str
+    installation: Installation, voided: Collection[State], models: Collection[str], actor: str
 ) -> list[dict[str, Any]]:
-    found, models = [], {name for a, b, _ in voided for name in (a, b)}
-    losers = {b if score_a else a for a, b, score_a in voided if score_a != 0.5}
+    found = []
+    losers = {b if score_a else a for _, _, a, b, score_a, _ in voided if score_a != 0.5}
     with installation.registry.write() as registry:
         decisions = registry.retirements.during(registry.competitors.stints(models))
         standings = registry.leaderboard.of(decisions)

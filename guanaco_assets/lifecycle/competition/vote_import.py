@@ -12,7 +12,7 @@ from guanaco_assets.arena.vote_spool import VoteSpool, spooled_votes
 from guanaco_assets.arena.votes import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
-from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Report, Writer, turn
+from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Report, turn
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.measurement.callbacks import PROGRESS
 from guanaco_assets.registry.battles import Source
@@ -74,11 +74,10 @@ def _store(
     again: bool,
     report: Report,
 ) -> ImportSummary:
-    with turn(installation, kind, source, actor, report, len(votes), votes.digest()) as import_id:
+    with turn(installation, kind, source, actor, report, len(votes), votes.digest()) as (import_id, writer):
         with installation.registry.read() as registry:
             earlier = [(one.rows, one.digest) for one in registry.imports.counted() if one.added and not again]
         done = skipped = votes.longest_beginning(earlier)
-        writer = Writer(installation)
         for chunk in votes.chunks(skip=skipped):
             report(f"{PROGRESS}storing votes: {done:,} of {len(votes):,}")
             battles = as_battles(chunk, spellings, Source.IMPORT if kind is ImportKind.FILE else Source.API)
