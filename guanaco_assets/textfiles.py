@@ -1,6 +1,7 @@
 """Reads text files as people's editors save them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
@@ -12,6 +13,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_CODE_FENCE = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 def encoding_of(start: bytes) -> str:
@@ -35,3 +37,8 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
     if "\0" in text:
         raise RefusedError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def without_code_fence(text: str) -> str:
+    """A chat assistant or a web page wraps what was copied from it in one. The lines keep their numbers."""
+    return _CODE_FENCE.sub(r"\1\2", text)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.textfiles import read_text
+from guanaco_assets.textfiles import read_text, without_code_fence
 from guanaco_assets.validation import problems
 
 Row = TypeVar("Row", bound=BaseModel)
@@ -18,7 +18,7 @@ Row = TypeVar("Row", bound=BaseModel)
 def read_json_lines(path: Path, model_for: Callable[[Mapping[str, Any]], type[Row]], example: str) -> list[Row]:
     """`model_for` chooses each line's model from its fields."""
     mend = f"Write one JSON object on each line, like {example}"
-    text, rows = read_text(path), []
+    text, rows = without_code_fence(read_text(path)), []
     is_array = text.lstrip().startswith("[")
     if is_array:
         mend = f"Write one array of JSON objects, each like {example}"
@@ -40,6 +40,8 @@ def read_json_lines(path: Path, model_for: Callable[[Mapping[str, Any]], type[Ro
 
 
 def _parse(line: str, model_for: Callable[[Mapping[str, Any]], type[Row]]) -> Row:
+    if line.startswith(("#", "//")):
+        raise ValueError("JSON has no comments, so delete this line.")
     try:
         fields = from_json(line)
     except ValueError as error:

@@ -1,7 +1,6 @@
 """Parses a submission file, in YAML or JSON, into plain values."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -11,14 +10,12 @@ import yaml
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
-from guanaco_assets.textfiles import read_text
+from guanaco_assets.textfiles import read_text, without_code_fence
 from guanaco_assets.validation import deeper_than
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 32
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
-# A chat assistant or a web page wraps what was copied from it in one of these.
-_CODE_FENCE = re.compile(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", re.DOTALL)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -44,7 +41,7 @@ for _tag in ("str", "bool", "int", "float", "timestamp", "binary"):
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    text = _CODE_FENCE.sub(r"\1\2", read_text(path, MAX_BYTES))
+    text = without_code_fence(read_text(path, MAX_BYTES))
     try:
         document = _parse_json(text) if path.suffix.lower() == ".json" else _parse_yaml(text)
     except json.JSONDecodeError as error:

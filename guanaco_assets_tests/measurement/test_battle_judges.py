@@ -127,6 +127,15 @@ def test_a_bad_pair_is_named(change, field, tmp_path):
         read_labelled(file)
 
 
+def test_a_code_fence_around_the_pairs_is_passed_over_and_a_comment_is_named(tmp_path):
+    for pairs in (json.dumps(PAIR), json.dumps([PAIR], indent=1)):
+        (file := tmp_path / "pairs.jsonl").write_text(f"```json\n{pairs}\n```\n")
+        assert [pair.reply_b for pair in read_labelled(file)] == ["No."]
+    file.write_text(f"```\n{json.dumps(PAIR)}\n# From Ada\n```")
+    with pytest.raises(RefusedError, match="line 3: JSON has no comments"):
+        read_labelled(file)
+
+
 @pytest.mark.skipif(not LLMBAR.exists(), reason="needs the reference data")
 def test_replaying_gpt_4s_verdicts_on_llmbar_gives_the_figures_that_the_file_implies(tmp_path):
     rows, recorded = [json.loads(line) for line in LLMBAR.read_text().splitlines()], defaultdict(list)
