@@ -24,6 +24,7 @@ from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
 MAX_BEST_OF = 16
+MAX_NAME_LENGTH = 100
 _MAX_FAULTS_SHOWN = 40
 # Controls, line breaks, and marks that reverse the text after them. Joiners are allowed: emoji hold them.
 _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -91,7 +92,7 @@ class SubmissionSpec(_Section):
     model_repo: str = Field(min_length=1, max_length=300)
     revision: str | None = Field(None, max_length=200)
     subfolder: str | None = Field(None, max_length=200)
-    model_name: str | None = Field(None, max_length=100)
+    model_name: str | None = Field(None, max_length=MAX_NAME_LENGTH)
     quantization: Literal["q8", "q4", "f16"] = "q8"
     generation_params: GenerationParams = GenerationParams()
     formatter: FormatterChoice = Formatter()

@@ -59,6 +59,22 @@ def test_submit_queues_all_or_none_and_says_that_no_daemon_is_running(site, tiny
     assert "guanaco up" in done.stderr
 
 
+def test_a_grid_is_queued_whole_at_one_commit_for_the_price_of_one_check(site, hub, tiny_model):
+    commit, varied = hub.add("org/tiny", tiny_model), ["--vary", "best_of=1,4", "--vary", "quantization=q8,q4"]
+    refusal = site.command("submit", "org/tiny", "--vary", "max_input_tokens=64,4096", status=1).stderr
+    assert all(words in refusal for words in ("max_input_tokens=4096: ", "context of 2048", "Nothing was queued"))
+    assert "on the server" in site.command("submit", "org/tiny", *varied, env={"GUANACO_URL": hub.url}, status=1).stderr
+    hub.requests = 0
+    site.command("check", "org/tiny")
+    for_one, hub.requests = hub.requests, 0
+    printed = site.command("submit", "org/tiny", *varied).stdout
+    ids = [f"org-tiny_v{number}" for number in (1, 2, 3, 4)]
+    assert (hub.requests, printed.splitlines()[-1]) == (for_one, f"guanaco compare {' '.join(ids)}")
+    assert "org-tiny_v3 tiny best_of=4 quantization=q8" in " ".join(printed.split())
+    with site.installation.registry.read() as registry:
+        assert {(one.evaluate_only, one.facts["commit"]) for one in registry.submissions.among(ids)} == {(True, commit)}
+
+
 def test_a_queued_submission_can_be_cancelled_redeployed_and_resubmitted(site, hub, tiny_model):
     hub.add("org/private", tiny_model, token="the-private-token")
     first = site.submit("org/private", hf_token="the-private-token", formatter="vicuna")

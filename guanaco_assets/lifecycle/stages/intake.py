@@ -1,6 +1,6 @@
 """Checks that a submitted model can be served, before anything is stored or downloaded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
@@ -42,23 +42,62 @@ class Intake:
     warnings: list[str]
 
 
+class _Reader:
+    """Reads each model once, so that all the requests that name it get one commit."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._read: dict[tuple[ModelRef, bool], tuple[ModelFacts, PromptTokenizer]] = {}
+
+    def read(
+        self, ref: ModelRef, token: str | None, profile: str, *, reward: bool = False
+    ) -> tuple[ModelFacts, PromptTokenizer]:
+        if (ref, reward) not in self._read:
+            limit = self._settings.max_parameters
+            facts = inspect_model(ref, token=token, profile=profile, max_parameters=limit, reward=reward)
+            self._read[ref, reward] = (
+                facts,
+                PromptTokenizer(read_tokenizer(ref, facts, token=token), facts.bos_token_id),
+            )
+        return self._read[ref, reward]
+
+
 def inspect_request(request: SubmissionRequest, settings: Settings) -> tuple[ModelRef, ModelFacts]:
-    spec = request.spec
-    ref = ModelRef(repo=spec.model_repo, revision=spec.revision, subfolder=spec.subfolder, folder=request.folder)
+    spec, ref = request.spec, _model_of(request)
     facts = inspect_model(ref, token=spec.token, profile=spec.quantization, max_parameters=settings.max_parameters)
     return ref, facts
 
 
 def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
+    return _check(request, settings, _Reader(settings))
+
+
+def check_grid(variants: Mapping[str, SubmissionRequest], settings: Settings) -> list[Intake]:
+    """Checks variants of one model, which are keyed by what differs. A refusal names the first that fails."""
+    reader, passed = _Reader(settings), []
+    for label, request in variants.items():
+        try:
+            passed.append(_check(request, settings, reader))
+        except RefusedError as refusal:
+            raise RefusedError(f"{label}: {refusal}") from None
+    return passed
+
+
+def _model_of(request: SubmissionRequest) -> ModelRef:
+    spec = request.spec
+    return ModelRef(repo=spec.model_repo, revision=spec.revision, subfolder=spec.subfolder, folder=request.folder)
+
+
+def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> Intake:
     spec = request.spec
     if (folder := request.folder or request.reward_folder) and settings.on_cluster:
         raise RefusedError(
             f"{folder} is a folder on this machine, which a Job on the cluster cannot read. Upload it to "
             "the hub (`hf upload --private ORG/NAME FOLDER`), and submit ORG/NAME with its token."
         )
-    ref, facts = inspect_request(request, settings)
+    ref = _model_of(request)
+    facts, tokenizer = reader.read(ref, spec.token, spec.quantization)
     params = spec.generation_params.fitted_to(facts.context_length)
-    tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
     formatter = formatter_of(spec.formatter, facts)
     sample = PromptBuilder.of(formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
     warnings = [
@@ -70,7 +109,7 @@ def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
         warnings += _vllm_warnings(spec, facts)
     reward = None
     if spec.reward_repo:
-        reward, reward_warnings = _check_reward(request, spec.reward_repo, params, settings)
+        reward, reward_warnings = _check_reward(request, spec.reward_repo, params, reader)
         warnings += reward_warnings
     facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
     return Intake(spec.model_copy(update={"generation_params": params}), ref, facts, sample, warnings)
@@ -84,7 +123,7 @@ def _vllm_warnings(spec: SubmissionSpec, facts: ModelFacts) -> Iterator[str]:
 
 
 def _check_reward(
-    request: SubmissionRequest, repo: str, params: GenerationParams, settings: Settings
+    request: SubmissionRequest, repo: str, params: GenerationParams, reader: _Reader
 ) -> tuple[InspectedModel, list[str]]:
     spec = request.spec
     try:
@@ -93,12 +132,9 @@ def _check_reward(
         raise RefusedError(f"reward_repo: {error}.") from None
     ref, profile = ModelRef(**located._asdict()), reward_profile(spec.quantization)
     try:
-        facts = inspect_model(
-            ref, token=spec.token, profile=profile, max_parameters=settings.max_parameters, reward=True
-        )
+        facts, tokenizer = reader.read(ref, spec.token, profile, reward=True)
         formatter = formatter_of(spec.reward_formatter, facts)
         config = RewardConfig.fitted(formatter, params, facts.bos_token_id, facts.context_length)
-        tokenizer = PromptTokenizer(read_tokenizer(ref, facts, token=spec.token), facts.bos_token_id)
         RewardPrompts(config, tokenizer).build(_SAMPLE, ["All my life."])
     except RefusedError as error:
         raise RefusedError(f"reward_repo: {error}") from None
