@@ -1,4 +1,4 @@
-"""Times the leaderboard's page over HTTP, with 10,000 rated and measured models.
+"""Times the leaderboard's page over HTTP, with 10,000 rated and measured models, and a price.
 
 Run: .venv/bin/python -m benchmarks.pages
 It uses a home of its own, and the empty database that GUANACO_DATABASE_URL names, if that is set.
@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 import requests
 
@@ -19,7 +20,7 @@ from guanaco_assets.registry.battles import Battle
 from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_capacity, add_submission
 from guanaco_assets_tests.web.measured import add_results
 
 MODELS = 10_000
@@ -41,9 +42,14 @@ def fill(installation: Installation) -> None:
         registry.leaderboard.store(Fit(added - 1), standings)
 
 
+def store_again(installation: Installation) -> None:
+    with installation.registry.write() as registry:
+        registry.leaderboard.store(registry.leaderboard.fit(), registry.leaderboard.standings())
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
-        os.environ["GUANACO_HOME"] = home
+        os.environ.update(GUANACO_HOME=home, GUANACO_PRICE_PER_HOUR="2")
         installation = Installation(load_settings())
         with installation.registry.read() as registry:
             if registry.submissions.newest(1):
@@ -51,13 +57,20 @@ def main() -> None:
         fill(installation)
         print(f"{MODELS:,} models in {installation.registry}")
         with server() as (_, port), requests.Session() as session:
-            for path in [*PAGES, "/leaderboard"]:
+
+            def measure(path: str, label: str = "", before: Callable[[], None] = lambda: None) -> None:
                 times = []
                 for _ in range(REPEATS):
+                    before()
                     started = time.perf_counter()
                     session.get(f"http://127.0.0.1:{port}{path}").raise_for_status()
                     times.append(1000 * (time.perf_counter() - started))
-                print(f"{path:<20} median {statistics.median(times):,.0f} ms, slowest {max(times):,.0f} ms")
+                print(f"{path + label:<30} median {statistics.median(times):,.0f} ms, slowest {max(times):,.0f} ms")
+
+            for path in [*PAGES, "/leaderboard"]:
+                measure(path)
+            measure("/", " after each fit", lambda: store_again(installation))
+            measure("/", " after each latency table", lambda: add_capacity(installation.registry, "org-model-0_v1", 2))
 
 
 if __name__ == "__main__":

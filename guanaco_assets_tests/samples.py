@@ -1,5 +1,6 @@
 """Submissions put straight into a registry, for tests that need no model."""
 
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
@@ -38,3 +39,11 @@ def pairs_in(registry):
     from guanaco_assets.arena.totals import total_columns  # Brings SciPy, which most users of this file do not need.
 
     return list(total_columns(*registry.battles.pair_columns()))
+
+
+def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local"):
+    """A latency table that holds little else. With no `within`, it has no interval."""
+    ends = {"low": rate * (1 - within), "high": rate * (1 + within)} if within else {}
+    table = {"capacity": {"target": target, "requests_per_second": rate, **ends}}
+    with registry.write() as writing:
+        writing.measurements.add(writing.submissions.get(name), Purpose.PROFILE, hardware, {"gpu_counts": {}}, table)

@@ -1,4 +1,4 @@
-"""The top of the leaderboard as a picture."""
+"""The top of the leaderboard, and its ratings against cost, as pictures."""
 
 import io
 from collections.abc import Container, Sequence
@@ -8,7 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from PIL import Image
 
+from guanaco_assets.arena.cost_axis import CostAxis
+from guanaco_assets.arena.frontier import Point
 from guanaco_assets.arena.values import Rating
+from guanaco_assets.figures import figure as written
 
 BLUE, ORANGE, GREY = "#2563eb", "#c2410c", "#6b7280"
 MAX_ROWS = 20
@@ -28,6 +31,31 @@ def ratings_chart(ratings: Sequence[Rating]) -> bytes:
     else:
         axes.text(0.5, 0.5, "No battles yet", color=GREY, ha="center", va="center")
         axes.set_axis_off()
+    return _as_png(figure)
+
+
+def frontier_chart(unbeaten: Sequence[Point], beaten: Sequence[Point], axis: CostAxis) -> bytes:
+    """The unbeaten models, cheapest first, are numbered for a table beside the picture."""
+    figure = Figure(figsize=(8, 4), dpi=90, layout="constrained")
+    axes = figure.subplots()
+    axes.plot([one.cost.value for one in beaten], [one.quality.value for one in beaten], ".", color=GREY, markersize=4)
+    costs, ratings = [one.cost.value for one in unbeaten], [one.quality.value for one in unbeaten]
+    axes.step(costs, ratings, "o:", where="post", color=BLUE, linewidth=1, markersize=11)
+    for number, (_, quality, cost) in enumerate(unbeaten, 1):
+        axes.vlines(cost.value, quality.low, quality.high, color=BLUE, linewidth=1)
+        axes.hlines(quality.value, max(cost.low, axis.low), min(cost.high, axis.high), color=BLUE, linewidth=1)
+        axes.text(cost.value, quality.value, str(number), color="white", fontsize=8, ha="center", va="center_baseline")
+    axes.set(xscale="log", xlim=(axis.low, axis.high), xlabel="Cost of 1,000 replies, on a logarithmic scale")
+    axes.set_xticks(axis.ticks, [written(tick) for tick in axis.ticks])
+    axes.minorticks_off()
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.set_title("Rating against cost. Blue: unbeaten on both, with 95% intervals", loc="left", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return _as_png(figure)
+
+
+def _as_png(figure: Figure) -> bytes:
     drawn, png = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png")
     Image.open(drawn).convert("RGB").quantize(COLORS, Image.Quantize.MAXCOVERAGE).save(png, "PNG", optimize=True)

@@ -6,6 +6,7 @@ import dagster as dg
 
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
+from guanaco_assets.defs.frontier_metadata import of_frontier
 from guanaco_assets.defs.jobs import observe_status, op_job
 from guanaco_assets.defs.launches import one_run
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, RETIRED_TAG
@@ -22,6 +23,7 @@ from guanaco_assets.lifecycle.competition.retirement import apply_policy, retire
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.views.quality_and_cost import leaderboard_plot, measured_costs
 from guanaco_assets.registry.evaluations import JUDGED
 
 _ON_BY_DEFAULT: dict[str, Any] = {
@@ -40,13 +42,15 @@ battles = dg.AssetSpec(
 
 @dg.asset(deps=[battles], group_name="arena", kinds={"scipy"}, code_version="1")
 def leaderboard(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> dg.MaterializeResult[Any]:
-    """Bradley-Terry ratings over all battles, retired models included, with 95% intervals."""
+    """Bradley-Terry ratings over all battles, retired models included, with 95% intervals, and against cost."""
+    settings = holder.installation.settings
     with attempting(context, holder):
         refit(holder.installation)
         with holder.installation.registry.read() as registry:
             fit, rows = registry.leaderboard.fit(), leaderboard_rows(registry)
             ratings = [as_rating(one) for one in registry.leaderboard.standings()]
-        shown = metadata.of_leaderboard(fit.battles, rows, ratings)
+            plot = leaderboard_plot(registry, settings, measured_costs(registry, settings))
+        shown = metadata.of_leaderboard(fit.battles, rows, ratings) | of_frontier(plot)
         with holder.installation.registry.write(under=holder.lease) as registry:
             if leaderboard_rows(registry) == rows:  # Or else a status has changed meanwhile, and it is due again.
                 registry.leaderboard.mark_published(fit)

@@ -1,5 +1,6 @@
 """One page of the leaderboard. The database sorts and filters, so a page costs little however many models there are."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
@@ -67,6 +68,7 @@ _UNRATED = sa.select(submissions.c.id, submissions.c.status, *(sa.null() for _ i
     submissions.c.status == Status.DEPLOYED, ~sa.exists().where(standings.c.name == submissions.c.id)
 )
 _FIELD = sa.union_all(_RATED, _UNRATED).subquery()
+_PROFILES = measurements.c.kind == Purpose.PROFILE
 
 
 class Ranking:
@@ -96,6 +98,24 @@ class Ranking:
         judge = _latest(name, Purpose.SCORE, text_in(measurements.c.result, "judge"))
         query = sa.select(name, _throughput(name, hardware_name), _friendly(name), judge).where(name.in_(names))
         return {row[0]: Measured(*row[1:]) for row in self._connection.execute(query)}
+
+    def latency_tables(self, hardware_name: str) -> dict[str, list[dict[str, Any]]]:
+        """Those of every submission on that hardware, oldest first."""
+        query = sa.select(measurements.c.submission_id, measurements.c.result).where(
+            _PROFILES, measurements.c.result.is_not(None), measurements.c.hardware_name == hardware_name
+        )
+        found = defaultdict(list)
+        for name, table in self._connection.execute(query.order_by(measurements.c.id)):
+            found[name].append(table)
+        return dict(found)
+
+    def latency_version(self) -> tuple[Any, ...]:
+        """Changes when a latency table is added or deleted, and is far quicker to read than they are."""
+        count, last = self._connection.execute(
+            sa.select(sa.func.count(), sa.func.max(measurements.c.id)).where(_PROFILES)
+        ).one()
+        # SQLite gives the number of a deleted last row to the next.
+        return count, self._connection.execute(sa.select(measurements.c.at).where(measurements.c.id == last)).scalar()
 
 
 def _matches(word: str) -> sa.ColumnElement[bool]:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
+from guanaco_assets.arena.frontier import Estimate
 from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.views.quality_and_cost import Plot, leaderboard_plot, measured_costs
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.visibility import public_record
 from guanaco_assets.registry.database import RegistryUnavailableError
@@ -35,6 +37,10 @@ class Board:
         self._listing = CapacityLimiter(1)  # Other readers wait their turn without holding a thread.
         self._entries: list[Entry] = []
         self._listed_at = self._kept_until = 0.0
+        self._plotting = threading.Lock()
+        self._costs: dict[str, Estimate] = {}
+        self._plot: Plot | None = None
+        self._plotted: tuple[object, object] = (None, None)  # Of which latency tables, and which fit.
 
     def catch_up(self) -> None:
         """Refits a small field that has new votes. Until a new fit is stored, readers get the last one."""
@@ -48,6 +54,21 @@ class Board:
                 pass  # A full disk can still be read. /health tells of it.
             finally:
                 self._fitting.release()
+
+    def plot(self) -> Plot | None:
+        """Ratings against cost. It is kept until either changes, and while it is made again others get the last."""
+        settings = self._installation.settings
+        if settings.price_of(settings.hardware) is not None and self._plotting.acquire(blocking=False):
+            try:
+                with self._installation.registry.read() as registry:
+                    now = registry.ranking.latency_version(), registry.leaderboard.fit()
+                    if now[0] != self._plotted[0]:
+                        self._costs = measured_costs(registry, settings)
+                    if now != self._plotted:
+                        self._plot, self._plotted = leaderboard_plot(registry, settings, self._costs), now
+            finally:
+                self._plotting.release()
+        return self._plot
 
     async def public_records(self, since: float, before: float) -> tuple[bytes, float]:
         """A JSON object of records by id, and when they were read. A list that was costly to make is kept a while."""

@@ -6,6 +6,7 @@ from guanaco_assets.defs.arena import leaderboard_policy, new_battles
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets_tests.defs.driving import add_run
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
+from guanaco_assets_tests.samples import add_capacity
 
 
 @pytest.fixture
@@ -44,6 +45,7 @@ def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
     [made] = run("refresh_leaderboard", instance).asset_materializations_for_node("leaderboard")
     assert [row.data["name"] for row in made.metadata["standings"].records] == [RIVAL, loser]
     assert "data:image/png;base64,iVBOR" in made.metadata["intervals"].value
+    assert "frontier" not in made.metadata
     assert asking() == ["leaderboard_policy"]
     retiring = run("retire", instance)
     [seen] = retiring.asset_observations_for_node("apply_retirement_rule")
@@ -55,6 +57,18 @@ def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
         ["outside", "inactive"],
         [],
     )
+
+
+def test_with_a_price_the_asset_plots_the_frontier(field, instance, monkeypatch):
+    cheap, beaten = field.deploy("a"), field.deploy("b")
+    for name, wins, rate in ((cheap, 8, 10), (beaten, 2, 1)):
+        field.play(name, wins=wins, losses=10 - wins)
+        add_capacity(field.registry, name, rate, within=None)
+    monkeypatch.setenv("GUANACO_PRICE_PER_HOUR", "3.6")
+    [made] = run("refresh_leaderboard", instance).asset_materializations_for_node("leaderboard")
+    [row] = made.metadata["frontier_models"].records
+    assert (row.data["name"], row.data["cost_per_1000"]) == (cheap, 0.1)
+    assert "data:image/png;base64,iVBOR" in made.metadata["frontier"].value
 
 
 def test_a_fit_by_a_command_or_a_new_anchor_refreshes_the_asset(field, instance):

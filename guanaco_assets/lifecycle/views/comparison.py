@@ -8,6 +8,7 @@ from typing import Any
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.conclusion import conclusion
+from guanaco_assets.lifecycle.views.quality_and_cost import compared_frontier
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.lifecycle.views.votes import head_to_head
@@ -56,6 +57,7 @@ def read_comparison(installation: Installation, names: Sequence[str], set_versio
         ],
     }
     found["better"], found["conclusion"] = conclusion(found)
+    found["frontier"] = compared_frontier(found, settings)
     return found
 
 

@@ -45,6 +45,7 @@ def _cells(record: Found, judged: Found | None, characters: float) -> dict[str, 
     score = safety and f"{record['family_friendly_score']:.3f}, {safety['low']:.3f} to {safety['high']:.3f}"
     kind = "hosted" if record["hosted"] else f"{record['model_size']}, {record['quantization']}"
     return {
+        "Name": record["model_name"] if record["model_name"] != record["submission_id"] else None,
         "Model": f"{record['model_repo']} ({kind})",
         "Judged rating, at equal length": _rating(judged),
         "People's rating": _rating(record),

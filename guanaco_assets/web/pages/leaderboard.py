@@ -1,24 +1,32 @@
 """The leaderboard's page."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 
 from guanaco_assets.arena.near_equal import EVEN, TOO_NARROW, are_near_equal
+from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.record_fields import model_size
 from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.ranking import OUTSIDE, Order, Selection
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.pages import rendering
-from guanaco_assets.web.pages.charts import rating_scale
+from guanaco_assets.web.pages.charts import Scale, rating_scale
 from guanaco_assets.web.pages.visitors import Visiting
 from guanaco_assets.web.state import State
 
 router = APIRouter()
 ROWS_A_PAGE = 50
+
+
+class _LogScale(Scale):
+    def __call__(self, value: float) -> float:
+        even = Scale(math.log(self.low), math.log(self.high), self.start, self.end)
+        return even(math.log(max(value, self.low)))
 
 
 @router.get("/")
@@ -33,9 +41,10 @@ def show(
 ) -> Response:
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
+    plot = None if q or status or page > 1 else state.board.plot()
     with state.registry.read() as registry:
         places, total = registry.ranking.page(selection, hardware, (page - 1) * ROWS_A_PAGE, ROWS_A_PAGE)
-        names = [place.name for place in places]
+        names = [place.name for place in places] + [one.name for one in (plot.unbeaten if plot else ())]
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, hardware)
         not_coherent = registry.measurements.failing(COHERENCE, names)
@@ -67,4 +76,15 @@ def show(
         battles=fit.battles,
         uncounted=battles - fit.battles,
         fitted_at=timestamp(fit.at),
+        plot=plot,
+        **(_drawing(plot) if plot else {}),
     )
+
+
+def _drawing(plot: Plot) -> dict[str, Any]:
+    """What frontier.html needs, for a drawing of 480 by 320."""
+    ratings = [*(end for one in plot.unbeaten for end in one.quality), *(one.quality.value for one in plot.beaten)]
+    margin = max(max(ratings) - min(ratings), 20) / 20
+    x = _LogScale(plot.cost_axis.low, plot.cost_axis.high, 48, 460)
+    y = Scale(min(ratings) - margin, max(ratings) + margin, 274, 10)
+    return {"x": x, "y": y, "money": money, "figure": figure, "interval": interval}

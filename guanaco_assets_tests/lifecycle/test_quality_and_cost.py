@@ -1,0 +1,87 @@
+"""Quality against cost, as `guanaco compare` gives it."""
+
+import pytest
+
+from guanaco_assets.cli.comparison import as_html, show_comparison
+from guanaco_assets.lifecycle.competition.judged_board import refit_judged
+from guanaco_assets.lifecycle.views.comparison import read_comparison
+from guanaco_assets.lifecycle.views.comparison_frontier import frontier_table
+from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets_tests.lifecycle.arena_field import Field
+from guanaco_assets_tests.samples import add_capacity
+
+
+@pytest.fixture
+def field(site):
+    return Field(site.installation)
+
+
+def model(field, name, wins=None, rate=None, model_name=None, **measured):
+    """`wins` are of 200 battles."""
+    added = field.deploy(name, model_name=model_name)
+    if wins is not None:
+        field.play(added, wins=wins, losses=200 - wins)
+    if rate is not None:
+        add_capacity(field.registry, added, rate, **measured)
+    return added
+
+
+def compare(field, names):
+    return read_comparison(field.installation, names, "other conversations")
+
+
+def verdicts(found):
+    return [(row[0].split()[0], row[-1]) for row in frontier_table(found).rows]
+
+
+def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(field, capsys):
+    expected = [
+        (model(field, "unrated", rate=20), "no rating"),
+        (cheap := model(field, "cheap", 100, 10, "<b>best_of=1"), "* unbeaten"),
+        (model(field, "near", 95, 5), f"beaten by {cheap}, but not surely"),
+        (model(field, "poor", 20, 4), f"beaten by {cheap}"),
+        (model(field, "old", 20, 3, within=None), f"beaten by {cheap}, but not surely"),
+        (model(field, "best", 180, 2), "* unbeaten"),
+        (model(field, "slow", 190, 0), "too slow for the target"),
+        (model(field, "other-target", 190, 99, target="p90<=2"), "speed not measured"),
+        (model(field, "other-hardware", 190, 99, hardware="h100"), "speed not measured"),
+    ]
+    names = [name for name, _ in (*expected[5::-1], *expected[6:])]
+    found = compare(field, names)
+    assert (verdicts(found), frontier_table(found).rows[1][2]) == (expected, "10, 9 to 11")
+    assert {one["cost_per_1000"] for one in found["frontier"]["models"]} == {None}
+    notes = " ".join(frontier_table(found).notes)
+    assert all(words in notes for words in ("people's votes", "GUANACO_PRICE_PER_HOUR", "measured for p90<=2"))
+
+    field.configure(price_per_hour=3.6)
+    found = compare(field, names)
+    assert verdicts(found) == expected
+    _, first, _, _, old, *_ = found["frontier"]["models"]
+    assert [first[name] for name in ("cost_per_1000", "cost_low", "cost_high")] == pytest.approx([0.1, 1 / 11, 1 / 9])
+    assert (old["cost_low"], old["cost_high"], old["surely_beaten"]) == (None, None, False)
+    show_comparison(found)
+    report = as_html(found)
+    for text in (report, capsys.readouterr().out):
+        assert ("0.100, 0.0909 to 0.111" in text, "0.333, no interval" in text) == (True, True)
+    assert ("&lt;b&gt;best_of=1" in report, "<b>best_of" in report) == (True, False)
+
+
+def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
+    a, b, c, d, e = (model(field, name, rate=rate) for name, rate in zip("abcde", (2, 1, 1, 1, 1), strict=True))
+    found = compare(field, [a, b])
+    assert verdicts(found) == [(a, "no rating"), (b, "no rating")]
+    assert "GUANACO_BATTLE_JUDGE" in frontier_table(found).notes[0]
+    field.play(a, wins=200)
+    assert verdicts(compare(field, [a, b])) == [(a, "no other has both"), (b, "no rating")]
+    field.play(b, losses=1)
+    assert verdicts(compare(field, [a, b]))[1] == (b, f"beaten by {a}")
+
+    with field.registry.write() as registry:
+        judge = registry.judged.use("stars", "version", "setup")
+        for pair in ((a, b), (c, d), (d, e)):  # The judged board's main group is the other three.
+            sides = ["a", "b", "b"] * 30
+            registry.judged.put(judge, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])
+    refit_judged(field.installation)
+    found = compare(field, [a, b])
+    assert (found["frontier"]["quality"], verdicts(found)) == ("judged", [(a, "* unbeaten"), (b, "* unbeaten")])
+    assert verdicts(compare(field, [a, b, c]))[2] == (c, "no rating")

@@ -1,0 +1,39 @@
+"""The leaderboard page's plot of rating against cost."""
+
+import re
+
+from guanaco_assets.lifecycle.views import quality_and_cost
+from guanaco_assets_tests.lifecycle.arena_field import Field
+from guanaco_assets_tests.samples import add_capacity
+
+
+def test_with_a_price_the_page_follows_votes_and_latency_tables(door, monkeypatch):
+    field = Field(door.site.installation)
+    a, b, c, elsewhere = (field.deploy(name, model_name=f"<i>{name}") for name in "abcd")
+    for name, wins, rate in ((a, 4, 10), (b, 8, 2), (c, 2, 1)):
+        field.play(name, wins=wins, losses=10 - wins)
+        add_capacity(door.registry, name, rate, within=0.1 if name == a else None)
+    field.play(elsewhere, wins=50)
+    add_capacity(door.registry, elsewhere, 99, target="p90<=2")
+    add_capacity(door.registry, elsewhere, 99, hardware="h100")
+
+    def plot(**query):
+        page = door.browser().get("/", **query)
+        assert page.status_code == 200
+        return page.text.partition('id="frontier"')[2]
+
+    def unbeaten():
+        return re.findall(r'href="/submissions/([^"]+)"', plot())
+
+    assert plot() == ""
+    field.configure(price_per_hour=3.6)
+    assert (unbeaten(), plot().count('class="beaten"'), plot(q="org")) == ([a, b], 1, "")
+    assert all(words in plot() for words in ("0.100<small>0.0909 to 0.111", "no interval", "Left out: 2", "&lt;i&gt;a"))
+    assert not re.search(r"<i>|\b(inf|nan)\b", plot())
+    add_capacity(door.registry, c, 20)
+    assert unbeaten() == [c, a, b]
+    monkeypatch.setattr(quality_and_cost, "_UNBEATEN_SHOWN", 2)
+    field.play(c, losses=1, refresh=False)
+    assert (unbeaten(), "An even sample of 2 is drawn" in plot()) == ([c, b], True)
+    field.play(c, wins=200, refresh=False)
+    assert unbeaten() == [c]
