@@ -13,9 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, cached, endpoint
 from guanaco_assets.measurement.latency import measure_latency
-from guanaco_assets.measurement.latency_plan import throughput_at_target
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.harness import COMMAND
@@ -86,7 +87,7 @@ def adaptive() -> None:
     sizes = [row.batch_size for row in profile.latencies]
     with ThreadPoolExecutor(len(sizes)) as pool:
         levels = list(pool.map(lambda size: on_an_uneven_server(batches=[size], samples=200, fill_in=0), sizes))
-    fixed, _ = throughput_at_target([level.latencies[0] for level, _ in levels])
+    fixed = round(float(np.interp(3.7, [level.latencies[0].latency_mean for level, _ in levels], sizes)) / 3.7, 2)
     fixed_asked = sum(count for _, count in levels)
     print(f"batch sizes {sizes}: {profile.throughput_3p7s} from {asked} requests")
     print(f"200 samples a level: {fixed} from {fixed_asked} requests; ours took {asked / fixed_asked:.2f} of them")

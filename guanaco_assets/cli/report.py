@@ -5,14 +5,15 @@ from typing import Any
 
 from rich.console import RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from guanaco_assets.cli.output import out, show_json, styled, table
 from guanaco_assets.cli.standings import arena_lines, judged_lines
 from guanaco_assets.figures import figures
 from guanaco_assets.lifecycle.views.coherence import coherence_figures, coherence_verdict
+from guanaco_assets.measurement.latency_wording import TOO_FEW, capacity_line, shown_rows, stress_timings, table_notes
 from guanaco_assets.measurement.results import with_scope
+from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.redaction import printable
 
 Record = Mapping[str, Any]
@@ -47,20 +48,29 @@ def show_record(record: Record, as_json: bool) -> None:
     return None
 
 
-def latency_table(rows: Sequence[Record]) -> Table:
+def latency_lines(profile: Record) -> Iterator[RenderableType]:
+    profile = {
+        **profile,
+        "capacity": profile.get("capacity") or own_capacity(profile).model_dump(),
+    }  # An older server's.
+    yield capacity_line(profile["capacity"])
+    if disturbed := profile.get("disturbed"):
+        yield Text(printable(disturbed), style="yellow")
+    yield from table_notes(profile)
     numbers = ["batch", "requests/s", "mean s", "± 95%", "p50 s", "p90 s", "samples"]
     measures = ("throughput", "latency_mean", "latency_mean_error", "latency_p50", "latency_p90")
     cells = [
-        [row["batch_size"], *(f"{row[name]:.2f}" for name in measures), row["samples"], row["stop_reason"]]
-        for row in rows
+        [
+            row["batch_size"],
+            *(TOO_FEW if row[name] is None else f"{row[name]:.2f}" for name in measures),
+            row["samples"],
+            row["stop_reason"],
+        ]
+        for row in shown_rows(profile)
     ]
-    return table([*numbers, "ended"], cells, numbers)
-
-
-def throughput_line(throughput: float | None, reason: str | None) -> str:
-    if throughput is None:
-        return f"No throughput at 3.7 s: {reason}"
-    return f"{throughput:.2f} requests a second at a mean latency of 3.7 s"
+    yield table([*numbers, "ended"], cells, numbers)
+    if any(TOO_FEW in line for line in cells):
+        yield Text(f"{TOO_FEW} too few samples", style="dim")
 
 
 def trouble_line(record: Record) -> str:
@@ -90,7 +100,7 @@ def _model(record: Record) -> Iterator[str]:
 
 def _stress(stress: Record | None) -> Iterator[str]:
     for one in stress["rounds"] if stress else ():
-        timing = f"mean {one['mean']:.2f} s, p50 {one['percentiles']['50']:.2f} s, p90 {one['percentiles']['90']:.2f} s"
+        timing = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in stress_timings(one).items())
         empty = f", {one['empty_replies']} empty" if one["empty_replies"] else ""
         verdict = "Passed" if one["passed"] else "Failed"
         yield f"{verdict}: {one['requests']} requests, {one['failed_requests']} failed{empty}; {timing}"
@@ -120,8 +130,7 @@ def _latency(record: Record) -> Iterator[RenderableType]:
             f"On {name}: {gpus}{hardware['threads']} threads of {hardware['cpu']}; "
             f"{hardware['engine']}, {hardware['slots']} slots"
         )
-        yield throughput_line(profile["throughput_3p7s"], profile["throughput_3p7s_reason"])
-        yield latency_table(profile["latencies"])
+        yield from latency_lines(profile)
 
 
 def _family_friendly(record: Record) -> Iterator[str]:

@@ -71,7 +71,7 @@ def profile(
 ) -> None:
     """Measure the latency table of any OpenAI-compatible server.
 
-    A server that wants a key gets the one in PROFILE_API_KEY.
+    Its capacity is measured within GUANACO_LATENCY_TARGET. A server that wants a key gets the one in PROFILE_API_KEY.
     """
     sizes = [word for word in re.split(r"[\s,\[\]]+", batches or "") if word]
     if batches is not None and not (sizes and all(word.isdecimal() and int(word) > 0 for word in sizes)):
@@ -79,7 +79,7 @@ def profile(
     if summary and not os.access(summary.parent, os.W_OK):
         raise RefusedError(f"Cannot write {summary}. Make its folder, or choose another.")
     from guanaco_assets.cli.output import out, progress, show, show_json
-    from guanaco_assets.cli.report import latency_table, throughput_line
+    from guanaco_assets.cli.report import latency_lines
     from guanaco_assets.measurement.latency import measure_latency
     from guanaco_assets.measurement.results import CHAT_FORM, Workload
     from guanaco_assets.settings import load_settings
@@ -99,8 +99,8 @@ def profile(
     if as_json:
         show_json(measured.model_dump(mode="json"))
     else:
-        out.print(latency_table([row.model_dump() for row in measured.latencies]))
-        show(throughput_line(measured.throughput_3p7s, measured.throughput_3p7s_reason))
+        for part in latency_lines(measured.model_dump()):
+            show(part) if isinstance(part, str) else out.print(part)
         if measured.prompt_form == CHAT_FORM:
             show(
                 f"Measured on the chat route: about {input_tokens} tokens in, {output_tokens} out. The input includes "

@@ -13,7 +13,16 @@ from guanaco_assets.lifecycle.evaluations.evaluation import Outcome
 from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.lifecycle.views.judged import board_notes
-from guanaco_assets.measurement.results import Coherence, FamilyFriendlyScore, LatencyProfile, StressReport, with_scope
+from guanaco_assets.measurement.latency_wording import capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.results import (
+    Capacity,
+    Coherence,
+    FamilyFriendlyScore,
+    LatencyProfile,
+    StressReport,
+    with_scope,
+)
+from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
@@ -79,8 +88,7 @@ def of_stress(report: StressReport) -> Metadata:
         {
             "requests": one.requests,
             "failed": one.failed_requests,
-            "mean (s)": one.mean,
-            **{f"p{rank} (s)": one.percentiles[rank] for rank in ("5", "50", "90", "99")},
+            **{f"{name} (s)": seconds for name, seconds in stress_timings(one.model_dump()).items()},
             "errors": " ".join(one.errors),
         }
         for one in report.rounds
@@ -94,18 +102,25 @@ def of_stress(report: StressReport) -> Metadata:
 
 def of_latency(outcome: Outcome) -> Metadata:
     profile = LatencyProfile.model_validate(outcome.result)
-    if profile.throughput_3p7s is None:
-        headline: Metadata = {"no_throughput_3p7s": profile.throughput_3p7s_reason}
-    else:
-        headline = {
-            "summary": f"{profile.throughput_3p7s:.2f} requests a second at a mean latency of 3.7 s",
-            "throughput_3p7s": rounded(profile.throughput_3p7s),
-        }
-    rows = [{heading: getattr(row, name) for name, heading in _LATENCY_COLUMNS.items()} for row in profile.latencies]
+    capacity = own_capacity(outcome.result)
+    table = {**outcome.result, "capacity": capacity.model_dump()}
+    figures = {
+        "latency_target": capacity.target,
+        "requests_per_second": capacity.requests_per_second,
+        "requests_per_second_low": capacity.low,
+        "requests_per_second_high": capacity.high,
+        "disturbed": profile.disturbed,
+        "throughput_3p7s": profile.throughput_3p7s,
+        "no_throughput_3p7s": profile.throughput_3p7s_reason,
+    }
+    rows = [{heading: row[name] for name, heading in _LATENCY_COLUMNS.items()} for row in shown_rows(table)]
     return {
-        **headline,
+        "summary": " ".join(
+            filter(None, [f"{capacity_line(table['capacity'])}.", profile.disturbed, *table_notes(table)])
+        ),
+        **_readable({name: value for name, value in figures.items() if value is not None}),
         "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),
-        "curve": _curve(profile),
+        "curve": _curve(profile, capacity),
         "latencies": _table(rows),
         "stop_reason": profile.stop_reason,
         "conditions": dg.MetadataValue.json({**outcome.conditions, **profile.workload.model_dump(exclude_none=True)}),
@@ -185,11 +200,11 @@ def of_judged_board(rows: Sequence[Mapping[str, Any]]) -> Metadata:
     }
 
 
-def _curve(profile: LatencyProfile) -> dg.MetadataValue[Any]:
+def _curve(profile: LatencyProfile, capacity: Capacity) -> dg.MetadataValue[Any]:
     def draw() -> bytes:
         from guanaco_assets.measurement.chart import latency_chart
 
-        return latency_chart(profile)
+        return latency_chart(profile, capacity)
 
     return _picture("Latency and throughput by batch size", draw)
 
@@ -208,7 +223,8 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
     if not rows:
         return dg.MetadataValue.text("none")
     readable = [_readable(row) for row in rows]
-    columns = [dg.TableColumn(key, type(cell).__name__) for key, cell in readable[0].items()]
+    filled = {key: next((row[key] for row in readable if row.get(key) is not None), "") for key in readable[0]}
+    columns = [dg.TableColumn(key, type(cell).__name__) for key, cell in filled.items()]
     return dg.MetadataValue.table([dg.TableRecord(row) for row in readable], dg.TableSchema(columns))
 
 

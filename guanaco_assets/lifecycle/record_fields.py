@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.measurement.cost import cost_per_1000
+from guanaco_assets.measurement.cost import priced
 from guanaco_assets.measurement.stored_capacity import capacity_for
 from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, SETUP, asset_of
 from guanaco_assets.registry.leases import Purpose
@@ -105,9 +105,7 @@ def result_fields(measurements: Sequence[Measurement], settings: Settings) -> Re
 
 def _capacity(tables: Sequence[Measurement], hardware: str, settings: Settings) -> Record:
     results = [one.result or {} for one in tables if one.hardware_name == hardware]
-    capacity = capacity_for(settings.latency_target, results)
-    cost = cost_per_1000(capacity.requests_per_second, settings.price_of(hardware))
-    return {**capacity.model_dump(), "cost_per_1000": cost}
+    return priced(capacity_for(settings.latency_target, results), settings.price_of(hardware))
 
 
 def _hardware(measurement: Measurement) -> Record:

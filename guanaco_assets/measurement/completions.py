@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.chat_options import without_refused
+from guanaco_assets.measurement.disturbance import Load
 from guanaco_assets.measurement.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
 from guanaco_assets.measurement.results import Workload
 
@@ -16,6 +17,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 PROBE_INPUT_TOKENS = 16
 PROBE_OUTPUT_TOKENS = 2
 CALIBRATION_WORDS = 256
+LOAD_TIMEOUT_SECONDS = 5
 # How servers answer a prompt of the wrong type. Some simply crash on it.
 IDS_REFUSED_STATUSES = (400, 415, 422, 500)
 # How servers, and the gateways in front of them, answer a route that they do not offer.
@@ -92,6 +94,14 @@ class CompletionsClient:
         prompt = self.prompts.make(min(self.workload.input_tokens, PROBE_INPUT_TOKENS))
         output_tokens = min(self.workload.output_tokens, PROBE_OUTPUT_TOKENS)
         await self._generate(session, prompt, output_tokens, self.workload.best_of)
+
+    async def load(self) -> Load | None:
+        """None from a server that is not Guanaco's, or does not answer now."""
+        try:
+            async with self.session(1, LOAD_TIMEOUT_SECONDS) as session:
+                return await self._call(session, "/guanaco/load", None, Load)
+        except GuanacoError:
+            return None
 
     def next_prompt(self) -> Prompt:
         return self.prompts.make(self.workload.input_tokens)

@@ -10,18 +10,20 @@ from guanaco_assets.measurement.background import run_coroutine
 from guanaco_assets.measurement.callbacks import PROGRESS, Report
 from guanaco_assets.measurement.closed_loop import run_closed_loop
 from guanaco_assets.measurement.completions import CompletionsClient
+from guanaco_assets.measurement.disturbance import disturbance, interference
+from guanaco_assets.measurement.latency_capacity import capacity_of, throughput_3p7s
 from guanaco_assets.measurement.latency_level import (
     Round,
     Timing,
+    Visit,
+    by_size,
     level_stop_reason,
-    mean_latency,
     steady_rounds,
     summarize_level,
 )
-from guanaco_assets.measurement.latency_plan import Level, Plan, expected_latency, throughput_at_target
-from guanaco_assets.measurement.results import Capacity, LatencyProfile, LatencyRow, Workload
+from guanaco_assets.measurement.latency_plan import Level, Plan, expected_latency
+from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 
 # A request has failed when it takes this many times what the rows so far predict.
 TIMEOUT_FACTOR = 5
@@ -34,58 +36,61 @@ def measure_latency(
     settings: Settings,
     report: Report,
     *,
-    finished: Sequence[LatencyRow] = (),
-    save: Callable[[list[LatencyRow]], None] | None = None,
+    finished: Sequence[Visit] = (),
+    save: Callable[[list[Visit]], None] | None = None,
     batches: Sequence[int] | None = None,
     samples: int | None = None,
     fill_in: int | None = None,
     api_key: str | None = None,
 ) -> LatencyProfile:
-    """`finished` holds the levels of an interrupted try; `save` gets all the levels after each new one."""
+    """`finished` holds the visits of an interrupted try; `save` gets all the visits after each new one."""
     _check_options(batches, samples, fill_in)
     plan = Plan(settings, batches, samples, fill_in)
-    rows = _by_size(finished)
-    started = time.monotonic() - sum(row.seconds for row in rows)
+    visits = list(finished)
+    started = time.monotonic() - sum(visit.seconds for visit in visits)
     deadline = started + settings.profile_seconds
 
     client = CompletionsClient(url, workload, api_key)
     run_coroutine(client.prepare(settings.startup_seconds), lambda: report(f"{PROGRESS}warming up"))
+    load = run_coroutine(client.load(), lambda: report(f"{PROGRESS}warming up"))
     report(
         f"Profiling at {workload.input_tokens} tokens in, {workload.output_tokens} out, best of "
-        f"{workload.best_of}, with prompts as {client.prompts.form}."
+        f"{workload.best_of}, with prompts as {client.prompts.form}, for the target {settings.target}."
     )
-    if rows:
-        report(f"Kept from the last try: batch sizes {', '.join(str(row.batch_size) for row in rows)}.")
+    if visits:
+        report(f"Kept from the last try: batch sizes {', '.join(str(one.batch_size) for one in by_size(visits))}.")
 
-    while level := plan.next_level(rows, deadline - time.monotonic()):
+    while level := plan.next_level(visits, deadline - time.monotonic()):
         try:
-            row = _measure_level(client, plan, rows, level, deadline - time.monotonic(), report)
+            visit = _visit(client, plan, visits, level, report, watched=load is not None)
         except _LevelFailedError as failure:
             # Only a server that has carried a smaller load, and still answers, was merely overloaded.
-            if not rows or level.batch_size < rows[0].batch_size or not _recovers(client, settings, report):
+            carried_less = any(one.batch_size < level.batch_size for one in visits)
+            if not carried_less or not _recovers(client, settings, report):
                 raise TransientError(f"Profiling failed at batch size {level.batch_size}. {failure}") from failure
             report(f"Requests failed at batch size {level.batch_size}, so the table ends there. {failure}")
             plan = replace(plan, failed_at=level.batch_size)
             continue
-        rows = _by_size([*rows, row])
+        visits.append(visit)
         if save:
-            save(list(rows))
+            save(list(visits))
         report(
-            f"Batch size {row.batch_size}: mean latency {row.latency_mean:.2f} "
-            f"± {row.latency_mean_error:.2f} s, {row.throughput:.2f} requests a second "
-            f"({row.samples} samples, {row.stop_reason})."
+            f"Batch size {visit.batch_size}: mean latency {visit.mean:.2f} s "
+            f"({visit.samples} samples, {visit.stop_reason})."
         )
 
-    throughput, reason = throughput_at_target(rows)
+    curve = plan.curve(visits)
+    throughput, reason = throughput_3p7s(curve)
     return LatencyProfile(
-        latencies=rows,
+        latencies=[summarize_level(one) for one in curve.levels],
         throughput_3p7s=throughput,
         throughput_3p7s_reason=reason,
-        stop_reason=plan.stop_reason(rows),
+        stop_reason=plan.stop_reason(visits),
         workload=client.workload,
         seconds=time.monotonic() - started,
         prompt_form=client.prompts.form,
-        capacity=Capacity(target=str(DEFAULT_TARGET), requests_per_second=throughput) if throughput else None,
+        capacity=capacity_of(curve, settings.target, load and load.slots // workload.best_of),
+        disturbed=disturbance(visits, curve),
     )
 
 
@@ -93,18 +98,14 @@ class _LevelFailedError(Exception):
     """A request failed. Kept apart from whatever `report` raises, which must pass through untouched."""
 
 
-def _measure_level(
-    client: CompletionsClient,
-    plan: Plan,
-    rows: Sequence[LatencyRow],
-    level: Level,
-    seconds_left: float,
-    report: Report,
-) -> LatencyRow:
+def _visit(
+    client: CompletionsClient, plan: Plan, visits: Sequence[Visit], level: Level, report: Report, *, watched: bool
+) -> Visit:
     settings = plan.settings
     timeout = settings.startup_seconds
-    if rows:
-        timeout = max(settings.reply_timeout_seconds, TIMEOUT_FACTOR * expected_latency(rows, level.batch_size))
+    if visits:
+        timeout = max(settings.reply_timeout_seconds, TIMEOUT_FACTOR * expected_latency(visits, level.batch_size))
+    earlier = [one for visit in visits if visit.batch_size == level.batch_size for one in visit.rounds]
     timings: list[Timing] = []
     rounds: list[Round] = []
     started = time.monotonic()
@@ -113,23 +114,25 @@ def _measure_level(
         nonlocal rounds
         timings.append(timing)
         known, rounds = len(rounds), steady_rounds(timings, level.batch_size, settings)
-        if len(rounds) == known:
+        if len(rounds) == known or len(rounds) * level.batch_size < level.least_samples:
             return None
-        share = plan.time_share(rows, level, mean_latency(rounds), seconds_left)
-        return level_stop_reason(rounds, share - (time.monotonic() - started), plan.samples, settings)
+        seconds_left = level.seconds - (time.monotonic() - started)
+        return level_stop_reason([*earlier, *rounds], seconds_left, plan.samples, settings)
 
-    async def load() -> str:
+    async def load() -> tuple[str, str | None]:
+        before = await client.load() if watched else None
         try:
-            return await run_closed_loop(client, level.batch_size, timeout, record)
+            stop_reason = await run_closed_loop(client, level.batch_size, timeout, record)
         except TransientError as error:
             raise _LevelFailedError(error) from error
+        return stop_reason, interference(before, await client.load() if watched else None)
 
     def show_progress() -> None:
         seconds = time.monotonic() - started
         report(f"{PROGRESS}batch size {level.batch_size}: {len(timings)} answered in {seconds:.0f} s")
 
-    stop_reason = run_coroutine(load(), show_progress)
-    return summarize_level(rounds, stop_reason, time.monotonic() - started, level.filled_in)
+    stop_reason, other_load = run_coroutine(load(), show_progress)
+    return Visit(rounds, stop_reason, time.monotonic() - started, level.filled_in, other_load)
 
 
 def _recovers(client: CompletionsClient, settings: Settings, report: Report) -> bool:
@@ -156,7 +159,3 @@ def _check_options(batches: Sequence[int] | None, samples: int | None, fill_in: 
         raise RefusedError(f"The number of samples must be at least 1, not {samples}.")
     if fill_in is not None and fill_in < 0:
         raise RefusedError(f"The number of batch sizes to fill in must be at least 0, not {fill_in}.")
-
-
-def _by_size(rows: Sequence[LatencyRow]) -> list[LatencyRow]:
-    return sorted(rows, key=lambda row: row.batch_size)

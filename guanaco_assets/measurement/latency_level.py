@@ -13,6 +13,7 @@ from guanaco_assets.settings import Settings
 
 MIN_ROUNDS = 2  # the fewest that give an error
 STEADY_WITHIN = 0.1
+TIME_SPENT = "time spent"
 
 
 class Timing(NamedTuple):
@@ -24,6 +25,45 @@ class Timing(NamedTuple):
 
 
 Round = Sequence[Timing]
+
+
+class Visit(NamedTuple):
+    """One stay at a batch size. A level may get several."""
+
+    rounds: Sequence[Round]
+    stop_reason: str
+    seconds: float
+    filled_in: bool = False
+    interference: str | None = None  # the other load that the endpoint saw meanwhile
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.rounds[0])
+
+    @property
+    def samples(self) -> int:
+        return len(self.rounds) * self.batch_size
+
+    @property
+    def mean(self) -> float:
+        return mean_latency(self.rounds)
+
+
+def by_size(visits: Sequence[Visit]) -> list[Visit]:
+    """The levels, in order: the visits to each batch size, taken as one."""
+    levels: dict[int, Visit] = {}
+    for visit in visits:
+        first = levels.get(visit.batch_size)
+        levels[visit.batch_size] = (
+            visit
+            if first is None
+            else first._replace(
+                rounds=[*first.rounds, *visit.rounds],
+                stop_reason=visit.stop_reason,
+                seconds=first.seconds + visit.seconds,
+            )
+        )
+    return [levels[size] for size in sorted(levels)]
 
 
 def steady_rounds(timings: Sequence[Timing], batch_size: int, settings: Settings) -> list[Round]:
@@ -71,11 +111,11 @@ def level_stop_reason(
     if taken >= settings.profile_max_samples:
         return "sample limit reached"
     # One more round would take about one latency.
-    return "time spent" if seconds_left < latency else None
+    return TIME_SPENT if seconds_left < latency else None
 
 
-def summarize_level(rounds: Sequence[Round], stop_reason: str, seconds: float, filled_in: bool) -> LatencyRow:
-    batch_size = len(rounds[0])
+def summarize_level(level: Visit) -> LatencyRow:
+    rounds, batch_size = level.rounds, level.batch_size
     latencies = [timing.latency for timings in rounds for timing in timings]
     cycle = fmean(timing.idle + timing.latency for timings in rounds for timing in timings)
     # Little's law. Counting completions in a short window errs by however its ends cut the batches.
@@ -89,7 +129,7 @@ def summarize_level(rounds: Sequence[Round], stop_reason: str, seconds: float, f
         samples=len(latencies),
         latency_mean_error=mean_error(rounds),
         achieved_concurrency=throughput * fmean(latencies),
-        stop_reason=stop_reason,
-        seconds=seconds,
-        filled_in=filled_in,
+        stop_reason=level.stop_reason,
+        seconds=level.seconds,
+        filled_in=level.filled_in,
     )

@@ -4,14 +4,22 @@ These are stored as JSON and opened by later releases, so a new field needs a de
 only show a record import this module, so it imports nothing heavy.
 """
 
+import math
+
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-# The latency at which the original compares models. It is part of a field's name, so it is no setting.
-TARGET_LATENCY_SECONDS = 3.7
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+
+TARGET_LATENCY_SECONDS = DEFAULT_TARGET.seconds
 # What a coherent model may need to predict plain text.
 MAX_BITS_PER_BYTE = 2.0
 LEXICAL = "lexical"
 CHAT_FORM = "chat messages"  # The `prompt_form` of a table that was measured on the chat route.
+
+
+def samples_needed(share: float) -> int:
+    """The fewest that carry a percentile: 5 for p50, 29 for p90. With fewer, even the slowest may well lie below it."""
+    return math.ceil(math.log(0.05) / math.log(share))
 
 
 class Result(BaseModel):
@@ -82,6 +90,7 @@ class LatencyProfile(Result):
     seconds: float
     prompt_form: str = "token ids"
     capacity: Capacity | None = None
+    disturbed: str | None = None  # how other load showed, if it did
 
 
 class ReplySample(Result):

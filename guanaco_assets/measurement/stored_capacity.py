@@ -13,9 +13,14 @@ def capacity_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Capacity:
     """From the latest table that was measured for `target`. `tables` is oldest first, and not empty."""
     for table in reversed(tables):
         if _target_of(table) == target:
-            return Capacity.model_validate(table["capacity"]) if table.get("capacity") else _before_intervals(table)
+            return own_capacity(table)
     reason = f"The table was measured for {_target_of(tables[-1])}; {_MEND}."
     return Capacity(target=target, requests_per_second=None, reason=reason)
+
+
+def own_capacity(table: Mapping[str, Any]) -> Capacity:
+    """For the target that the table was measured for."""
+    return Capacity.model_validate(table["capacity"]) if table.get("capacity") else _before_intervals(table)
 
 
 def _target_of(table: Mapping[str, Any]) -> str:

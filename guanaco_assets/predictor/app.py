@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_la
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.chats_first import BusyError, ChatsFirst
 from guanaco_assets.predictor.kserve_routes import KServeRoutes
+from guanaco_assets.predictor.load import LoadWatch
 from guanaco_assets.predictor.openai_routes import OpenAIRoutes, error_body
 from guanaco_assets.predictor.plan import BACKGROUND
 from guanaco_assets.predictor.predictor import Predictor
@@ -20,18 +21,19 @@ _CLIENT_LEFT = 499
 _MAY_GIVE_WAY = ("predict", "likelihood")  # A stream could not be dropped half-way.
 
 
-def build_app(predictor: Predictor) -> web.Application:
+def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
         body = generate_latest(predictor.metrics) + await predictor.engine.metrics()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     kserve, openai = KServeRoutes(predictor), OpenAIRoutes(predictor)
-    middlewares = [_measuring(predictor), _errors_as_json, _chats_first()]
+    middlewares = [watch.counting(), _measuring(predictor), _errors_as_json, _chats_first()]
     app = web.Application(client_max_size=MAX_BYTES, middlewares=middlewares)
     app.add_routes(
         [
             _health(predictor.healthy),
             web.get("/metrics", metrics),
+            web.get("/guanaco/load", watch.answer),
             web.get("/v1/models", openai.models),
             web.post("/v1/completions", openai.completions, name="completions"),
             web.post("/v1/chat/completions", openai.chat_completions, name="chat"),

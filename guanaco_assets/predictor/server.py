@@ -12,6 +12,7 @@ from guanaco_assets.predictor.chat_template import Turn
 from guanaco_assets.predictor.engine import Draw
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.engines.plans import engine_plans
+from guanaco_assets.predictor.load import LoadWatch
 from guanaco_assets.predictor.plan import (
     EndpointInfo,
     ModelFiles,
@@ -48,7 +49,7 @@ async def serve(
                 engines["The reward model's engine"] = encoder
                 reward = load_reward(config.reward, reward_model, encoder.server)
                 await reward.scores("Hello", ["."])
-            app = build_app(Predictor(config, tokenizer, engine.server, reward))
+            app = build_app(Predictor(config, tokenizer, engine.server, reward), LoadWatch(config, plan.threads))
         # Cancelling a handler drops its request to the engine, which then stops decoding for a client that left.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()

@@ -114,10 +114,13 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     )
     profile_seconds: PositiveFloat = Field(60, description="The time budget of a latency table.")
     profile_max_latency_seconds: PositiveFloat = Field(
-        5, description="Batch sizes stop growing once mean latency passes this."
+        5,
+        description="Batch sizes stop growing once mean latency passes this, or on a short budget once the target is passed.",
     )
     profile_max_batch_size: PositiveInt = Field(256, description="The largest batch size measured.")
-    profile_precision: Share = Field(0.03, description="A level ends when its mean is known within this share.")
+    profile_precision: Share = Field(
+        0.03, description="A level ends when its mean is known within this share, and a table when its capacity is."
+    )
     profile_min_rounds: int = Field(8, ge=2, description="Rounds before a level may end on precision.")
     profile_max_samples: PositiveInt = Field(200, description="A level ends at this many requests.")
 

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+from guanaco_assets.measurement.latency_wording import capacity_line
 from guanaco_assets.requirements.names import source_of
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.weights.tiny_models import write_llama
@@ -46,7 +47,9 @@ def test_the_demo_model_goes_from_the_hub_to_a_finished_record(tmp_path):
         assert record["coherence"]["passed"]
         assert [path for path in numbers_in(record) if not source_of(path)] == []
         assert site.json("list") == [site.json("show", submission_id)] == [record]
-        assert "Passed: 5 requests, 0 failed" in site.command("show", submission_id).stdout
+        shown = site.command("show", submission_id).stdout
+        assert "Passed: 5 requests, 0 failed" in shown
+        assert capacity_line(record["capacity"]) in shown
         assert {row["stage"] for row in site.json("usage", "--by", "stage")} == {"quantize", "live", "profile"}
         log = site.command("logs", submission_id, "-f").stdout
         assert len(log.splitlines()) < 25

@@ -30,6 +30,7 @@ def test_the_tables_have_the_same_columns_empty_and_full(installation, guanaco):
 
     assert all(before.empty and set(before) <= set(after) for before, after in zip(empty, full, strict=True))
     assert records[["submission_id", "throughput_3p7s", "num_wins"]].to_numpy().tolist() == [[model, 2.0, 3]]
+    assert records.loc[0, "capacity.requests_per_second"] == 2.0
     assert leaderboard[["rank", "name"]].to_numpy().tolist() == [[1, model], [2, RIVAL]]
     assert records.loc[0, "celo_rating"] == leaderboard.loc[0, "celo_rating"] > 1000
     assert latencies.groupby("hardware")["batch_size"].agg(list).to_dict() == {

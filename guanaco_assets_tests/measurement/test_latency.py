@@ -8,9 +8,10 @@ import pytest
 from aiohttp import web
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
-from guanaco_assets.measurement import background, latency, latency_plan
+from guanaco_assets.measurement import background, latency
 from guanaco_assets.measurement.chart import latency_chart
 from guanaco_assets.measurement.latency import measure_latency
+from guanaco_assets.measurement.latency_level import summarize_level
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.measurement.queue_server import MODEL, QueueServer, count_tokens
@@ -57,18 +58,17 @@ def test_rows_are_what_queueing_arithmetic_predicts(finishes_abandoned):
 
 
 @pytest.mark.alone
-def test_the_table_grows_past_the_limit_then_fills_in_around_the_target(monkeypatch):
-    # A twentieth of the real scale.
-    monkeypatch.setattr(latency_plan, "TARGET_LATENCY_SECONDS", 0.185)
+def test_the_table_grows_past_the_limit_then_fills_in_around_the_target():
+    settings = Settings(latency_target="mean<=0.185", profile_max_latency_seconds=0.4)  # A twentieth of the real scale.
     with QueueServer(0.06) as server:
-        measured = profile(server, Settings(profile_max_latency_seconds=0.4), samples=2, fill_in=1)
+        measured = profile(server, settings, samples=2, fill_in=1)
 
     assert measured.stop_reason == "mean latency passed 0.4 s"
     assert sizes(measured.latencies)[:3] == [1, 2, 3]
     assert sum(row.filled_in for row in measured.latencies) == 1
-    assert 0.7 / 0.06 <= measured.throughput_3p7s <= 1.05 / 0.06
+    assert 0.7 / 0.06 <= measured.capacity.requests_per_second <= 1.05 / 0.06
     assert LatencyProfile.model_validate_json(measured.model_dump_json()) == measured
-    chart = latency_chart(measured)
+    chart = latency_chart(measured, measured.capacity)
     assert chart.startswith(b"\x89PNG")
     assert len(chart) < 80_000
 
@@ -226,7 +226,7 @@ def test_finished_levels_are_kept_and_not_measured_again():
     with QueueServer(0.01) as server:
         measured = profile(server, settings, samples=2, finished=saved)
 
-    assert measured.latencies[:2] == saved
+    assert measured.latencies[:2] == list(map(summarize_level, saved))
     assert sizes(measured.latencies) == [1, 2, 4]
     assert len(server.requests) <= 1 + 4 * 4  # the probe, the ramp, two rounds and what was abandoned
 

@@ -1,11 +1,12 @@
 """The profiler's arithmetic and decisions, on made-up timings and with no clock."""
 
-import numpy as np
 import pytest
 from scipy import stats
 
-from guanaco_assets.measurement.latency_level import Timing, level_stop_reason, steady_rounds, summarize_level
-from guanaco_assets.measurement.latency_plan import Plan, throughput_at_target
+from benchmarks.simulated_servers import Batches, Slots, simulated_profile
+from guanaco_assets.measurement.latency_capacity import throughput_3p7s
+from guanaco_assets.measurement.latency_curve import Curve
+from guanaco_assets.measurement.latency_level import Timing, Visit, level_stop_reason, steady_rounds, summarize_level
 from guanaco_assets.settings import Settings
 
 SETTINGS = Settings()
@@ -24,34 +25,24 @@ def rounds_of(*latencies):
     return [[Timing(client, latency, 0) for client, latency in enumerate(batch)] for batch in latencies]
 
 
-def table(means):
-    return [summarize_level(rounds_of([mean] * size, [mean] * size), "", 0, False) for size, mean in means.items()]
+def curve(means):
+    return Curve([Visit(rounds_of([mean] * size, [mean] * size), "", 0) for size, mean in means.items()])
 
 
-def simulate(latency_at, plan):
-    """The rows, in the order measured, and the seconds spent on a server that answers in lockstep."""
-    measured, spent = [], 0.0
-    budget = plan.settings.profile_seconds
-    while level := plan.next_level(rows := sorted(measured, key=lambda row: row.batch_size), budget - spent):
-        latency = latency_at(level.batch_size)
-        share = plan.time_share(rows, level, latency, budget - spent)
-        timings, seconds, reason = [], 0.0, None
-        while reason is None:
-            timings += rounds_of([latency] * level.batch_size)[0]
-            seconds += latency
-            rounds = steady_rounds(timings, level.batch_size, plan.settings)
-            reason = level_stop_reason(rounds, share - seconds, plan.samples, plan.settings)
-        measured.append(summarize_level(rounds, reason, seconds, level.filled_in))
-        spent += seconds
-    return measured, spent
+def simulate(server, settings=SETTINGS, **options):
+    return simulated_profile(server, settings, 0, **options)
+
+
+def rows_of(profile):
+    return [(row.batch_size, row.samples) for row in profile.latencies]
 
 
 def test_the_originals_throughput():
-    assert throughput_at_target(table(ORIGINAL)) == (1.22, None)
+    assert throughput_3p7s(curve(ORIGINAL))[0] == pytest.approx(1.22, abs=0.02)
 
 
 def test_the_first_crossing_counts():
-    assert throughput_at_target(table({1: 2.7, 3: 4.7, 4: 3.0, 8: 9.0})) == (round(2 / 3.7, 2), None)
+    assert 1 < 3.7 * throughput_3p7s(curve({1: 2.7, 3: 4.7, 4: 3.0, 8: 9.0}))[0] < 3
 
 
 @pytest.mark.parametrize(
@@ -59,45 +50,46 @@ def test_the_first_crossing_counts():
     [({1: 10, 2: 20}, "already 10.00 s at batch size 1"), ({1: 1, 2: 2}, "only 2.00 s at batch size 2")],
 )
 def test_nothing_is_extrapolated(means, reason):
-    value, why = throughput_at_target(table(means))
+    value, why = throughput_3p7s(curve(means))
     assert value is None
     assert reason in why
 
 
 @pytest.mark.parametrize("service", [0.05, 0.3, 0.6, 0.9, 1.2, 1.5, 1.8, 2.4, 3.6])
 def test_the_quick_budget_brackets_the_target_when_throughput_is_flat(service):
-    measured, spent = simulate(lambda size: service * size, Plan(SETTINGS))
-    value, _ = throughput_at_target(sorted(measured, key=lambda row: row.batch_size))
-    assert value == pytest.approx(1 / service, abs=0.006)
-    assert 45 <= spent <= 70
+    measured = simulate(Slots(0, service))
+    assert measured.throughput_3p7s == pytest.approx(1 / service, abs=0.006)
+    assert measured.seconds <= 65
 
 
 @pytest.mark.parametrize("service", [10, 30])
 def test_a_slow_model_costs_two_rows_of_two_rounds_and_no_more(service):
-    measured, spent = simulate(lambda size: service * size, Plan(SETTINGS))
-    assert [(row.batch_size, row.samples) for row in measured] == [(1, 2), (2, 4)]
-    assert spent == 6 * service
+    measured = simulate(Batches(0, 0, service))
+    assert rows_of(measured) == [(1, 2), (2, 4)]
+    assert measured.seconds == 6 * service
 
 
 def test_with_time_to_spare_every_level_is_precise():
-    def original(size):
-        return float(np.interp(size, list(ORIGINAL), list(ORIGINAL.values())))
+    measured = simulate(Batches(0, 1.5, 0.5), Settings(preset="full"))
+    assert measured.stop_reason == "mean latency passed 5 s"
+    assert {1, 2, 4, 5, 8} <= {row.batch_size for row in measured.latencies}
+    assert {(row.stop_reason, row.samples / row.batch_size) for row in measured.latencies} == {("precision reached", 8)}
 
-    measured, _ = simulate(original, Plan(Settings(preset="full")))
-    assert [row.batch_size for row in measured] == [1, 2, 4, 8, 5, 6]
-    assert {(row.stop_reason, row.samples / row.batch_size) for row in measured} == {("precision reached", 8)}
+
+def test_a_raised_ceiling_is_reached_even_on_a_short_budget():
+    assert simulate(Slots(0, 0.5)).stop_reason == "the target was passed"
+    assert simulate(Slots(0, 0.5), Settings(profile_max_latency_seconds=7)).stop_reason == "mean latency passed 7 s"
 
 
 def test_growth_ends_at_the_largest_batch_size():
-    plan = Plan(Settings(profile_max_batch_size=100))
-    measured, _ = simulate(lambda size: 0.1, plan)
-    assert [row.batch_size for row in measured] == [1, 2, 4, 8, 16, 32, 64, 100]
-    assert plan.stop_reason(measured) == "batch size 100 reached"
+    measured = simulate(Batches(0, 0.1, 0), Settings(profile_max_batch_size=100))
+    assert [row.batch_size for row in measured.latencies] == [1, 2, 4, 8, 16, 32, 64, 100]
+    assert measured.stop_reason == "batch size 100 reached"
 
 
 def test_sizes_and_samples_given_by_hand_outrank_the_budget():
-    measured, _ = simulate(lambda size: size, Plan(SETTINGS, batches=[10, 1, 20], samples=50, fill_in=1))
-    assert [(row.batch_size, row.samples) for row in measured] == [(1, 50), (10, 50), (20, 60), (4, 52)]
+    measured = simulate(Slots(0, 1), batches=[10, 1, 20], samples=50, fill_in=1)
+    assert rows_of(measured) == [(1, 50), (4, 52), (10, 50), (20, 60)]
 
 
 @pytest.mark.parametrize(
@@ -128,13 +120,13 @@ def test_the_ramp_lasts_until_every_client_has_had_an_answer():
 
 
 def test_the_error_is_a_t_interval_over_rounds_not_requests():
-    row = summarize_level(rounds_of([1, 1], [2, 2], [4, 4]), "", 0, False)
+    row = summarize_level(Visit(rounds_of([1, 1], [2, 2], [4, 4]), "", 0))
     _, high = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()
     assert row.latency_mean + row.latency_mean_error == pytest.approx(high)
 
 
 def test_idle_clients_show_in_the_achieved_concurrency():
-    row = summarize_level([[Timing(0, 3, 1), Timing(1, 3, 1)]] * 2, "", 0, False)
+    row = summarize_level(Visit([[Timing(0, 3, 1), Timing(1, 3, 1)]] * 2, "", 0))
     assert (row.achieved_concurrency, row.throughput) == (1.5, 0.5)
 
 

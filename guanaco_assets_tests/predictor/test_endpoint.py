@@ -1,5 +1,6 @@
 """The engines' contract: the predict worker, on each real engine and the real model."""
 
+import asyncio
 import http.client
 import json
 import math
@@ -10,6 +11,9 @@ import openai
 import pytest
 
 from guanaco_assets.errors import TransientError
+from guanaco_assets.measurement.completions import CompletionsClient
+from guanaco_assets.measurement.disturbance import interference
+from guanaco_assets.measurement.results import Workload
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.predictor.plan import BACKGROUND
 from guanaco_assets.submission.conversation import Conversation, Message
@@ -61,6 +65,15 @@ def test_the_openai_package_gets_sensible_replies(client):
     assert "Paris" in choice.message.content
     assert choice.message.content == choice.message.content.strip()
     assert client.completions.create(model=ID, prompt=[FRANCE], max_tokens=1).choices[0].text == " Paris"
+
+
+def test_the_profiler_learns_the_slots_and_sees_requests_that_are_not_its_own(endpoint, client):
+    profiler = CompletionsClient(endpoint.url, Workload(input_tokens=1, output_tokens=1, best_of=1), None)
+    before = asyncio.run(profiler.load())
+    client.completions.create(model=ID, prompt=[FRANCE], max_tokens=1)
+    client.chat.completions.create(model=ID, messages=CHAT, max_completion_tokens=1)
+    assert before.slots == 4
+    assert interference(before, asyncio.run(profiler.load())) == "the endpoint answered 1 other request"
 
 
 def test_kserve_answers_conversations_and_texts_in_order(endpoint):

@@ -127,7 +127,7 @@ def test_a_submissions_page_has_every_field_and_keeps_the_owners_part_from_other
     for who in (None, "other", "owner", "admin"):
         page = door.browser(who).get(f"/submissions/{model.id}").text
         assert re.findall(r"<dt>(\w+)</dt>", page) == list(door.site.record(model.id))
-        assert (page.count(">3.7 s</text>"), "“h100”" in page) == (2, True)
+        assert (page.count(">mean 3.7 s</text>"), "“h100”" in page) == (2, True)
         private = [words in page for words in ("for the owner", "worst for the owner", "a line for", ">Deactivate<")]
         assert private == [who in ("owner", "admin")] * 4
     assert "for the owner" not in door.call("GET", "/leaderboard").text

@@ -1,6 +1,6 @@
 """The latency table of a model, measured on an endpoint that nothing else uses."""
 
-from collections.abc import Sequence
+from pydantic import TypeAdapter
 
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup, save_progress, saved_progress
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
@@ -8,11 +8,14 @@ from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, start_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.measurement.latency import measure_latency
-from guanaco_assets.measurement.results import LatencyRow, Workload
+from guanaco_assets.measurement.latency_level import Visit
+from guanaco_assets.measurement.results import Workload
 from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+
+_VISITS = TypeAdapter(list[Visit])
 
 
 def _setup(settings: Settings) -> str | None:
@@ -35,11 +38,14 @@ def _profile(step: Step) -> Outcome:
         if setup := _setup(step.settings):
             conditions = {**conditions, SETUP: setup}
 
-        def save(rows: Sequence[LatencyRow]) -> None:
-            save_progress(step, conditions, [row.model_dump(mode="json") for row in rows])
+        # Earlier releases saved rows, which lack the timings, so their progress must not match.
+        saved_under = {**conditions, "saved": "visits"}
+
+        def save(visits: list[Visit]) -> None:
+            save_progress(step, saved_under, _VISITS.dump_python(visits, mode="json"))
 
         step.begin("profiling")
-        finished = [LatencyRow.model_validate(row) for row in saved_progress(step, conditions) or []]
+        finished = _VISITS.validate_python(saved_progress(step, saved_under) or [])
         profile = measure_latency(endpoint.url, workload, step.settings, step.report, finished=finished, save=save)
     return Outcome(profile.model_dump(mode="json"), conditions)
 

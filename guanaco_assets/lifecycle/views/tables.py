@@ -14,6 +14,7 @@ from guanaco_assets.registry.votes import Chosen
 
 # An empty table has columns too, so that code written for a full one works on the first day.
 _RECORD = ["submission_id", "status", "model_repo", "throughput_3p7s", "family_friendly_score", "celo_rating"]
+_CAPACITY = ["requests_per_second", "low", "high", "cost_per_1000"]
 _RATING = ["celo_rating", "celo_rating_low", "celo_rating_high", "connected"]
 _STANDING = ["rank", "name", "status", *_RATING, "num_battles", "num_wins", "win_ratio", "pinned"]
 _RANKS = ["rank_best", "rank_worst"]
@@ -26,8 +27,9 @@ def records_table(installation: Installation, registry: Transaction) -> pd.DataF
     for start in range(0, len(everyone), _RECORDS_AT_ONCE):
         for record in records(installation, registry, everyone[start : start + _RECORDS_AT_ONCE]):
             evaluations = record.pop("evaluations").items()
+            record |= {f"capacity.{name}": (record["capacity"] or {}).get(name) for name in _CAPACITY}
             rows.append(record | {f"{NUMBERS}{name}.{key}": n for name, one in evaluations for key, n in one.items()})
-    return pd.DataFrame(rows, columns=None if rows else _RECORD)
+    return pd.DataFrame(rows, columns=None if rows else [*_RECORD, *(f"capacity.{name}" for name in _CAPACITY)])
 
 
 def leaderboard_table(registry: Transaction) -> pd.DataFrame:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
-
 
 @dataclass(frozen=True)
 class Scale:
@@ -32,7 +30,7 @@ def rating_scale(intervals: Sequence[tuple[float, float]]) -> Scale:
     return Scale(min(lows), max(highs), 3, 97)
 
 
-def latency_scales(rows: Sequence[Mapping[str, float]]) -> tuple[Scale, Scale]:
-    """Batch size and seconds, in a drawing of 480 by 260. The error of two rounds can dwarf the curve, so it is cut."""
-    slowest = max(TARGET_LATENCY_SECONDS, *(row[name] for row in rows for name in ("latency_mean", "latency_p90")))
+def latency_scales(rows: Sequence[Mapping[str, float]], limit: float) -> tuple[Scale, Scale]:
+    """Batch size and seconds, in a drawing of 480 by 260. A wide interval is cut."""
+    slowest = max(limit, *(row[name] or 0 for row in rows for name in ("latency_mean", "latency_p90")))
     return Scale(0, 1.08 * max(row["batch_size"] for row in rows), 44, 470), Scale(0, 1.2 * slowest, 218, 10)

@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.visibility import may_see, owns, public_record
-from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
+from guanaco_assets.measurement import latency_wording
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
 from guanaco_assets.web.access import no_such_submission, require_own
@@ -99,7 +99,8 @@ def _page(
         from_a_folder=submission.folder is not None,
         stages=timeline(shown),
         latency_scales=latency_scales,
-        target=TARGET_LATENCY_SECONDS,
+        wording=latency_wording,
+        target=state.installation.settings.target,
         log=[log_line(entry) for entry in log[-_LOG_LINES:]],
         earlier_lines=max(len(log) - _LOG_LINES, 0),
         thumbs=thumbs,
