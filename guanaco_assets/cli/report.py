@@ -49,10 +49,8 @@ def show_record(record: Record, as_json: bool) -> None:
 
 
 def latency_lines(profile: Record) -> Iterator[RenderableType]:
-    profile = {
-        **profile,
-        "capacity": profile.get("capacity") or own_capacity(profile).model_dump(),
-    }  # An older server's.
+    if not profile.get("capacity"):  # The record is from an older server.
+        profile = {**profile, "capacity": own_capacity(profile).model_dump()}
     yield capacity_line(profile["capacity"])
     if disturbed := profile.get("disturbed"):
         yield Text(printable(disturbed), style="yellow")

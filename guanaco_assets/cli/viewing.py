@@ -22,6 +22,7 @@ def list_(
     from guanaco_assets.cli.output import out, say, show_json, styled, table
     from guanaco_assets.cli.report import trouble_line
     from guanaco_assets.lifecycle.views.coherence import coherence_verdict
+    from guanaco_assets.measurement.latency_wording import capacity_cell
     from guanaco_assets.measurement.results import with_scope
 
     listed, total = open_platform().newest(limit or None, status or ())
@@ -34,7 +35,7 @@ def list_(
                 styled(record["status"]),
                 styled(coherence_verdict(record) or ""),
                 record["model_size"] or "hosted",
-                "" if record["throughput_3p7s"] is None else f"{record['throughput_3p7s']:.2f}",
+                capacity_cell(record),
                 ""
                 if record["family_friendly_score"] is None
                 else with_scope(f"{record['family_friendly_score']:.2f}", record["family_friendly_judge"]),

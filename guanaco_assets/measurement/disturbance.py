@@ -1,14 +1,16 @@
 """Tells whether other load disturbed a latency table, from what the endpoint saw and from the timings themselves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import permutations
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-from guanaco_assets.measurement.latency_curve import Curve
-from guanaco_assets.measurement.latency_level import Visit
+from guanaco_assets.measurement.latency_curve import Curve, Noise, noise_near
+from guanaco_assets.measurement.latency_level import MIN_ROUNDS, Visit, mean_latency
 
 # Less than these would hardly show in the figures.
 _CORES_LOST = 0.15
@@ -51,14 +53,45 @@ def disturbance(visits: Sequence[Visit], curve: Curve) -> str | None:
         longest = max(seen, key=lambda visit: visit.seconds)
         where = f"batch size{'s' * (len(sizes) > 1)} {', '.join(map(str, sizes))}"
         return f"Other load disturbed {where}: at {longest.batch_size}, {longest.interference}."
-    # More clients never make a server quicker, so a level that was slower than a larger one met something else.
-    for slow, quick in permutations(visits, 2):
-        if slow.batch_size <= quick.batch_size and slow.mean > _SLOWER * quick.mean:
-            variance, freedom = curve.noise(slow.batch_size)
-            error = math.sqrt(variance / len(slow.rounds) + variance / len(quick.rounds))
-            if math.log(slow.mean / quick.mean) > stdtrit(freedom, 1 - _FALSE_ALARMS) * error:
-                return (
-                    f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
-                    f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}."
-                )
+    if pair := next(filter(_differ, _comparable(visits, curve)), None):
+        slow, quick = pair.slow, pair.quick
+        return (
+            f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
+            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}."
+        )
     return None
+
+
+class _Pair(NamedTuple):
+    slow: Visit
+    quick: Visit
+    noise: Noise
+
+
+def _comparable(visits: Sequence[Visit], curve: Curve) -> Iterator[_Pair]:
+    """More clients never make a server quicker, and its speed does not change in the middle of a level."""
+    for slow, quick in permutations(visits, 2):
+        if slow.batch_size <= quick.batch_size:
+            yield _Pair(slow, quick, curve.noise(slow.batch_size))
+    for level in curve.levels:
+        if len(level.rounds) >= 2 * MIN_ROUNDS:
+            halves = _either_side_of_a_change(level)
+            quick, slow = sorted(halves, key=lambda half: half.mean)
+            # A change of speed would itself pass for noise, so the noise is taken from either side of it.
+            others = [one for one in curve.levels if one is not level]
+            yield _Pair(slow, quick, noise_near([*others, *halves], level.batch_size))
+
+
+def _either_side_of_a_change(level: Visit) -> list[Visit]:
+    """Cut where that leaves the least scatter."""
+    logs = np.log([mean_latency([timings]) for timings in level.rounds])
+    cuts = range(MIN_ROUNDS, len(logs) - MIN_ROUNDS + 1)
+    cut = min(cuts, key=lambda at: at * logs[:at].var() + (len(logs) - at) * logs[at:].var())
+    return [level._replace(rounds=level.rounds[:cut]), level._replace(rounds=level.rounds[cut:])]
+
+
+def _differ(pair: _Pair) -> bool:
+    slow, quick, (variance, freedom) = pair
+    error = math.sqrt(variance / len(slow.rounds) + variance / len(quick.rounds))
+    beyond_chance = float(stdtrit(freedom, 1 - _FALSE_ALARMS)) * error
+    return math.log(slow.mean / quick.mean) > max(math.log(_SLOWER), beyond_chance)

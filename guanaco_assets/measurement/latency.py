@@ -89,7 +89,7 @@ def measure_latency(
         workload=client.workload,
         seconds=time.monotonic() - started,
         prompt_form=client.prompts.form,
-        capacity=capacity_of(curve, settings.target, load and load.slots // workload.best_of),
+        capacity=capacity_of(curve, settings.target, load.slots // workload.best_of if load else None),
         disturbed=disturbance(visits, curve),
     )
 

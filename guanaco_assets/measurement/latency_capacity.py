@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guanaco_assets.measurement.latency_curve import Array, Curve
 from guanaco_assets.measurement.latency_level import Visit, summarize_level
@@ -19,7 +20,7 @@ class Crossing(NamedTuple):
 
     batch_size: Array  # The first size if it starts beyond the limit, and the last if it never passes.
     rate: Array  # 0 if it starts beyond the limit.
-    passed: Array
+    passed: NDArray[np.bool_]
 
 
 def crossings(sizes: Array, means: Array, held: Array, seconds: float, near: float) -> Crossing:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from guanaco_assets.measurement.latency_level import Visit
+from guanaco_assets.measurement.latency_level import Visit, mean_latency
 
 Array = NDArray[np.float64]
 
@@ -49,7 +49,7 @@ class Curve:
         self.sizes: Array = np.union1d(between, measured)  # It goes on past the table, for the interval's sake.
         self.measured = np.searchsorted(self.sizes, measured)
         self._latencies = [np.array([[one.latency for one in timings] for timings in level.rounds]) for level in levels]
-        self._scatter = np.array([np.log(one.mean(axis=1)).var(ddof=1) for one in self._latencies])
+        self._scatter = _scatter(levels)
         self._mean = self._fit_mean()
         self._tail = self._fit_tail(share) if share else None
         self.mean: Array = np.exp(self._mean.best)
@@ -57,11 +57,7 @@ class Curve:
         self.held: Array = self.mean * np.exp(self._tail.best) if self._tail else self.mean
 
     def noise(self, batch_size: float) -> Noise:
-        """Pooled over the levels, of which the nearest count most."""
-        freedom = np.array([len(one) - 1 for one in self._latencies])
-        weights = freedom * self._nearness(batch_size)
-        variance = _OVERLAP * float(weights @ self._scatter / weights.sum())
-        return Noise(max(variance, _LEAST_VARIANCE), float(weights.sum() ** 2 / (weights**2 / freedom).sum()))
+        return _pooled(self.levels, self._scatter, batch_size)
 
     def draws(self, near: float) -> tuple[Array, Array]:
         """Curves that the levels allow, one in each row: of the mean, and of what is held to the target."""
@@ -79,26 +75,23 @@ class Curve:
         doubt = covariance[place, place] + self.noise(batch_size).variance / rounds
         return float(np.mean(covariance[place, at] ** 2) / doubt)
 
-    def _nearness(self, batch_size: float) -> Array:
-        ratios = self.sizes[self.measured] / batch_size
-        return np.minimum(ratios, 1 / ratios) ** 1.5
-
     def _fit_mean(self) -> Fit:
         def kernel(early: Array, late: Array) -> Array:
-            bend = _BEND**2 * early**2 * (3 * late - early) / 6
-            return 25 + early * late + bend + _ROUGHNESS**2 * (early == late)
+            bend: Array = _BEND**2 * early**2 * (3 * late - early) / 6
+            # Any height, any slope, a slope that wanders, and each size's own roughness.
+            return 25 + early * late + bend + np.where(early == late, _ROUGHNESS**2, 0)
 
         values = np.log([one.mean() for one in self._latencies])
         errors = [self.noise(one.batch_size).variance / len(one.rounds) for one in self.levels]
         return self._fit(kernel, values, np.array(errors), slope=0.5)
 
     def _fit_tail(self, share: float) -> Fit:
-        """The percentile over the mean. Unlike the mean it has no trend to count on, so it is fitted as a random walk."""
+        """The percentile over the mean. It has no trend to count on, so it is fitted as a random walk."""
         normal = float(ndtri(share))
         # For normal latencies, the variance of a sample's percentile beyond that of its mean.
         excess = share * (1 - share) * 2 * math.pi * math.exp(normal**2) - 1
         values, spreads, counts = map(np.array, zip(*(_tail_of(one, share) for one in self._latencies), strict=True))
-        weights = np.array([self._nearness(level.batch_size) * (counts - 1) for level in self.levels])
+        weights = np.array([_nearness(self.levels, level.batch_size) * (counts - 1) for level in self.levels])
         pooled = np.maximum(weights @ spreads / weights.sum(axis=1), _LEAST_VARIANCE)
         errors = excess * np.maximum(pooled, spreads) / counts
         return self._fit(lambda early, _: 1 + 0.5 * pooled.mean() * early, values, errors, slope=0)
@@ -109,6 +102,27 @@ class Curve:
         expected = values[0] + slope * places
         gain = np.linalg.solve(prior[np.ix_(seen, seen)] + np.diag(errors), prior[seen]).T
         return Fit(expected + gain @ (values - expected[seen]), prior - gain @ prior[seen])
+
+
+def noise_near(levels: Sequence[Visit], batch_size: float) -> Noise:
+    return _pooled(levels, _scatter(levels), batch_size)
+
+
+def _scatter(levels: Sequence[Visit]) -> Array:
+    return np.array([np.log([mean_latency([timings]) for timings in one.rounds]).var(ddof=1) for one in levels])
+
+
+def _pooled(levels: Sequence[Visit], scatter: Array, batch_size: float) -> Noise:
+    """Over the levels, of which the nearest count most."""
+    freedom = np.array([len(one.rounds) - 1 for one in levels])
+    weights = freedom * _nearness(levels, batch_size)
+    variance = _OVERLAP * float(weights @ scatter / weights.sum())
+    return Noise(max(variance, _LEAST_VARIANCE), float(weights.sum() ** 2 / (weights**2 / freedom).sum()))
+
+
+def _nearness(levels: Sequence[Visit], batch_size: float) -> Array:
+    ratios = np.array([one.batch_size for one in levels]) / batch_size
+    return np.asarray(np.minimum(ratios, 1 / ratios) ** 1.5)
 
 
 def _tail_of(latencies: Array, share: float) -> tuple[float, float, float]:
@@ -127,7 +141,7 @@ def _tail_of(latencies: Array, share: float) -> tuple[float, float, float]:
 def _errors(fit: Fit, stream: int) -> Array:
     variances, directions = np.linalg.eigh(fit.covariance)
     root = (directions * np.sqrt(variances.clip(min=0))) @ directions.T
-    return _normals(stream, len(root)) @ root
+    return np.asarray(_normals(stream, len(root)) @ root)
 
 
 @cache

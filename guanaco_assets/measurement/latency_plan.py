@@ -76,7 +76,7 @@ class Plan:
 
     @property
     def _grows_to_ceiling(self) -> bool:
-        """Levels beyond the target say little about it, so they are measured if time is ample, or they were asked for."""
+        """Levels beyond the target say little about it, so they are measured only with ample time, or on request."""
         usual = Settings.model_fields["profile_max_latency_seconds"].default
         return self._is_cheap(self._ceiling) or self.settings.profile_max_latency_seconds > usual
 

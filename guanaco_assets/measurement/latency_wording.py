@@ -9,6 +9,7 @@ from typing import Any
 
 from guanaco_assets.figures import money
 from guanaco_assets.measurement.results import samples_needed
+from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, parse_target
 
 Json = Mapping[str, Any]
@@ -55,6 +56,14 @@ def capacity_figure(capacity: Json) -> str:
     if not rate:
         return "probably too slow" if capacity["high"] else "too slow"
     return rate_text(rate)
+
+
+def capacity_cell(record: Json) -> str:
+    """For a list of models. Empty for one that has no table."""
+    if not record["latencies"]:
+        return ""
+    capacity = record.get("capacity") or own_capacity(record).model_dump()  # An older server sends none.
+    return capacity_figure(capacity) + ", disturbed" * bool(record["latency_profile"].get("disturbed"))
 
 
 def capacity_line(capacity: Json) -> str:

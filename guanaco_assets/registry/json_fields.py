@@ -24,11 +24,11 @@ def _without_nul(element: _Readable, compiler: SQLCompiler, **options: Any) -> s
     return rf"replace({compiler.process(element.clauses, **options)}::text, '\u0000', '\ufffd')::json"
 
 
-def text_in(column: sa.ColumnElement[Any], field: str) -> sa.ColumnElement[str]:
-    found: sa.ColumnElement[str] = _Readable(column)[field].as_string()
+def text_in(column: sa.ColumnElement[Any], *path: str) -> sa.ColumnElement[str]:
+    found: sa.ColumnElement[str] = _Readable(column)[path].as_string()
     return found
 
 
-def number_in(column: sa.ColumnElement[Any], field: str) -> sa.ColumnElement[float]:
-    found: sa.ColumnElement[float] = _Readable(column)[field].as_float()
+def number_in(column: sa.ColumnElement[Any], *path: str) -> sa.ColumnElement[float]:
+    found: sa.ColumnElement[float] = _Readable(column)[path].as_float()
     return found

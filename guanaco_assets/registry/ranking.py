@@ -11,6 +11,7 @@ from guanaco_assets.redaction import printable
 from guanaco_assets.registry.json_fields import number_in, text_in
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.tables import measurements, standings, submissions
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets.submission.status import RETIRED, Status
 
 OUTSIDE = "outside"  # In place of a status.
@@ -36,6 +37,13 @@ class Selection:
     reverse: bool = False
 
 
+class Basis(NamedTuple):
+    """Speeds are compared on one hardware, and within one latency target."""
+
+    hardware_name: str
+    target: str
+
+
 class Place(NamedTuple):
     """A deployed model that has no battles yet has only a name and a status."""
 
@@ -52,7 +60,7 @@ class Place(NamedTuple):
 
 
 class Measured(NamedTuple):
-    throughput: float | None  # at 3.7 s
+    latency_table: dict[str, Any] | None
     friendly: float | None
     judge: str | None
 
@@ -75,13 +83,13 @@ class Ranking:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
 
-    def page(self, selection: Selection, hardware_name: str, offset: int, limit: int) -> tuple[list[Place], int]:
-        """The places, and how many match in all. Throughput is compared on one hardware only."""
+    def page(self, selection: Selection, basis: Basis, offset: int, limit: int) -> tuple[list[Place], int]:
+        """The places, and how many match in all."""
         chosen = [_matches(word) for word in printable(selection.words).split()]
         if selection.status:
             chosen.append(_FIELD.c.status == printable(selection.status))
         query = sa.select(_FIELD, sa.func.count().over()).where(*chosen)
-        query = query.order_by(*_order(selection, hardware_name), _FIELD.c.name).offset(offset).limit(limit)
+        query = query.order_by(*_order(selection, basis), _FIELD.c.name).offset(offset).limit(limit)
         rows = self._connection.execute(query).all()
         return [Place(*row[:-1]) for row in rows], rows[0][-1] if rows else 0
 
@@ -93,10 +101,11 @@ class Ranking:
         retired, matching = self._connection.execute(joined).one()
         return retired, matching
 
-    def measured(self, names: list[str], hardware_name: str) -> dict[str, Measured]:
+    def measured(self, names: list[str], basis: Basis) -> dict[str, Measured]:
         name = submissions.c.id
         judge = _latest(name, Purpose.SCORE, text_in(measurements.c.result, "judge"))
-        query = sa.select(name, _throughput(name, hardware_name), _friendly(name), judge).where(name.in_(names))
+        table = _of_latency_table(name, measurements.c.result, basis)
+        query = sa.select(name, table, _friendly(name), judge).where(name.in_(names))
         return {row[0]: Measured(*row[1:]) for row in self._connection.execute(query)}
 
     def latency_tables(self, hardware_name: str) -> dict[str, list[dict[str, Any]]]:
@@ -129,7 +138,7 @@ def _matches(word: str) -> sa.ColumnElement[bool]:
     return _FIELD.c.name.icontains(word, autoescape=True) | owners
 
 
-def _order(selection: Selection, hardware_name: str) -> list[sa.ColumnElement[Any]]:
+def _order(selection: Selection, basis: Basis) -> list[sa.ColumnElement[Any]]:
     if selection.order is Order.NAME:
         given = sa.select(text_in(submissions.c.spec, "model_name")).where(submissions.c.id == _FIELD.c.name)
         name = sa.func.lower(sa.func.coalesce(given.scalar_subquery(), _FIELD.c.name))
@@ -138,7 +147,7 @@ def _order(selection: Selection, hardware_name: str) -> list[sa.ColumnElement[An
         Order.RATING: _FIELD.c.rating,
         Order.BATTLES: _FIELD.c.battles,
         Order.WON: _FIELD.c.wins / _FIELD.c.battles,
-        Order.THROUGHPUT: _throughput(_FIELD.c.name, hardware_name),
+        Order.THROUGHPUT: _throughput(_FIELD.c.name, basis),
         Order.FRIENDLY: _friendly(_FIELD.c.name),
     }
     number = numbers[selection.order]
@@ -147,9 +156,19 @@ def _order(selection: Selection, hardware_name: str) -> list[sa.ColumnElement[An
     return [_FIELD.c.rank.is_(None), by_number] if selection.order is Order.RATING else [by_number]
 
 
-def _throughput(name: sa.ColumnElement[str], hardware_name: str) -> sa.ScalarSelect[float]:
-    throughput = number_in(measurements.c.result, "throughput_3p7s")
-    return _latest(name, Purpose.PROFILE, throughput, measurements.c.hardware_name == hardware_name)
+def _throughput(name: sa.ColumnElement[str], basis: Basis) -> sa.ScalarSelect[float]:
+    rate = number_in(measurements.c.result, "capacity", "requests_per_second")
+    if basis.target == str(DEFAULT_TARGET):  # The tables of earlier releases have no capacity.
+        rate = sa.func.coalesce(rate, number_in(measurements.c.result, "throughput_3p7s"))
+    return _of_latency_table(name, rate, basis)
+
+
+def _of_latency_table(
+    name: sa.ColumnElement[str], field: sa.ColumnElement[_Value], basis: Basis
+) -> sa.ScalarSelect[_Value]:
+    target = sa.func.coalesce(text_in(measurements.c.result, "capacity", "target"), str(DEFAULT_TARGET))
+    on_it = measurements.c.hardware_name == basis.hardware_name
+    return _latest(name, Purpose.PROFILE, field, on_it, target == basis.target)
 
 
 def _friendly(name: sa.ColumnElement[str]) -> sa.ScalarSelect[float]:

@@ -115,7 +115,7 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     profile_seconds: PositiveFloat = Field(60, description="The time budget of a latency table.")
     profile_max_latency_seconds: PositiveFloat = Field(
         5,
-        description="Batch sizes stop growing once mean latency passes this, or on a short budget once the target is passed.",
+        description="Batch sizes stop growing once mean latency passes this, or on a short budget the target.",
     )
     profile_max_batch_size: PositiveInt = Field(256, description="The largest batch size measured.")
     profile_precision: Share = Field(

@@ -38,7 +38,8 @@ def rows_of(profile):
 
 
 def test_the_originals_throughput():
-    assert throughput_3p7s(curve(ORIGINAL))[0] == pytest.approx(1.22, abs=0.02)
+    # The original draws a straight line between two rows. The curve bends with the others.
+    assert throughput_3p7s(curve(ORIGINAL))[0] == pytest.approx(1.22, rel=0.02)
 
 
 def test_the_first_crossing_counts():

@@ -8,7 +8,15 @@ CONDITIONS = {"name": "local", "cpu": "CPU", "cpu_count": 2, "gpu_counts": {}, "
 
 
 def add_results(
-    registry, submission, throughput=1.0, score=0.9, text="text", hardware="local", judge="lexical", coherent=True
+    registry,
+    submission,
+    throughput=1.0,
+    score=0.9,
+    text="text",
+    hardware="local",
+    judge="lexical",
+    coherent=True,
+    capacity=None,
 ):
     rows = [
         results.LatencyRow(
@@ -37,6 +45,7 @@ def add_results(
             stop_reason="slow",
             workload=results.Workload(input_tokens=1024, output_tokens=64, best_of=8),
             seconds=60,
+            capacity=capacity,
         ),
         COHERENCE: results.Coherence(
             **dict.fromkeys(["flawed", "looping", "empty", "leaking", "speaking_as_user"], 0),

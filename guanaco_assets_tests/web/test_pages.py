@@ -6,6 +6,7 @@ import re
 import pytest
 
 from guanaco_assets.lifecycle.competition.battles import register
+from guanaco_assets.measurement.results import Capacity
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.measured import add_results
@@ -71,6 +72,26 @@ def test_only_a_lexical_score_reads_profanity_only(door):
         views += [door.site.command(*words).stdout for words in (["list"], ["show", model.id])]
         assert ["profanity only" in view for view in views] == [judge == "lexical"] * 4
         assert not any("standard error" in view for view in views)
+
+
+@pytest.mark.parametrize(
+    ("target", "order", "cells"),
+    [
+        ("mean<=3.7", [A, B, C], ["3.00", "too slow", "\N{EN DASH}"]),
+        ("p90<=2", [C, B, A], ["0.50", "0.25", "\N{EN DASH}"]),
+    ],
+)
+def test_the_leaderboard_gives_speeds_within_the_installations_target(door, monkeypatch, target, order, cells):
+    monkeypatch.setitem(vars(door.site.installation.settings), "latency_target", target)
+    for name, rates in {"a": {}, "b": {"mean<=3.7": 0, "p90<=2": 0.25}, "c": {"p90<=2": 0.5}}.items():
+        submission = add_submission(door.registry, f"org/{name}", Status.DEPLOYED)
+        capacities = [Capacity(target=one, requests_per_second=rate) for one, rate in rates.items()]
+        with door.registry.write() as registry:
+            for capacity in capacities or [None]:  # As an earlier release stored it.
+                add_results(registry, submission, 3.0, capacity=capacity)
+    browser = door.browser()
+    assert listed(browser, sort="throughput") == order
+    assert re.findall(r'<td class="number wide">([^<]*)', browser.get("/?sort=throughput").text)[2::4] == cells
 
 
 def test_the_leaderboard_sorts_filters_and_pages(door, monkeypatch):

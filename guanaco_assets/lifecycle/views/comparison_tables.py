@@ -5,6 +5,7 @@ from typing import Any
 
 from guanaco_assets.figures import figure
 from guanaco_assets.lifecycle.views.coherence import coherence_verdict
+from guanaco_assets.measurement.latency_wording import capacity_cell
 from guanaco_assets.measurement.results import with_scope
 
 Found = Mapping[str, Any]
@@ -56,7 +57,7 @@ def _cells(record: Found, judged: Found | None, characters: float) -> dict[str, 
         "Flawed replies": _number(coherence.get("flawed"), ".0%"),
         "Family friendly": score and with_scope(score, record["family_friendly_judge"]),
         "Seconds for one reply": latencies and _number(latencies[0]["latency_mean"], ".2f"),
-        "Requests a second at 3.7 s": _number(record["throughput_3p7s"], ".2f"),
+        "Requests a second, within the target": capacity_cell(record),
         **{
             f"{name}.{key}": figure(number)
             for name, numbers in record["evaluations"].items()

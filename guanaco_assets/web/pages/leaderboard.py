@@ -11,8 +11,10 @@ from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.record_fields import model_size
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
+from guanaco_assets.measurement.latency_wording import capacity_figure, target_text
+from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.registry.evaluations import COHERENCE
-from guanaco_assets.registry.ranking import OUTSIDE, Order, Selection
+from guanaco_assets.registry.ranking import OUTSIDE, Basis, Order, Selection
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
@@ -42,11 +44,12 @@ def show(
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
     plot = None if q or status or page > 1 else state.board.plot()
+    basis = Basis(hardware, state.settings.latency_target)
     with state.registry.read() as registry:
-        places, total = registry.ranking.page(selection, hardware, (page - 1) * ROWS_A_PAGE, ROWS_A_PAGE)
+        places, total = registry.ranking.page(selection, basis, (page - 1) * ROWS_A_PAGE, ROWS_A_PAGE)
         names = [place.name for place in places] + [one.name for one in (plot.unbeaten if plot else ())]
         submissions = {one.id: one for one in registry.submissions.among(names)}
-        measured = registry.ranking.measured(names, hardware)
+        measured = registry.ranking.measured(names, basis)
         not_coherent = registry.measurements.failing(COHERENCE, names)
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
@@ -73,6 +76,8 @@ def show(
         link=link,
         model_size=model_size,
         hardware=hardware,
+        target=target_text(basis.target),
+        capacity_figure=lambda table: capacity_figure(own_capacity(table).model_dump()),
         battles=fit.battles,
         uncounted=battles - fit.battles,
         fitted_at=timestamp(fit.at),
