@@ -102,9 +102,11 @@ def unpin(submission_id: SubmissionId, as_json: AsJson = False) -> None:
 def _set_pinned(submission_id: str, as_json: bool, *, pinned: bool) -> None:
     from guanaco_assets.cli.output import show, show_json
     from guanaco_assets.lifecycle.competition.retirement import set_pinned
+    from guanaco_assets.lifecycle.names import ids_meant
     from guanaco_assets.lifecycle.views.record import read_record
 
     installation = open_installation()
+    [submission_id] = ids_meant(installation, submission_id)
     set_pinned(installation, submission_id, local_user().developer_uid, pinned=pinned)
     record = read_record(installation, submission_id)
     if as_json:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def compare(
-    models: Annotated[list[str], typer.Argument(metavar="A B [C...]", help="Ids, or names of hosted competitors.")],
+    models: Annotated[list[str], typer.Argument(metavar="A B [C...]", help="Ids, names or aliases.")],
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write a report that stands alone.")
     ] = None,
@@ -31,13 +31,15 @@ def compare(
     from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, refit_judged
     from guanaco_assets.lifecycle.competition.leaderboard import refit
     from guanaco_assets.lifecycle.evaluations.opponents import check_battles, comparable
+    from guanaco_assets.lifecycle.names import id_meant
     from guanaco_assets.lifecycle.views.comparison import read_comparison
     from guanaco_assets.measurement.conversations import load_conversation_set
 
     installation = open_installation()
     with installation.registry.read() as registry:
-        spellings = registry.competitors.spellings(models)
-        names = [comparable(registry, spellings.get(name, name)).id for name in models]
+        names = [comparable(registry, id_meant(registry, given)).id for given in models]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise RefusedError(f"Two of these are the same model, {twice[0]}. Name each model once.")
     version = load_conversation_set(installation.settings.conversations_file).version
     if installation.settings.battle_judge:
         check_battles(installation, names)

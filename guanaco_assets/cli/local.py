@@ -13,6 +13,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows, refit_judged
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows, refit
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.names import id_meant, ids_meant
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import read_record, records
@@ -47,7 +48,7 @@ class LocalPlatform:
         from guanaco_assets.lifecycle.stages.submit import request_again
 
         with self._registry.read() as registry:
-            earlier = registry.submissions.get(submission_id)
+            earlier = registry.submissions.get(id_meant(registry, submission_id))
         request = with_own_token(request_again(earlier, None))
         if earlier.had_token and not request.spec.token and sys.stdin.isatty():
             question = "Its hub token was erased. Enter one, or nothing if the repo is public"
@@ -64,6 +65,7 @@ class LocalPlatform:
         from guanaco_assets.lifecycle.leases import teardown
 
         installation, actor = self._installation, local_user().developer_uid
+        [submission_id] = ids_meant(installation, submission_id)
         if action == "teardown":
             self._tear_down(submission_id, "torn down by command", force)
         elif action == "redeploy":
@@ -85,12 +87,12 @@ class LocalPlatform:
             )
 
     def record(self, submission_id: str) -> Record:
-        return read_record(self._installation, submission_id)
+        return read_record(self._installation, *ids_meant(self._installation, submission_id))
 
     def progress(self, submission_id: str, after: int = 0) -> Progress:
         with self._registry.read() as registry:
-            submission = registry.submissions.get(submission_id)
-            entries = registry.logs.of(submission_id, after)
+            submission = registry.submissions.get(id_meant(registry, submission_id))
+            entries = registry.logs.of(submission.id, after)
             stage = stage_of(self._installation, registry, submission, registry.leases.unreleased())
         return Progress(submission.status, stage, list(map(log_line, entries)), entries[-1].id if entries else after)
 
@@ -98,12 +100,13 @@ class LocalPlatform:
         from guanaco_assets.lifecycle.chat import find_endpoint, find_split
 
         if not find_split(self._installation, submission_id):
-            find_endpoint(self._installation, submission_id)
+            find_endpoint(self._installation, *ids_meant(self._installation, submission_id))
 
     def reply(self, submission_id: str, conversation: Conversation) -> str:
         from guanaco_assets.lifecycle.chat import chat
 
-        return chat(self._installation, submission_id, conversation)
+        [name] = ids_meant(self._installation, submission_id, by_alias=False)
+        return chat(self._installation, name, conversation)
 
     def standings(self, *, judged: bool = False) -> list[Record]:
         refit(self._installation)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 SOURCE_HELP = "A hub id (org/name, org/name@revision, or the page's URL), a model folder, or a YAML or JSON file."
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
-SubmissionId = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, as `guanaco list` shows it.")]
+SubmissionId = Annotated[
+    str, typer.Argument(metavar="ID", help="A submission's id or name, as `guanaco list` shows them.")
+]
 VoteFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines, with model_a, model_b and winner.")
 ]

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 from rich import box
@@ -43,10 +44,17 @@ def styled(word: str) -> Text:
     return Text(word, style=STYLES.get(word, ""))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Sequence[str] = ()) -> Table:
-    """The columns named in `numbers` are set to the right."""
+def table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    numbers: Sequence[str] = (),
+    if_filled: Sequence[str] = (),
+) -> Table:
+    """The columns named in `numbers` are set to the right. Those in `if_filled` are left out when they are empty."""
+    rows = list(rows)
+    shown = [heading not in if_filled or any(row[place] for row in rows) for place, heading in enumerate(headings)]
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
+    for heading in compress(headings, shown):
         result.add_column(
             heading,
             justify="right" if heading in numbers else "left",
@@ -54,7 +62,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Se
             no_wrap=heading == "id",
         )
     for row in rows:
-        result.add_row(*(cell if isinstance(cell, Text) else Text(printable(str(cell))) for cell in row))
+        result.add_row(
+            *(cell if isinstance(cell, Text) else Text(printable(str(cell))) for cell in compress(row, shown))
+        )
     return result
 
 

@@ -20,8 +20,10 @@ def render(
 
     from guanaco_assets.cli.output import show_json
     from guanaco_assets.lifecycle.admin import render as rendering
+    from guanaco_assets.lifecycle.names import ids_meant
 
-    manifests = rendering.render(open_installation(), submission_id, hardware)
+    installation = open_installation()
+    manifests = rendering.render(installation, ids_meant(installation, submission_id)[0], hardware)
     if as_json:
         return show_json(manifests)
     # By way of JSON, so that parts which are shared get no YAML anchors.

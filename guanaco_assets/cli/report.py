@@ -71,6 +71,13 @@ def latency_lines(profile: Record) -> Iterator[RenderableType]:
         yield Text(f"{TOO_FEW} too few samples", style="dim")
 
 
+def told_apart_by(record: Record) -> str:
+    """For a list: the model's name, or else the end of its path, since runs name their checkpoints alike."""
+    if record["model_name"] != record["submission_id"]:
+        return str(record["model_name"])
+    return "/".join((record.get("source") or "").split("/")[-2:])  # An older server has none.
+
+
 def trouble_line(record: Record) -> str:
     """For a list: why the model failed, or what it wrote if it is not coherent."""
     found = record.get("coherence")
@@ -86,11 +93,15 @@ def _failures(record: Record) -> Iterator[str]:
 
 
 def _model(record: Record) -> Iterator[str]:
+    if record["model_name"] != record["submission_id"]:
+        yield f"Named {record['model_name']}"
+    if aliases := record.get("aliases"):
+        yield f"Answers for {', '.join(aliases)}"
     if hosted := record.get("hosted"):
         key = f", with the key in {hosted['key_env']}" if hosted["key_env"] else ""
         yield f"{hosted['model']}, hosted at {hosted['url']}{key}"
         return
-    yield f"{record['model_repo']} at {record['revision'][:12]}"
+    yield f"{record.get('source') or record['model_repo']} at {record['revision'][:12]}"
     size = f", {record['weights']['model']['size_bytes'] / 1e6:,.0f} MB" if record["weights"] else ""
     yield f"{record['model_architecture']}, {record['model_size']} parameters, {record['quantization']}{size}"
     yield f"{record['max_input_tokens']} tokens in, {record['max_output_tokens']} out, best of {record['best_of']}"

@@ -46,10 +46,12 @@ def delete(submission_id: SubmissionId, as_json: AsJson = False) -> None:
     from guanaco_assets.defs.launching.instance import open_instance
     from guanaco_assets.defs.names import PARTITIONS
     from guanaco_assets.lifecycle.admin.delete import delete_its_weights, delete_submission
+    from guanaco_assets.lifecycle.names import ids_meant
 
     installation = open_installation()
     if installation.settings.url:
         raise RefusedError("Nothing was deleted. Run this on the server's machine, or unset GUANACO_URL.")
+    [submission_id] = ids_meant(installation, submission_id)
     with open_instance(installation.settings) as instance:
         keys = delete_submission(installation, submission_id, local_user().developer_uid)
         instance.delete_dynamic_partition(PARTITIONS, submission_id)
@@ -70,5 +72,5 @@ def _show_status(platform: Platform[Any], submission_id: str, as_json: bool) -> 
         show_json(record)
     else:
         detail = record["stage"] or record["failure_reason"]
-        show(f"{submission_id} is {record['status']}" + (f": {detail}" if detail else "."))
+        show(f"{record['submission_id']} is {record['status']}" + (f": {detail}" if detail else "."))
     return str(record["status"])

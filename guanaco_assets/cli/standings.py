@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 _CSV_COLUMNS = (
     *("rank", "name", "status", "celo_rating", "celo_rating_low", "celo_rating_high", "connected"),
-    *("num_battles", "num_wins", "win_ratio", "pinned", "rank_best", "rank_worst"),
+    *("num_battles", "num_wins", "win_ratio", "pinned", "rank_best", "rank_worst", "model_name"),
 )
 _UNLINKED = "No chain of battles links those without a rank to the rest, so their ratings cannot be compared."
 _OPPONENTS_SHOWN = 10
@@ -38,6 +38,7 @@ def _show_board(rows: Sequence[Row]) -> None:
         [
             row["rank"] or "-",
             row["name"],
+            "" if row.get("model_name") in (None, row["name"]) else row["model_name"],
             *_rated(row["celo_rating"], row["celo_rating_low"], row["celo_rating_high"]),
             _ranks(row.get("rank_best"), row.get("rank_worst")),  # An older server has none.
             f"{row['num_battles']:,}",
@@ -47,7 +48,7 @@ def _show_board(rows: Sequence[Row]) -> None:
         for row in rows
     ]
     numbers = ["rating", "95% interval", "could rank", "battles", "won"]
-    out.print(table(["#", "model", *numbers, "status"], cells, ["#", *numbers]))
+    out.print(table(["#", "model", "name", *numbers, "status"], cells, ["#", *numbers], if_filled=["name"]))
     return None if all(row["connected"] for row in rows) else say(_UNLINKED, "yellow")
 
 

@@ -20,7 +20,7 @@ def list_(
 ) -> None:
     """List submissions, newest first."""
     from guanaco_assets.cli.output import out, say, show_json, styled, table
-    from guanaco_assets.cli.report import trouble_line
+    from guanaco_assets.cli.report import told_apart_by, trouble_line
     from guanaco_assets.lifecycle.views.coherence import coherence_verdict
     from guanaco_assets.measurement.latency_wording import capacity_cell
     from guanaco_assets.measurement.results import with_scope
@@ -32,6 +32,7 @@ def list_(
         rows = [
             [
                 record["submission_id"],
+                told_apart_by(record),
                 styled(record["status"]),
                 styled(coherence_verdict(record) or ""),
                 record["model_size"] or "hosted",
@@ -45,7 +46,7 @@ def list_(
             for record in listed
         ]
         numbers = ["size", "req/s", "friendly", "rating"]
-        out.print(table(["id", "status", "coherent", *numbers, "stage or failure"], rows, numbers))
+        out.print(table(["id", "name", "status", "coherent", *numbers, "stage or failure"], rows, numbers, ["name"]))
     else:
         say("No submissions. Make one with `guanaco run SOURCE` or `guanaco submit SOURCE`.")
     if total > len(listed):

@@ -10,6 +10,7 @@ from pydantic import Field
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.evaluations.loan import Endpoint, lend_endpoint
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.settings import load_settings
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class GuanacoResource(dg.ConfigurableResource["GuanacoResource"]):
         from guanaco_assets.lifecycle.views.tables import replies_table
 
         with self._installation() as installation, installation.registry.read() as registry:
-            return replies_table(registry, registry.submissions.get(submission_id).id)
+            return replies_table(registry, registry.submissions.get(id_meant(registry, submission_id)).id)
 
     @contextmanager
     def _installation(self) -> Iterator[Installation]:

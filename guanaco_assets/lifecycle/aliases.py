@@ -11,6 +11,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.teardown import queue_again, running_endpoints
+from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.aliases import Action, Alias, Change, Members, State
 from guanaco_assets.registry.leases import Kind, Purpose
@@ -29,8 +30,8 @@ class Mover:
     actor: str
     running: Collection[str]  # The leases of the endpoints that were running just before the transaction.
 
-    def set(self, name: str, weights: Mapping[str, float], reason: str) -> None:
-        members = _shares(self.registry, weights)
+    def set(self, name: str, weights: Mapping[str, float], reason: str, *, names_of: str | None = None) -> None:
+        members = _shares(self.registry, weights, names_of)
         alias = self.registry.aliases.find(name) or self.registry.aliases.add(_new_name(self.registry, name))
         if any(_alike(members, move.members) for move in self.registry.aliases.waiting(name)):
             return
@@ -159,15 +160,15 @@ def _new_name(registry: Transaction, name: str) -> str:
     return name
 
 
-def _shares(registry: Transaction, weights: Mapping[str, float]) -> Members:
+def _shares(registry: Transaction, weights: Mapping[str, float], developer_uid: str | None) -> Members:
     if not all(0 <= weight < 1e12 for weight in weights.values()) or not any(weights.values()):
         raise RefusedError("Give each model a weight of 0 or more, and at least one above 0, as in A=90 B=10.")
-    spellings, total, shares = registry.competitors.spellings(list(map(printable, weights))), sum(weights.values()), {}
+    total, shares = sum(weights.values()), {}
     for given, weight in weights.items():
-        name = spellings.get(given, given)
+        name = id_meant(registry, given, developer_uid, by_alias=False)
         if registry.aliases.find(name):
             raise RefusedError(f"{name} is an alias, and cannot be a member of one. Name its models.")
-        if given in spellings and not registry.submissions.find(name):
+        if not registry.submissions.find(name) and name in registry.competitors.outside():
             raise RefusedError(
                 f"{name} is an outside model, so nothing serves it. "
                 "Give it a server with `guanaco register NAME --url URL --model MODEL`."

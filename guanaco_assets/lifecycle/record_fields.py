@@ -43,6 +43,7 @@ def identity_fields(submission: Submission) -> Record:
         "model_group": spec.model_repo[:24],
         "revision": facts.get("commit"),
         "subfolder": spec.subfolder,
+        "source": str(submission.folder) if submission.folder else facts.get("url"),
         "model_architecture": facts.get("architecture"),
         "model_num_parameters": size,
         "model_size": size and model_size(size),

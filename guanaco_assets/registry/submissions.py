@@ -10,8 +10,10 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable, redact
+from guanaco_assets.registry.json_fields import text_in
 from guanaco_assets.registry.leaderboard import Leaderboard
 from guanaco_assets.registry.logs import Logs
+from guanaco_assets.registry.lookups import KEYS, look_up
 from guanaco_assets.registry.tables import (
     alerts,
     deleted_submissions,
@@ -68,6 +70,7 @@ class StatusChange:
 
 
 _SELECT = sa.select(*(submissions.c[field.name] for field in fields(Submission)))
+_NAME = text_in(submissions.c.spec, "model_name")
 
 
 class Submissions:
@@ -151,6 +154,16 @@ class Submissions:
             f"There is no submission {submission_id}. {hint}`guanaco list` shows the ids. To make one, "
             "run `guanaco submit SOURCE`, or launch the `submit` job in Dagster."
         )
+
+    def named(self, model_name: str, developer_uid: str | None) -> list[str]:
+        """Their ids, newest first."""
+        query = sa.select(submissions.c.id).where(printable(model_name) == _NAME, *_of(developer_uid))
+        return list(self._connection.execute(query.order_by(submissions.c.created_at.desc())).scalars())
+
+    def names_of(self, ids: Collection[str]) -> dict[str, str]:
+        """The `model_name` of those that were given one."""
+        query = sa.select(submissions.c.id, _NAME).where(submissions.c.id.in_(KEYS))
+        return {one: name for one, name in look_up(self._connection, query, ids) if name}
 
     def among(self, ids: Collection[str]) -> list[Submission]:
         return self._all(_SELECT.where(submissions.c.id.in_(ids)))

@@ -6,6 +6,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import APIKeyHeader, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
+from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.lifecycle.views.visibility import may_see, owns
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
@@ -81,20 +82,23 @@ def no_such_submission(submission_id: str) -> HTTPException:
     return HTTPException(404, f"There is no submission {printable(submission_id)[:80]}. Check the id.")
 
 
-def existing(registry: Transaction, submission_id: str) -> Submission:
+def existing(registry: Transaction, caller: Submitter | None, submission_id: str) -> Submission:
+    """By its id, by the name of one of the caller's own, or for an admin by an alias."""
+    if caller:
+        submission_id = id_meant(registry, submission_id, caller.developer_uid, by_alias=caller.is_admin)
     if submission := registry.submissions.find(submission_id):
         return submission
     raise no_such_submission(submission_id)
 
 
 def visible(registry: Transaction, caller: Submitter | None, submission_id: str) -> Submission:
-    if may_see(registry, caller, submission := existing(registry, submission_id)):
+    if may_see(registry, caller, submission := existing(registry, caller, submission_id)):
         return submission
     raise no_such_submission(submission_id)
 
 
 def own(registry: Transaction, caller: Submitter, submission_id: str) -> Submission:
-    submission = existing(registry, submission_id)
+    submission = existing(registry, caller, submission_id)
     if not owns(caller, submission):
         raise HTTPException(403, f"{submission.id} is another developer's. This needs their key, or an admin's.")
     return submission

@@ -8,11 +8,14 @@ from guanaco_assets.lifecycle.views.aliases import View, read_alias
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 
 
-def change_alias(installation: Installation, name: str, request: AliasRequest, actor: str) -> View:
+def change_alias(
+    installation: Installation, name: str, request: AliasRequest, actor: str, *, from_afar: bool = False
+) -> View:
+    """From afar, a model's name finds only the actor's own."""
     with moving(installation, actor) as mover:
         match request:
             case SetAlias():
-                mover.set(name, request.members, request.reason)
+                mover.set(name, request.members, request.reason, names_of=actor if from_afar else None)
             case RollBackAlias():
                 mover.roll_back(name, request.reason)
             case RemoveAlias():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.submission.status import Status
 
 
@@ -13,6 +14,7 @@ def choose_for_reprofile(
     """Returns the ids to profile, which are all that qualify if none is named, and the registry's time now."""
     on = installation.known_hardware(hardware)
     with installation.registry.read() as registry:
+        named = [id_meant(registry, given) for given in named]
         for submission in map(registry.submissions.get, named):
             if submission.hosted:
                 raise RefusedError(f"{submission.id} is a hosted competitor. Measure it with `guanaco profile URL`.")

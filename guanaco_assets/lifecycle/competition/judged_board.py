@@ -112,6 +112,7 @@ def judged_rows(registry: Transaction, settings: Settings) -> list[dict[str, Any
     board, pinned = registry.judged.board(judge), registry.competitors.pinned()
     names = [one["name"] for one in board]
     statuses, by_people = registry.competitors.statuses(names), registry.leaderboard.of(names)
+    named = registry.submissions.names_of(names)
     people = {name: round(one.rating, 2) for name, one in by_people.items() if one.connected}
     return [
         {
@@ -126,6 +127,7 @@ def judged_rows(registry: Transaction, settings: Settings) -> list[dict[str, Any
             "pinned": one["name"] in pinned,
             "rank_best": one["rank_best"],
             "rank_worst": one["rank_worst"],
+            "model_name": named.get(one["name"], one["name"]),
             "mean_characters": round(one["characters"]),
             "people_rating": people.get(one["name"]),
             "judge": judge.name,

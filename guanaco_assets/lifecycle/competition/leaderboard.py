@@ -89,6 +89,7 @@ def leaderboard_rows(registry: Transaction) -> list[dict[str, Any]]:
     """The rated models, best first, with the record's field names. One with no link to the rest has no rank."""
     standings = registry.leaderboard.standings()
     statuses, pinned = registry.competitors.statuses(one.name for one in standings), registry.competitors.pinned()
+    named = registry.submissions.names_of(statuses)
     return [
         {
             "rank": rank if one.connected else None,
@@ -98,6 +99,7 @@ def leaderboard_rows(registry: Transaction) -> list[dict[str, Any]]:
             **battle_fields(one.battles, one.wins),
             "pinned": one.name in pinned,
             **rank_fields(one),
+            "model_name": named.get(one.name, one.name),
         }
         for rank, one in enumerate(standings, 1)
     ]

@@ -33,7 +33,7 @@ def records_table(installation: Installation, registry: Transaction) -> pd.DataF
 
 
 def leaderboard_table(registry: Transaction) -> pd.DataFrame:
-    return pd.DataFrame(leaderboard_rows(registry), columns=_STANDING + _RANKS).astype(
+    return pd.DataFrame(leaderboard_rows(registry), columns=[*_STANDING, *_RANKS, "model_name"]).astype(
         dict.fromkeys(["rank", *_RANKS], "Int64")
     )
 

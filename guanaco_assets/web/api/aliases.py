@@ -33,7 +33,9 @@ def _add_change(shape: type[AliasRequest]) -> None:
     async def change(name: str, request: Request, state: State, caller: Developer) -> dict[str, Any]:
         require_admin(caller)
         asked = validated(parse_json(await read_bytes(request) or b"{}"), shape)
-        return await run_in_threadpool(change_alias, state.installation, name, asked, caller.developer_uid)
+        return await run_in_threadpool(
+            change_alias, state.installation, name, asked, caller.developer_uid, from_afar=True
+        )
 
     description = f"{shape.__doc__} Admins only."
     router.post(

@@ -96,7 +96,8 @@ def read_feedback(
 ) -> Collected:
     """The counts, and up to 4 MB of the newest conversations. Only the model's owner gets those that are not public."""
     with state.registry.read() as registry:
-        mine = owns(caller, visible(registry, caller, submission_id))
+        submission = visible(registry, caller, submission_id)
+        submission_id, mine = submission.id, owns(caller, submission)
         items = registry.feedback.page(
             submission_id, private_too=mine, offset=offset, limit=limit, max_bytes=PAGE_BYTES
         )
@@ -112,7 +113,7 @@ async def give_feedback(submission_id: str, request: Request, state: State, call
 
     With an alias's key, the id is the `model` of the reply, and the thumb also counts in that alias's totals.
     """
-    await run_in_threadpool(_require_a_say, state, caller, submission_id)
+    submission_id = await run_in_threadpool(_id_to_judge, state, caller, submission_id)
     verdict = _verdict_in(given := await read_object(request))
     key = verdict.conversation_id or uuid.uuid4().hex
     if key.count("_") < 3:  # The client takes the user from a key's fourth part.
@@ -139,14 +140,15 @@ async def give_feedback(submission_id: str, request: Request, state: State, call
     return await run_in_threadpool(store)
 
 
-def _require_a_say(state: ServerState, caller: Submitter, name: str) -> None:
+def _id_to_judge(state: ServerState, caller: Submitter, name: str) -> str:
     with state.registry.read() as registry:
         if registry.aliases.find(name):
             raise RefusedError(f"{name} is an alias. Post to /feedback/ID, with the `model` of the reply as ID.")
         if not caller.alias:
-            own(registry, caller, name)
-        elif name not in registry.aliases.ever_members(caller.alias) or not registry.submissions.find(name):
+            return own(registry, caller, name).id
+        if name not in registry.aliases.ever_members(caller.alias) or not registry.submissions.find(name):
             raise only_for_its_alias(caller)
+    return name
 
 
 def _bytes_stored(registry: Transaction, caller: Submitter) -> int:

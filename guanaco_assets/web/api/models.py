@@ -95,7 +95,7 @@ def record(submission_id: str, state: State, caller: Developer) -> dict[str, Any
     """The record, with `logs`, a list of `{timestamp, level, entry}` that only grows."""
     with state.registry.read() as registry:
         [found] = records(state.installation, registry, [own(registry, caller, submission_id)])
-        entries = registry.logs.of(submission_id)
+        entries = registry.logs.of(found["submission_id"])
     return {**found, "logs": [log_line(entry) for entry in entries]}
 
 
@@ -107,7 +107,7 @@ async def chat(submission_id: str, request: Request, state: State, caller: Devel
         member, exchange = await state.aliases.exchange(split, await read_body(request, Conversation))
         return Reply(**exchange.model_dump(), model_name=member)
     submission = await require_own(state, caller, submission_id)
-    exchange = await state.relay.exchange(submission_id, await read_body(request, Conversation))
+    exchange = await state.relay.exchange(submission.id, await read_body(request, Conversation))
     return Reply(**exchange.model_dump(), model_name=submission.id)
 
 

@@ -45,6 +45,6 @@ async def chat_completions(request: Request, state: State, caller: KeyHolder) ->
         return await state.aliases.openai_chat(split, body, validated(body, SamplingBody))
     if caller.alias:
         raise HTTPException(404, f"The alias {model} was removed. `guanaco alias rollback {model}` brings it back.")
-    await require_own(state, caller, model)
+    submission = await require_own(state, caller, model)
     sampling = validated(body, SamplingBody)
-    return await passed_on(state.relay.openai_chat(await state.relay.find(model), body, sampling))
+    return await passed_on(state.relay.openai_chat(await state.relay.find(submission.id), body, sampling))

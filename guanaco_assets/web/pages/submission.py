@@ -44,7 +44,8 @@ def show(submission_id: str, state: State, visitor: Visiting) -> Response:
 
 @router.post("/submissions/{submission_id}/chat")
 async def chat(submission_id: str, state: State, visitor: Visiting, form: Form) -> Response:
-    await require_own(state, visitor.require_sign_in(f"/submissions/{submission_id}"), submission_id)
+    who = visitor.require_sign_in(f"/submissions/{submission_id}")
+    submission_id = (await require_own(state, who, submission_id)).id
     history, character = history_in(form), _partner()
     try:
         said = (*history, message_in(form))
@@ -67,8 +68,8 @@ async def resubmit(submission_id: str, state: State, visitor: Visiting, form: Fo
 
 @router.post("/submissions/{submission_id}/{action}")
 def steer(submission_id: str, action: steering.Action, state: State, visitor: Visiting, _: Form) -> Response:
-    steering.steer(state, visitor.require_sign_in(f"/submissions/{submission_id}"), submission_id, action)
-    return RedirectResponse(f"/submissions/{submission_id}", 303)
+    steered = steering.steer(state, visitor.require_sign_in(f"/submissions/{submission_id}"), submission_id, action)
+    return RedirectResponse(f"/submissions/{steered}", 303)
 
 
 def _partner() -> Character:
