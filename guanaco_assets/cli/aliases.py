@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from guanaco_assets.submission.alias_requests import AliasRequest
 
 alias = typer.Typer(
-    help="Give apps a stable name for a model, and move it.", no_args_is_help=True, rich_markup_mode=None
+    name="alias", help="Give apps a stable name for a model, and move it.", no_args_is_help=True, rich_markup_mode=None
 )
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The alias, such as production.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the alias's history.")]

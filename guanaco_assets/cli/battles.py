@@ -10,7 +10,9 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, VoteFile, local_user, moment, open_installation
 
-battles = typer.Typer(help="Import, list, void and export votes.", no_args_is_help=True, rich_markup_mode=None)
+battles = typer.Typer(
+    name="battles", help="Import, list, void and export votes.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 class Source(StrEnum):

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from guanaco_assets.cli.output import STYLES, err, progress, say
-from guanaco_assets.cli.platforms import Platform
+from guanaco_assets.cli.platforms import Platform, Progress
 from guanaco_assets.errors import TransientError
 from guanaco_assets.submission.status import Status
 
@@ -27,8 +27,8 @@ class Follower:
         self._last_stage: str | None = None
         self._started = self._spoke = time.monotonic()
 
-    def catch_up(self, report: Callable[[str], None]) -> Status:
-        status, stage, lines, self._cursor = self._platform.progress(self._id, self._cursor)
+    def catch_up(self, report: Callable[[str], None]) -> Progress:
+        _, stage, lines, self._cursor = now = self._platform.progress(self._id, self._cursor)
         for line in lines:
             self._say(line["entry"], STYLES.get(line["level"].lower()))
         if stage and err.is_terminal:
@@ -36,7 +36,7 @@ class Follower:
         elif stage and stage != self._last_stage and time.monotonic() - self._spoke > _PIPED_STAGE_SECONDS:
             self._say(stage, None)
             self._last_stage = stage
-        return status
+        return now
 
     def _say(self, text: str, style: str | None) -> None:
         self._spoke = time.monotonic()
@@ -72,8 +72,13 @@ def following(installation: "Installation", *submission_ids: str, only_news: boo
             thread.join()
 
 
-def follow_until_decided(platform: Platform[Any], submission_ids: Sequence[str], after: int = 0) -> None:
+def follow_until_decided(
+    platform: Platform[Any], submission_ids: Sequence[str], after: int = 0, *, and_measured: bool = False
+) -> None:
+    def goes_on(now: Progress) -> bool:
+        return now.status is Status.PENDING or (and_measured and now.status is Status.DEPLOYED and bool(now.stage))
+
     waiting = [Follower(platform, one, named=len(submission_ids) > 1, after=after) for one in submission_ids]
     with progress("queued") as report:
-        while waiting := [follower for follower in waiting if follower.catch_up(report) is Status.PENDING]:
+        while waiting := [follower for follower in waiting if goes_on(follower.catch_up(report))]:
             time.sleep(POLL_SECONDS)

@@ -9,7 +9,7 @@ from guanaco_assets.cli.options import AsJson, open_installation
 if TYPE_CHECKING:
     from guanaco_assets.registry.keys import Key
 
-keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True, rich_markup_mode=None)
+keys = typer.Typer(name="keys", help="Make, list and revoke API keys.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @keys.command()

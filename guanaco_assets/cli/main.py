@@ -2,9 +2,11 @@
 
 import io
 import sys
-from typing import Annotated, NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from guanaco_assets.cli import (
     aliases,
@@ -29,10 +31,38 @@ from guanaco_assets.cli.interrupts import treat_signals_as_interrupts
 from guanaco_assets.errors import GuanacoError, describe
 from guanaco_assets.redaction import redact
 
+Command = Callable[..., None] | typer.Typer
+TASKS: dict[str, tuple[Command, ...]] = {
+    "Try a model": (running.run, submitting.check, submitting.submit, submitting.resubmit),
+    "See how it did": (viewing.list_, viewing.show, viewing.logs, viewing.chat, compare.compare, arena.register),
+    "Ship it, or stop it": (aliases.alias, retiring.deactivate, retiring.teardown, retiring.redeploy, retiring.delete),
+    "Rate models by votes": (arena.leaderboard, battles.battles, arena.pin, arena.unpin),
+    "Run the platform": (
+        *(up.up, serve.serve, keys.keys, operating.doctor, operating.usage, reprofile.reprofile),
+        *(operating.reap, operating.prune, backups.backup, backups.restore, render.render),
+    ),
+    "Use one part alone": (stages.quantize, stages.profile, judging.judge, arena.rate),
+}
+
+
+def _name_of(command: Command) -> str:
+    return str(command.info.name) if isinstance(command, typer.Typer) else command.__name__.rstrip("_")
+
+
+class _ByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, task in TASKS.items():
+            helps = {name: self.commands[name].get_short_help_str(limit=200) for name in map(_name_of, task)}
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in helps.items()])
+
+
 app = typer.Typer(
-    help="Takes Hugging Face models through quantizing, serving, stress, latency and safety checks.",
+    cls=_ByTask,
+    help="Says whether a model is better than the one you run and what it will cost, and ships it.",
+    epilog="`guanaco COMMAND --help` says more. The guides are in docs/guides.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -56,43 +86,12 @@ def _options(
     pass
 
 
-for command in (
-    running.run,
-    up.up,
-    serve.serve,
-    submitting.submit,
-    submitting.check,
-    viewing.list_,
-    viewing.show,
-    viewing.logs,
-    viewing.chat,
-    compare.compare,
-    retiring.deactivate,
-    retiring.teardown,
-    retiring.redeploy,
-    submitting.resubmit,
-    retiring.delete,
-    arena.pin,
-    arena.unpin,
-    reprofile.reprofile,
-    arena.leaderboard,
-    arena.register,
-    arena.rate,
-    operating.reap,
-    operating.prune,
-    operating.usage,
-    operating.doctor,
-    backups.backup,
-    backups.restore,
-    render.render,
-    stages.quantize,
-    stages.profile,
-    judging.judge,
-):
-    app.command(command.__name__.rstrip("_"))(command)
-app.add_typer(aliases.alias, name="alias")
-app.add_typer(battles.battles, name="battles")
-app.add_typer(keys.keys, name="keys")
+for task in TASKS.values():
+    for command in task:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command)
+        else:
+            app.command(_name_of(command))(command)
 
 
 def main() -> None:

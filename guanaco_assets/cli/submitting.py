@@ -116,7 +116,7 @@ def _show_queued(
 
     if wait:
         say(f"Queued {', '.join(queued.ids)}. Ctrl-C only stops the waiting.")
-        follow_until_decided(platform, queued.ids)
+        follow_until_decided(platform, queued.ids, and_measured=are_a_grid)
     else:
         for warning in dict.fromkeys(queued.warnings):
             say(f"Warning: {warning}", "yellow")

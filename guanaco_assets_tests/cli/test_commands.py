@@ -38,6 +38,15 @@ def test_wrong_usage_ends_with_status_2(site, arguments):
     assert "Usage:" in site.command(*arguments, status=2).stderr
 
 
+def test_help_groups_the_commands_by_task_and_a_shell_can_complete_them(site):
+    sections = [section.splitlines() for section in site.command("--help").stdout.split("\n\n")]
+    listed = {title: [line.split()[0] for line in lines] for title, *lines in sections}
+    assert listed["Try a model:"] == ["run", "check", "submit", "resubmit"]
+    assert "alias" in listed["Ship it, or stop it:"]
+    typed = {"_GUANACO_COMPLETE": "complete_bash", "COMP_WORDS": "guanaco alias ro", "COMP_CWORD": "2"}
+    assert site.command(env=typed, process=True).stdout.split() == ["rollback"]
+
+
 def test_help_imports_nothing_heavy():
     program = "import sys, guanaco_assets.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
