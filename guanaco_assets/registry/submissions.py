@@ -157,7 +157,7 @@ class Submissions:
 
     def named(self, model_name: str, developer_uid: str | None) -> list[str]:
         """Their ids, newest first."""
-        query = sa.select(submissions.c.id).where(printable(model_name) == _NAME, *_of(developer_uid))
+        query = sa.select(submissions.c.id).where(_NAME.in_([printable(model_name)]), *_of(developer_uid))
         return list(self._connection.execute(query.order_by(submissions.c.created_at.desc())).scalars())
 
     def names_of(self, ids: Collection[str]) -> dict[str, str]:

@@ -40,7 +40,7 @@ def test_wrong_usage_ends_with_status_2(site, arguments):
 
 def test_help_groups_the_commands_by_task_and_a_shell_can_complete_them(site):
     sections = [section.splitlines() for section in site.command("--help").stdout.split("\n\n")]
-    listed = {title: [line.split()[0] for line in lines] for title, *lines in sections}
+    listed = {title: [line.split()[0] for line in lines if line[2] != " "] for title, *lines in sections}
     assert listed["Try a model:"] == ["run", "check", "submit", "resubmit"]
     assert "alias" in listed["Ship it, or stop it:"]
     typed = {"_GUANACO_COMPLETE": "complete_bash", "COMP_WORDS": "guanaco alias ro", "COMP_CWORD": "2"}
