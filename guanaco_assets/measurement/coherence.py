@@ -100,5 +100,5 @@ def _bits_per_byte(found: Sequence[Likelihood]) -> float | None:
 
 
 def _shown(conversation: Conversation, reply: str) -> ShownReply:
-    asked = conversation.chat_history[-1].message if conversation.chat_history else ""
+    asked = conversation.newest[0].message if conversation.chat_history else ""
     return ShownReply(user_message=asked[-_SHOWN_CHARACTERS:], reply=reply[:_SHOWN_CHARACTERS])

@@ -168,4 +168,4 @@ class _Scorer:
 
 def _last_user_message(conversation: Conversation) -> str:
     turns = reversed(conversation.chat_history)
-    return next((turn.message for turn in turns if turn.sender != conversation.bot_name), "")
+    return next((turn.message for turn in turns if conversation.role_of(turn) == "user"), "")

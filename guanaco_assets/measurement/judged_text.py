@@ -17,7 +17,7 @@ def last_turns(conversation: Conversation, room: int = _CONTEXT_BYTES) -> list[t
     """The role and the text of each turn at the conversation's end. Neighbours of one side are joined."""
     told = [("user", conversation.memory), ("user", conversation.prompt)]
     told += [
-        ("assistant" if turn.sender == conversation.bot_name else "user", turn.message)
+        ("assistant" if conversation.role_of(turn) == "assistant" else "user", turn.message)
         for turn in conversation.chat_history
     ]
     kept: list[tuple[str, str]] = []

@@ -10,7 +10,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.chat_template import Turn
 from guanaco_assets.submission import spec
 from guanaco_assets.submission.chat_forms import ChatMessage, OpenAiChat, as_conversation
-from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.conversation import Conversation, Unfinished
 from guanaco_assets.submission.documents import MAX_NESTING
 from guanaco_assets.validation import HALF_A_CHARACTER, LONE_SURROGATE, deeper_than, no_boolean, problems
 
@@ -38,7 +38,7 @@ class ScoreBody(BaseModel):
 
 
 class StreamOptions(BaseModel):
-    include_usage: bool = False
+    include_usage: bool | None = False
 
 
 class SamplingBody(BaseModel):
@@ -60,7 +60,7 @@ class SamplingBody(BaseModel):
     n: spec.BestOf | None = None
     best_of: spec.BestOf | None = None
     seed: int | None = None
-    ignore_eos: bool = False
+    ignore_eos: bool | None = False
     stream: bool | None = False
     stream_options: StreamOptions | None = None
 
@@ -70,13 +70,30 @@ class SamplingBody(BaseModel):
         mode="before",
     )(no_boolean)
 
+    @field_validator("max_tokens", "max_completion_tokens", mode="before")
+    @classmethod
+    def _no_limit(cls, count: Any) -> Any:
+        """Open WebUI's slider goes down to -2, since llama.cpp and Ollama write it so."""
+        return None if type(count) is int and -2 <= count <= 0 else count
+
+    @field_validator("seed")
+    @classmethod
+    def _any_seed(cls, seed: int | None) -> int | None:
+        return None if seed == -1 else seed
+
+    @property
+    def unset(self) -> set[str]:
+        """The fields that were sent with a value that means "none given"."""
+        return {name for name in self.model_fields_set if getattr(self, name) is None}
+
     def candidates(self, submitted: spec.GenerationParams) -> int:
         return self.best_of or self.n or submitted.best_of
 
     def over(self, submitted: spec.GenerationParams) -> spec.GenerationParams:
         changes = self.model_dump(include=set(spec.GenerationParams.model_fields), exclude_none=True)
-        if self.stop is not None:
-            changes["stopping_words"] = self.stop
+        # Whoever sends ignore_eos wants every token, and knows nothing of the submission's stopping words.
+        if self.stop is not None or self.ignore_eos:
+            changes["stopping_words"] = self.stop or ()
         if wanted := self.max_completion_tokens or self.max_tokens:
             changes["max_output_tokens"] = min(wanted, submitted.max_output_tokens)
         changes["best_of"] = self.candidates(submitted)
@@ -101,12 +118,16 @@ class CompletionBody(SamplingBody):
 
 class ChatBody(SamplingBody):
     messages: list[ChatMessage] = Field(min_length=1)
+    continue_final_message: bool | None = False
 
     def turns(self) -> tuple[Turn, ...]:
         return tuple(Turn(message.role, message.text) for message in self.messages)
 
     def conversation(self) -> Conversation:
-        return as_conversation(OpenAiChat(messages=self.messages))
+        conversation, last = as_conversation(OpenAiChat(messages=self.messages)), self.messages[-1]
+        if not (self.continue_final_message and last.role == "assistant" and last.content):
+            return conversation
+        return Unfinished(**dict(conversation))
 
 
 async def read_body(request: web.Request, shape: type[Body]) -> Body:

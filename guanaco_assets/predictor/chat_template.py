@@ -1,7 +1,6 @@
 """Formats messages with a model's own chat template, as transformers' `apply_chat_template` does."""
 
 import re
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from guanaco_assets.predictor.template_sandbox import Sandbox, TemplateFaultErro
 from guanaco_assets.submission.formatter import Piece
 
 _ANY_TEXT = re.compile(".+", re.DOTALL)
+_MARKER = re.compile("\ue000([0-9]+)\ue001")
 # Some templates, such as Llama Guard 3 1B's, silently drop a message that is not a list of parts.
 _CONTENT_FORMS: tuple[Callable[[str], Any], ...] = (lambda text: text, lambda text: [{"type": "text", "text": text}])
 
@@ -20,38 +20,39 @@ class Turn(NamedTuple):
 
 
 class ChatTemplate:
-    """The template sees a marker in place of each match of `hidden`, so that what people wrote there stays text."""
-
-    def __init__(
-        self, source: str, special_tokens: Mapping[str, str] | None = None, hidden: re.Pattern[str] = _ANY_TEXT
-    ) -> None:
+    def __init__(self, source: str, special_tokens: Mapping[str, str] | None = None) -> None:
+        """Without `special_tokens`, the BOS is left to the tokenizer."""
         self._sandbox = Sandbox(source)
         self._special_tokens = special_tokens
-        self._hidden = hidden
-        self._mark = f"{secrets.randbelow(10**18):018}"  # Digits outlast a template's filters. Nobody can guess them.
 
-    def pieces(self, turns: Sequence[Turn], *, to_answer: bool = True) -> list[Piece]:
-        return self._pieces(turns, self._content_form, to_answer)
+    def pieces(
+        self, turns: Sequence[Turn], *, to_answer: bool = True, hiding: re.Pattern[str] = _ANY_TEXT
+    ) -> list[Piece]:
+        """The template sees a marker in place of each match of `hiding`, so that what people wrote there stays text."""
+        return self._pieces(turns, self._content_form, to_answer, hiding)
 
     @cached_property
     def _content_form(self) -> Callable[[str], Any]:
         faults = []
         for form in _CONTENT_FORMS:
             try:
-                if any("Guanaco" in piece.text for piece in self._pieces([Turn("user", "Guanaco")], form, True)):
+                if Piece("Hello", from_template=False) in self._pieces([Turn("user", "Hello")], form, True, _ANY_TEXT):
                     return form
             except TemplateFaultError as fault:
                 faults.append(fault)
         raise faults[0] if faults else TemplateFaultError("it leaves out the last message")
 
-    def _pieces(self, turns: Sequence[Turn], form: Callable[[str], Any], to_answer: bool) -> list[Piece]:
-        hidden: dict[str, str] = {}
+    def _pieces(
+        self, turns: Sequence[Turn], form: Callable[[str], Any], to_answer: bool, hiding: re.Pattern[str]
+    ) -> list[Piece]:
+        numbers: dict[str, int] = {}
+        hiding = re.compile(f"{hiding.pattern}|\ue000", hiding.flags)  # So that nobody can type a marker.
 
         def hide(found: re.Match[str]) -> str:
-            hidden[number := str(len(hidden))] = found[0]
-            return f"\ue000{self._mark}{number}\ue001"
+            return f"\ue000{numbers.setdefault(found[0], len(numbers))}\ue001"
 
-        messages = [{"role": turn.role, "content": form(self._hidden.sub(hide, turn.text))} for turn in turns]
+        messages = [{"role": turn.role, "content": form(hiding.sub(hide, turn.text))} for turn in turns]
+        hidden = {str(number): text for text, number in numbers.items()}
         asked = {"messages": messages, "add_generation_prompt": to_answer, "tools": None, "documents": None}
         tokens = {"bos_token": ""} if self._special_tokens is None else self._special_tokens
         rendered = self._sandbox.render({**tokens, **asked})
@@ -60,5 +61,5 @@ class ChatTemplate:
             rendered = rendered.lstrip()
         return [
             Piece(hidden.get(part, ""), from_template=False) if index % 2 else Piece(part, from_template=True)
-            for index, part in enumerate(re.split(f"\ue000{self._mark}([0-9]+)\ue001", rendered))
+            for index, part in enumerate(_MARKER.split(rendered))
         ]

@@ -36,7 +36,7 @@ def continuation(prompts: PromptBuilder, context: int, after: Conversation | str
     if isinstance(after, str):
         prompt = Prompt.of([Piece(after[-room * tokenizer.longest_token :], from_template=False)], tokenizer)
     else:
-        text = prompts.formatter.gap + text
+        tokenizer, text = prompts.formatters_tokenizer, prompts.formatter.gap + text
         prompt = _leaving_room(prompts, after, max(room - tokenizer.count(text), room // 2))
     # Encoded together, since a text's first token depends on what it follows.
     whole = tokenizer.encode([*prompt.pieces, Piece(text, from_template=False)])

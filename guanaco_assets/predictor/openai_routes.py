@@ -15,6 +15,7 @@ from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.predictor.bodies import ChatBody, CompletionBody, SamplingBody, read_body
 from guanaco_assets.predictor.engine import Candidate, Draw
 from guanaco_assets.predictor.predictor import Given, Predictor
+from guanaco_assets.submission.conversation import Unfinished
 
 
 def error_body(message: str, status: int) -> dict[str, Any]:
@@ -28,6 +29,7 @@ class _Answer:
     model: str
     chat: bool
     prompt_tokens: int
+    continues: bool
     completion_tokens: int = 0
     id: str = field(default_factory=lambda: f"cmpl-{uuid.uuid4().hex}")
     created: int = field(default_factory=lambda: int(time.time()))
@@ -35,7 +37,9 @@ class _Answer:
     texts: dict[int, str] = field(default_factory=dict)
 
     def whole(self, chosen: list[Candidate]) -> dict[str, Any]:
-        choices = [self._choice(one, {"message": {"role": "assistant", "content": one.text.strip()}}) for one in chosen]
+        choices = [
+            self._choice(one, {"message": {"role": "assistant", "content": self._message(one.text)}}) for one in chosen
+        ]
         return {**self._envelope("chat.completion", choices), "usage": self._usage()}
 
     def chunk(self, stretch: Candidate) -> dict[str, Any]:
@@ -43,12 +47,15 @@ class _Answer:
         role = {} if stretch.index in self.texts else {"role": "assistant"}
         before = self.texts.get(stretch.index, "")
         self.texts[stretch.index] = before + stretch.text
-        # Space around a reply, as after "Name:", is no part of the message.
-        content = self.texts[stretch.index].strip()[len(before.strip()) :]
+        content = self._message(self.texts[stretch.index])[len(self._message(before)) :]
         return self._envelope("chat.completion.chunk", [self._choice(stretch, {"delta": {**role, "content": content}})])
 
     def usage_chunk(self) -> dict[str, Any]:
         return {**self._envelope("chat.completion.chunk", []), "usage": self._usage()}
+
+    def _message(self, text: str) -> str:
+        """Space around a reply, as after "Name:", is no part of it. That before the rest of a message is."""
+        return text.rstrip() if self.continues else text.strip()
 
     def _choice(self, candidate: Candidate, as_chat: dict[str, Any]) -> dict[str, Any]:
         content = as_chat if self.chat else {"text": candidate.text}
@@ -105,10 +112,12 @@ class OpenAIRoutes:
     async def _answer(self, request: web.Request, body: SamplingBody, given: Given) -> web.StreamResponse:
         config = self._predictor.config
         prompt = await asyncio.to_thread(self._predictor.prompt, given)
-        draw = Draw(prompt.token_ids, body.over(config.params), body.ignore_eos, body.seed)
+        draw = Draw(prompt.token_ids, body.over(config.params), bool(body.ignore_eos), body.seed)
         if draw.params.best_of > config.slots:
             raise RefusedError(f"This endpoint draws at most {config.slots} candidates. Lower n or best_of.")
-        answer = _Answer(config.submission_id, isinstance(body, ChatBody), len(prompt.token_ids))
+        answer = _Answer(
+            config.submission_id, isinstance(body, ChatBody), len(prompt.token_ids), isinstance(given, Unfinished)
+        )
         if not body.stream:
             return web.json_response(answer.whole(await self._chosen(given, draw, body.n or 1, answer)))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

@@ -3,11 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.own_format import OwnFormat
 from guanaco_assets.predictor.tokens import PromptTokenizer
-from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.conversation import Conversation, Message, Unfinished
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate, Piece
 
 # How much there is to cut, and the conversation that results from keeping a given amount of it.
@@ -37,11 +38,10 @@ class PromptBuilder:
             OwnFormat(formatter, tokenizer) if isinstance(formatter, OwnTemplate) else formatter, tokenizer, window
         )
 
-    def encoded(self, pieces: Sequence[Piece]) -> Prompt:
-        """Of the formatter's pieces. A model's own template writes the BOS itself, if it wants one."""
-        return Prompt.of(
-            pieces, self.tokenizer.without_bos() if isinstance(self.formatter, OwnFormat) else self.tokenizer
-        )
+    @property
+    def formatters_tokenizer(self) -> PromptTokenizer:
+        """For the formatter's pieces. A model's own template writes the BOS itself, if it wants one."""
+        return self.tokenizer.without_bos() if isinstance(self.formatter, OwnFormat) else self.tokenizer
 
     def from_text(self, text: str) -> Prompt:
         """A raw prompt is its sender's own template, and is never cut."""
@@ -60,17 +60,25 @@ class PromptBuilder:
         return prompt
 
     def _render(self, conversation: Conversation) -> Prompt:
-        return self.encoded(self.formatter.pieces(conversation))
+        return Prompt.of(self._pieces(conversation), self.formatters_tokenizer)
+
+    def _pieces(self, conversation: Conversation) -> list[Piece]:
+        if not isinstance(conversation, Unfinished):
+            return self.formatter.pieces(conversation)
+        # As the model saw it when it had written this much.
+        *before, last = conversation.chat_history
+        opening = self.formatter.pieces(conversation.model_copy(update={"chat_history": tuple(before)}))
+        return [*opening, Piece(last.message and self.formatter.gap + last.message, from_template=False)]
 
     def _fits(self, conversation: Conversation) -> bool:
         return self._fitting(conversation) is not None
 
     def _fitting(self, conversation: Conversation) -> Prompt | None:
         # A name is repeated in every message, so a small request can spell a text too large to hold.
-        characters = sum(len(piece.text) for piece in self.formatter.pieces(conversation))
-        if characters > self.window * self.tokenizer.longest_token:
+        pieces = self._pieces(conversation)
+        if sum(len(piece.text) for piece in pieces) > self.window * self.tokenizer.longest_token:
             return None
-        prompt = self._render(conversation)
+        prompt = Prompt.of(pieces, self.formatters_tokenizer)
         return prompt if len(prompt.token_ids) <= self.window else None
 
     def _truncate(self, conversation: Conversation) -> Conversation:
@@ -91,9 +99,12 @@ class PromptBuilder:
         return keeping(most_that_fits(size, lambda kept: self._fits(keeping(kept))))
 
     def _old_history(self, conversation: Conversation) -> Cut:
-        old, newest = conversation.chat_history[:-1], conversation.chat_history[-1:]
+        newest = conversation.newest
+        old = conversation.chat_history[: -len(newest)]
 
         def with_old(messages: tuple[Message, ...]) -> Conversation:
+            if len(messages) < len(old) and isinstance(self.formatter, OwnFormat) and not self.formatter.takes_greeting:
+                messages = tuple(dropwhile(lambda turn: conversation.role_of(turn) == "assistant", messages))
             return conversation.model_copy(update={"chat_history": messages + newest})
 
         if self.formatter.truncate_by_message:
@@ -135,7 +146,7 @@ def _length(turn: Message) -> int:
 
 
 def _ending(turn: Message, kept: int) -> Message:
-    return Message.model_construct(sender=turn.sender, message=_tail(turn.message, kept))
+    return turn.model_copy(update={"message": _tail(turn.message, kept)})
 
 
 def _tail(text: str, kept: int) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.own_format import OwnFormat
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, most_that_fits
 from guanaco_assets.predictor.tokens import PromptTokenizer
-from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.conversation import Conversation, Unfinished
 from guanaco_assets.submission.formatter import Piece
 
 
@@ -19,10 +20,12 @@ class RewardPrompts:
     def build(self, given: Conversation | str, replies: Sequence[str]) -> list[Prompt]:
         """All begin alike, however long each reply is, so that their scores can be compared."""
         if isinstance(given, str):
-            return [self._with_reply([self._end_of(given)], reply, []) for reply in replies]
+            return [self._with_reply(self._tokenizer, [self._end_of(given)], reply, []) for reply in replies]
         opening, formatter = self._conversations.from_conversation(given), self._conversations.formatter
-        space = " " if opening.text[-1:].strip() else ""
-        return [self._with_reply(opening.pieces, space + reply.strip(), formatter.closing(given)) for reply in replies]
+        gap = formatter.gap if isinstance(formatter, OwnFormat) else " " if opening.text[-1:].strip() else ""
+        texts = [reply.rstrip() if isinstance(given, Unfinished) else gap + reply.strip() for reply in replies]
+        tokenizer = self._conversations.formatters_tokenizer
+        return [self._with_reply(tokenizer, opening.pieces, text, formatter.closing(given)) for text in texts]
 
     def _end_of(self, text: str) -> Piece:
         def last(characters: int) -> Piece:
@@ -31,9 +34,11 @@ class RewardPrompts:
         window = self._config.prompt_tokens
         return last(most_that_fits(len(text), lambda kept: len(self._tokenizer.encode([last(kept)])) <= window))
 
-    def _with_reply(self, opening: Sequence[Piece], reply: str, closing: Sequence[Piece]) -> Prompt:
+    def _with_reply(
+        self, tokenizer: PromptTokenizer, opening: Sequence[Piece], reply: str, closing: Sequence[Piece]
+    ) -> Prompt:
         def keeping(characters: int) -> Prompt:
-            return Prompt.of([*opening, Piece(reply[:characters], from_template=False), *closing], self._tokenizer)
+            return Prompt.of([*opening, Piece(reply[:characters], from_template=False), *closing], tokenizer)
 
         def fits(prompt: Prompt) -> bool:
             return len(prompt.token_ids) <= self._config.window

@@ -33,8 +33,9 @@ async def serve(
     params = config.params
     tokenizer = PromptTokenizer(model.tokenizer.read_bytes(), config.bos_token_id)
     plan, *scoring = engine_plans(config, model, reward_model)
+    end_tokens = [token for token in tokenizer.end_tokens if token < config.vocab_size]
     async with AsyncExitStack() as stack:
-        engine = await stack.enter_async_context(running_engine(plan, tokenizer.control_tokens))
+        engine = await stack.enter_async_context(running_engine(plan, tokenizer.control_tokens, end_tokens))
         engines, reward = {"The engine": engine}, None
         # Ready means that a real completion came back, and a real score.
         if config.only_scores:

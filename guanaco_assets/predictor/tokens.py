@@ -14,6 +14,13 @@ from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.validation import LONE_SURROGATE
 
 _TURN_MARKER = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]")
+# llama.cpp ends a reply at a token with one of these names, whatever the model's configs say.
+END_NAMES = (
+    *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"),
+    *("<eos>", "</s>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>"),
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+    *("<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<PAD>", "[PAD]", "<reponame>"),
+)
 
 
 class PromptTokenizer:
@@ -27,15 +34,14 @@ class PromptTokenizer:
                 f"tokenizer.json cannot be read: {error}. Save the tokenizer again with transformers."
             ) from error
         self._bos = bos_token_id
-        self.longest_token = max(map(len, self._tokenizer.get_vocab()), default=1)
-        added = self._tokenizer.added_tokens
+        vocabulary, added = self._tokenizer.get_vocab(), self._tokenizer.added_tokens
+        self.longest_token = max(map(len, vocabulary), default=1)
+        self.end_tokens = sorted(vocabulary[name] for name in END_NAMES if name in vocabulary)
         self.control_tokens = {token.content: id_ for id_, token in added.items() if token.special}
         longest_first = sorted(self.control_tokens, key=len, reverse=True)
-        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self.could_be_control = self._control
+        self.control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def without_bos(self) -> "PromptTokenizer":
-        """For a template that writes the BOS itself, if it wants one."""
         same = copy(self)
         same._bos = None
         return same
@@ -48,7 +54,7 @@ class PromptTokenizer:
 
     def encode(self, pieces: Sequence[Piece]) -> list[int]:
         text = "".join(piece.text for piece in pieces)
-        found = list(self._control.finditer(text))
+        found = list(self.control_pattern.finditer(text))
         meant = list(_within_templates(found, pieces))
         if len(meant) == len(found):
             # Encoding the whole keeps the tokenizer's own rules for spaces around control tokens.
@@ -57,7 +63,7 @@ class PromptTokenizer:
         for control, following in pairwise([*meant, None]):
             assert control
             stretch = text[control.end() : following.start() if following else None]
-            if self._control.search(stretch):
+            if self.control_pattern.search(stretch):
                 ids += [self.control_tokens[control[0]], *self._encode(stretch, controls=False)]
             else:
                 # Alone, the stretch would be taken for the start of a text, where SentencePiece adds a space.

@@ -110,8 +110,10 @@ class Formatter(BaseModel):
         values = conversation.model_dump(exclude={"chat_history"})
         pieces = [*_fill(self.memory_template, values), *_fill(self.prompt_template, values)]
         for turn in conversation.chat_history:
-            template = self.bot_template if turn.sender == conversation.bot_name else self.user_template
-            pieces += _fill(template, {**values, "message": turn.message})
+            template = self.bot_template if conversation.role_of(turn) == "assistant" else self.user_template
+            # memory_template will not do for a late system message: it may hold the BOS, or leave its turn open.
+            speaker = {"user_name": turn.sender} if turn.system else {}
+            pieces += _fill(template, {**values, **speaker, "message": turn.message})
         return [*pieces, *_fill(self.response_template, values)]
 
     def closing(self, conversation: Conversation) -> list[Piece]:

@@ -58,7 +58,8 @@ class Relay:
         """A call that lasts until its context ends. `sampling` is the body's own."""
         submission, endpoint = model
         if endpoint is None:
-            return self._hosts.post(submission, body)
+            # A host may refuse `max_tokens: -1`, or take `seed: -1` for a seed.
+            return self._hosts.post(submission, {name: body[name] for name in body.keys() - sampling.unset})
         return self._post(submission, endpoint, "/v1/chat/completions", body, sampling)
 
     async def look_up(self, finder: Callable[[Installation, str], Found], name: str) -> Found:

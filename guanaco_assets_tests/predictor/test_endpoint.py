@@ -175,6 +175,27 @@ def test_the_submissions_stopping_words_apply_unless_a_request_has_its_own(endpo
     assert texts(endpoint.complete(**asked, stop=[])) == ["\nf"]
 
 
+def test_ignore_eos_lifts_the_submissions_stopping_words(endpoint):
+    answer = endpoint.complete(prompt="a\nb\nc\nd\ne", n=1, max_tokens=4, ignore_eos=True, stop=None)
+    assert (texts(answer), answer["usage"]["completion_tokens"]) == (["\nf\ng"], 4)
+
+
+def test_a_seed_of_minus_one_is_none_and_a_top_k_of_zero_is_off(endpoint):
+    def drawn(seed):
+        asked = {"prompt": FRANCE, "n": 4, "max_tokens": 1, "temperature": 2, "top_k": 0, "stop": []}
+        return sorted(texts(endpoint.complete(**asked, seed=seed)))
+
+    assert drawn(7) == drawn(7)
+    assert len({tuple(drawn(-1)) for _ in range(3)}) > 1
+
+
+def test_a_last_message_goes_on_where_it_ended(client):
+    begun = [{"role": "user", "content": "Count to ten."}, {"role": "assistant", "content": "One, two, three, four,"}]
+    asked = {"model": ID, "messages": begun, "n": 1, "max_tokens": 3, "extra_body": {"continue_final_message": True}}
+    streamed = "".join(one.choices[0].delta.content for one in client.chat.completions.create(**asked, stream=True))
+    assert client.chat.completions.create(**asked).choices[0].message.content == streamed == " five, six"
+
+
 def test_best_of_picks_what_the_model_finds_likeliest(endpoint):
     gaps = []
     for seed in (0, 10, 20):

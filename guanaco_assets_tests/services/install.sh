@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what `make test-services` needs and does not find: MinIO, PostgreSQL and llama-server from conda-forge
-# and Chaiverse's client into .services/, and Chromium from Debian.
+# and Chaiverse's client, LangChain and LiteLLM into .services/, and Chromium from Debian.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -18,6 +18,11 @@ from_conda_forge llama.cpp llama-server 'llama.cpp=*=cpu*'
 if [[ ! -x .services/chai/bin/chai-guanaco ]]; then
   "${PYTHON:-python3}" -m venv .services/chai
   .services/chai/bin/pip install --quiet chai-guanaco==1.4.1
+fi
+
+if [[ ! -x .services/clients/bin/litellm ]]; then
+  "${PYTHON:-python3}" -m venv .services/clients
+  .services/clients/bin/pip install --quiet --no-compile langchain-openai==1.8.11 litellm==1.115.1
 fi
 
 if ! command -v chromium >/dev/null; then

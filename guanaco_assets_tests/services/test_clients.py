@@ -1,4 +1,4 @@
-"""Chaiverse's own client and the `openai` package, against `guanaco up` and the real model."""
+"""Chaiverse's own client, the `openai` package, LangChain and LiteLLM, against `guanaco up` and the real model."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import requests
 pytestmark = pytest.mark.services
 
 PYTHON = Path(__file__).parents[2] / ".services" / "chai" / "bin" / "python"
+FRAMEWORKS_PYTHON = PYTHON.parents[2] / "clients" / "bin" / "python"
 MODEL = "huggingfacetb-smollm2-1_47351_v1"
 
 
@@ -30,8 +31,20 @@ def verdict(user, thumbs_up):
     return {"conversation_id": f"_bot_ada_{user}_1", "thumbs_up": thumbs_up, "text": "Fine", "messages": messages}
 
 
+def frameworks_chat_and_stream(url, key):
+    command = [FRAMEWORKS_PYTHON, "-P", Path(__file__).with_name("frameworks_client.py"), f"{url}/v1", key, MODEL]
+    done = subprocess.run(command, env={"NO_PROXY": "*"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert (len(found["replies"]), found["looked_up"]) == (2, [])
+    for replies in found["replies"]:
+        assert "Paris" in replies["whole"] == "".join(replies["streamed"])
+        assert 1 < len(list(filter(None, replies["streamed"]))) <= replies["tokens"]
+        assert "Paris" in replies["after_a_tool"]
+
+
 def test_the_clients_take_the_real_model_from_submission_to_teardown(site, model_folder):
-    assert PYTHON.is_file(), "The client is not installed. Run: make services"
+    assert PYTHON.is_file(), "The clients are not installed. Run: make services"
     key = site.command("keys", "create", "ada").stdout.strip()
     with site.up():
         url = f"http://127.0.0.1:{site.port}"
@@ -53,6 +66,7 @@ def test_the_clients_take_the_real_model_from_submission_to_teardown(site, model
         ask = openai.OpenAI(base_url=f"{url}/v1", api_key=key).chat.completions.create
         question = [{"role": "user", "content": "What is the capital of France?"}]
         assert "Paris" in ask(model=MODEL, messages=question, temperature=0).choices[0].message.content
+        frameworks_chat_and_stream(url, key)
 
         for user, thumbs_up in (("u1", True), ("u2", False)):
             body = {**verdict(user, thumbs_up), "public": True}

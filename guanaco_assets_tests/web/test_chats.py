@@ -96,6 +96,18 @@ def test_the_openai_package_gets_the_same_reply_whole_and_streamed(door):
         client.chat.completions.create(model=A, **{**GREEDY, "temperature": -1})
 
 
+def test_values_for_off_and_a_turn_without_content_pass_the_relay_and_an_alias(door):
+    door.site.command("alias", "set", "production", A)
+    messages = [*GREEDY["messages"], {"role": "assistant", "content": None}]
+    off = {"top_k": 0, "seed": -1, "max_tokens": -1, "stop": None, "ignore_eos": None, "repetition_penalty": 0}
+    bodies = [{**GREEDY, "model": A}] + [
+        {**GREEDY, **off, "messages": messages, "model": to} for to in (A, "production")
+    ]
+    plain, *others = (door.json("POST", "/v1/chat/completions", "admin", json=body)["choices"] for body in bodies)
+    door.site.command("alias", "remove", "production")
+    assert others == [plain, plain]
+
+
 def test_a_crowd_takes_turns_and_all_are_answered(door):
     with ThreadPoolExecutor(12) as pool:
         pairs = list(pool.map(lambda _: duel(door), range(12)))

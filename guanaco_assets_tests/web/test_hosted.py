@@ -32,6 +32,8 @@ def test_only_an_admin_chats_with_one_and_only_those_registered_for_it_enter_the
     chat = {"model": "fair", "messages": [{"role": "user", "content": "Hi"}]}
     streamed = "".join(one.choices[0].delta.content for one in client.chat.completions.create(stream=True, **chat))
     assert streamed == client.chat.completions.create(**chat).choices[0].message.content == MODELS["fair"]("Hi")
+    client.chat.completions.create(**chat, seed=-1, max_tokens=-1, stop=None, temperature=0)
+    assert host.answered[-1] == {**chat, "temperature": 0}
 
     for _ in range(4):
         ticket = door.json("POST", "/arena/pair", json=HELLO)["ticket"]

@@ -33,7 +33,9 @@ class RunningEngine:
 
 
 @asynccontextmanager
-async def running_engine(plan: EnginePlan, control_tokens: Collection[str]) -> AsyncIterator[RunningEngine]:
+async def running_engine(
+    plan: EnginePlan, control_tokens: Collection[str], end_tokens: Collection[int] = ()
+) -> AsyncIterator[RunningEngine]:
     async with (
         _started(plan) as (process, started),
         aiohttp.ClientSession(
@@ -45,7 +47,11 @@ async def running_engine(plan: EnginePlan, control_tokens: Collection[str]) -> A
             read_bufsize=2**20,
         ) as session,
     ):
-        server = (VllmServer if plan.choice.name == "vllm" else LlamaCppServer)(session, control_tokens)
+        server = (
+            VllmServer(session, control_tokens, end_tokens)
+            if plan.choice.name == "vllm"
+            else LlamaCppServer(session, control_tokens)
+        )
         while not await server.healthy():
             if process and process.returncode is not None:
                 raise _ended_early(process.returncode)

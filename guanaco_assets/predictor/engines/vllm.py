@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing
 from typing import Any
 
+import aiohttp
+
 from guanaco_assets.predictor.engine import Candidate, Draw
 from guanaco_assets.predictor.engines.server import LEAST_DIVISOR, EngineServer, safe_divisor
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE
@@ -14,6 +16,13 @@ _COMPLETIONS = "/v1/completions"
 
 
 class VllmServer(EngineServer):
+    def __init__(
+        self, session: aiohttp.ClientSession, control_tokens: Collection[str], end_tokens: Collection[int]
+    ) -> None:
+        """By itself vLLM ends a reply only at the tokens that the model's configs name."""
+        super().__init__(session, control_tokens)
+        self._end_tokens = list(end_tokens)
+
     async def version(self) -> str:
         return f"vLLM {(await self._ask('/version'))['version']}"
 
@@ -75,6 +84,7 @@ class VllmServer(EngineServer):
             "frequency_penalty": params.frequency_penalty,
             "repetition_penalty": safe_divisor(params.repetition_penalty),
             "stop": params.stopping_words,
+            "stop_token_ids": [] if draw.ignore_eos else self._end_tokens,  # ignore_eos does not cover these.
             "skip_special_tokens": not self._controls_in_stopping_words(draw),
             "spaces_between_special_tokens": False,
             "ignore_eos": draw.ignore_eos,

@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.conversation import Message
-from guanaco_assets.submission.formatter import Formatter
+from guanaco_assets.submission.formatter import AUTO, Formatter
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.web import faults, steering
@@ -52,6 +52,8 @@ def preview(visitor: Visiting, form: Form) -> Response:
 
 
 def _preview(form: Mapping[str, str]) -> str:
+    if submit_form.formatter_in(form) == AUTO:
+        return "The model's own chat template makes the prompt. Check the model to see it."
     character = next(iter(characters().values()))
     history = (*character.opening, Message(sender=USER, message="My boat sprang a leak."))
     sample = character.conversation(history).model_copy(update={"prompt": "A storm is coming in."})

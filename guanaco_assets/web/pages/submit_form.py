@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from guanaco_assets.submission.formatter import PRESETS, Formatter
+from guanaco_assets.submission.formatter import NAMES, Formatter
 from guanaco_assets.submission.spec import GenerationParams
 
 CUSTOM = "custom"
 PLAIN = ("model_repo", "revision", "subfolder", "model_name", "quantization", "reward_repo", "hf_token")
 NUMBERS = {name: field.default for name, field in GenerationParams.model_fields.items() if name != "stopping_words"}
 TEMPLATES = [name for name in Formatter.model_fields if name.endswith("_template")]
-FORMATTERS = [*PRESETS, CUSTOM]
+FORMATTERS = [*NAMES, CUSTOM]
 _FIELDS = {*PLAIN, *NUMBERS, *TEMPLATES, "stopping_words", "formatter", "reward_formatter"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
 
