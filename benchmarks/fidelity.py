@@ -18,7 +18,7 @@ from guanaco_assets.weights.gguf.fidelity import check_fidelity
 from guanaco_assets.weights.profiles import PROFILES
 from guanaco_assets.weights.safetensors.model_file import write_safetensors
 from guanaco_assets.weights.source.files import LocalSource
-from guanaco_assets.weights.tensors.blocks import reader_of
+from guanaco_assets.weights.tensors.reading import reader_of
 
 
 def quiet(_: str) -> None:
@@ -34,7 +34,7 @@ def same_tensors(first: Path, second: Path) -> str:
 def main(folder: Path, tokens: int, llama_quantize: str | None, work: Path) -> None:
     source = LocalSource.in_folder(folder, "")
     checkpoint = read_checkpoint(source)
-    rows = reader_of(source.paths)
+    rows = reader_of(source)
     reference, _ = convert(checkpoint, rows, PROFILES["f16"], work / "f16.gguf", quiet)
     for name in ("q8", "q4"):
         plan = fidelity_plan(Settings(fidelity_check=True, fidelity_tokens=tokens), name)

@@ -1,18 +1,24 @@
 """Reads all of a model but its numbers, and checks that the parts agree."""
 
+import json
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, ADAPTER_FILE, read_lora_config
+from guanaco_assets.weights.adapter.merging import with_adapter
 from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
-from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object, read_whole
-from guanaco_assets.weights.source.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, SourceTensor, read_shards
+from guanaco_assets.weights.matching import match_tensors, model_tensors, same_matrix
+from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object
+from guanaco_assets.weights.source.shards import INDEX_FILE, SINGLE_FILE, SourceTensor, has_weights, read_shards
+from guanaco_assets.weights.tensors.reading import reader_of
+from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, special_tokens
-from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE, tokenizer_json
+from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
 from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
@@ -20,8 +26,7 @@ CONFIG_FILE = "config.json"
 GENERATION_CONFIG_FILE = "generation_config.json"
 _STORED_AS_THEY_ARE = (CONFIG_FILE, SETTINGS_FILE, GENERATION_CONFIG_FILE, TEMPLATE_FILE)
 _MAX_VOCAB_SIZE = 2_000_000
-# What GPTQ, AWQ, EXL2, bitsandbytes and FP8 keep beside, or in place of, a matrix.
-_OF_QUANTIZERS = (".qweight", ".q_weight", ".scales", ".absmax", ".SCB", ".weight_scale", ".weight_scale_inv")
+_CHECKPOINTS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -36,40 +41,74 @@ class Checkpoint:
     # The content of the files that are stored beside the weights.
     companions: dict[str, bytes]
     file_sizes: dict[str, int]
+    warnings: tuple[str, ...]
+    # What it has that an earlier release converted wrongly.
+    mended: tuple[str, ...]
 
     @property
     def num_parameters(self) -> int:
         return sum(math.prod(weight.shape) for weight, _ in self.tensors)
 
 
-def read_checkpoint(source: Source, *, reward: bool | None = False) -> Checkpoint:
+def read_checkpoint(
+    source: Source, *, reward: bool | None = False, adapted: bool = False, at_hand: bool = True
+) -> Checkpoint:
+    """If `adapted`, the source holds an adapter beside its base. Unless `at_hand`, no more than a few rows are read."""
     try:
-        return _read(source, reward)
+        return _read(source, reward, adapted, at_hand)
     except RefusedError as error:
         # Messages quote the repo's own names, which could hold terminal codes or half a character.
-        raise RefusedError(printable(str(error))) from None
+        raise type(error)(printable(str(error))) from None
 
 
-def _read(source: Source, reward: bool | None) -> Checkpoint:
+def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> Checkpoint:
     label, files = source.label, MetadataReader(source)
-    if SINGLE_FILE not in source.names and INDEX_FILE not in source.names:
+    if not has_weights(source):
         raise RefusedError(f"{label} {_why_no_weights(source)}")
     if CONFIG_FILE not in source.names:
         raise RefusedError(f"{label} has no {CONFIG_FILE}. Save the model with save_pretrained().")
     config = files.read_object(CONFIG_FILE)
     architecture, layout = describe(config, label, reward=reward)
+    shards = read_shards(source, None if SINGLE_FILE in source.names else files.read_object(INDEX_FILE))
+    found, sizes = model_tensors(shards.tensors, layout, label), shards.sizes
+    changes: dict[str, Any] = {}
+    warnings, mended = [], []
+    if adapted:
+        lora = read_lora_config(files.read_object(ADAPTER_CONFIG_FILE), label)
+        own = read_shards(source, None, ADAPTER_FILE)
+        found, sizes = with_adapter(found, own.tensors, lora, layout, label), sizes | own.sizes
+        if (embedding := found.get(layout.embedding_source)) and embedding.file == ADAPTER_FILE and embedding.shape:
+            changes["vocab_size"] = embedding.shape[0]
+        if unknown := lora.unknown_options[:10]:
+            warnings.append(f"These options in {ADAPTER_CONFIG_FILE} are not known, and ignored: {', '.join(unknown)}.")
+
+    if layout.head == EMBEDDING and (head := found.pop(OUTPUT_HEAD, None)):
+        # The one matrix may be saved under either name, or both. If the two differ, transformers keeps both.
+        embedding = found.setdefault(layout.embedding_source, head)
+        differs = not same_matrix(embedding, head, reader_of(source), whole=at_hand)
+        if differs:
+            found[OUTPUT_HEAD], changes["tie_word_embeddings"] = head, False
+        if differs or (embedding is not head and not at_hand):
+            mended.append("separate head")
+        if differs and config.get("tie_word_embeddings") and not adapted:
+            warnings.append(
+                f"{CONFIG_FILE} ties the embeddings, but {OUTPUT_HEAD} differs from them, so both are kept."
+            )
+    if changes:
+        config, layout = _changed(config, changes, architecture, label, reward)
     if layout.vocab_size > _MAX_VOCAB_SIZE:
         raise RefusedError(f"vocab_size in {label} is over the limit of {_MAX_VOCAB_SIZE:,}. Mend the config.")
-    shards = read_shards(source, None if SINGLE_FILE in source.names else files.read_object(INDEX_FILE))
-    tensors = _match_tensors(layout, shards.tensors, label)
+    tensors = match_tensors(layout, found, label)
     score_head = tensors.pop()[1] if layout.score_head else None
 
-    tokenizer, settings = tokenizer_json(files), files.read_object(SETTINGS_FILE)
+    tokenizer, settings = whole_tokenizer(files, layout.vocab_size), files.read_object(SETTINGS_FILE)
     model_configs = [files.read_object(GENERATION_CONFIG_FILE), config]
     if isinstance(config.get("text_config"), dict):
         model_configs.append(config["text_config"])
-    parsed = parse_object(tokenizer, f"{TOKENIZER_FILE} in {label}")
+    parsed = parse_object(tokenizer.content, f"{TOKENIZER_FILE} in {label}")
     companions = {name: files.read(name) for name in _STORED_AS_THEY_ARE if name in source.names}
+    if changes:
+        companions[CONFIG_FILE] = json.dumps(config, indent=2).encode()
     vocabulary = read_vocabulary(parsed, settings, model_configs, layout, label)
     return Checkpoint(
         architecture=architecture,
@@ -79,20 +118,41 @@ def _read(source: Source, reward: bool | None) -> Checkpoint:
         vocabulary=vocabulary,
         chat_template=chat_template(files, settings),
         special_tokens=special_tokens(settings, vocabulary),
-        companions={TOKENIZER_FILE: without_stray_padding(tokenizer, parsed, layout.vocab_size), **companions},
-        file_sizes={name: len(data) for name, data in files.contents.items()} | shards.sizes,
+        companions={TOKENIZER_FILE: without_stray_padding(tokenizer.content, parsed, layout.vocab_size), **companions},
+        file_sizes={name: len(data) for name, data in files.contents.items()} | sizes,
+        warnings=tuple(map(printable, (*layout.warnings, *warnings, *tokenizer.warnings))),
+        mended=(*mended, *["added tokens"] * tokenizer.has_gained_tokens),
     )
 
 
+def _changed(
+    config: dict[str, Any], changes: dict[str, Any], architecture: str, label: str, reward: bool | None
+) -> tuple[dict[str, Any], Layout]:
+    """The config that is true of the tensors, and its layout."""
+    if "tie_word_embeddings" in changes and architecture == "Gemma2ForCausalLM":
+        raise RefusedError(
+            f"{OUTPUT_HEAD} in {label} differs from the embedding, and neither engine has a place for a separate head "
+            "in Gemma 2. Train it with the two tied."
+        )
+    config = config | changes
+    if isinstance(config.get("text_config"), dict):
+        config["text_config"] = config["text_config"] | changes
+    return config, describe(config, label, reward=reward)[1]
+
+
 def _why_no_weights(source: Source) -> str:
-    if "adapter_config.json" in source.names:
-        adapter = parse_object(read_whole(source, "adapter_config.json"), f"The adapter in {source.label}")
-        base = str(adapter.get("base_model_name_or_path") or "its base model")[:200]
-        return f"holds only a LoRA adapter. Merge it into {base} and submit the result."
+    if ADAPTER_CONFIG_FILE in source.names:
+        return "is itself an adapter. Name a whole model as the base."
     if shards := sorted(name for name in source.names if re.fullmatch(r"model-\d+-of-\d+\.safetensors", name)):
         return f"has shards such as {shards[0]}, but no {INDEX_FILE}. Add that file."
-    if nested := sorted(name for name in source.names if name.endswith((f"/{SINGLE_FILE}", f"/{INDEX_FILE}"))):
-        return f"has no weights at its top. Set subfolder, for example to {nested[0].rpartition('/')[0]}."
+    marks = tuple(f"/{name}" for name in (SINGLE_FILE, INDEX_FILE, ADAPTER_CONFIG_FILE))
+    if nested := {name.rpartition("/")[0] for name in source.names if name.endswith(marks)}:
+        by_step = sorted(nested, key=lambda name: (len(name), name))
+        listed = ", ".join([*["…"] * (len(by_step) > _CHECKPOINTS_NAMED), *by_step[-_CHECKPOINTS_NAMED:]])
+        return (
+            f"has no weights at its top, but holds {listed}. Submit one of them, such as "
+            f"{by_step[-1]}: add it to the path, or set subfolder."
+        )
     if any(re.fullmatch(r"consolidated.*\.safetensors", name) for name in source.names):
         return "holds weights only in Mistral's own format. Submit the model as transformers saves it."
     if any(name.endswith(".gguf") for name in source.names):
@@ -103,52 +163,3 @@ def _why_no_weights(source: Source) -> str:
             "Save the model as safetensors."
         )
     return f"has no {SINGLE_FILE} or {INDEX_FILE}. Check the source, or save the model as safetensors."
-
-
-def _match_tensors(
-    layout: Layout, tensors: Mapping[str, SourceTensor], label: str
-) -> list[tuple[Weight, SourceTensor]]:
-    """A score head comes last."""
-    found = {
-        re.sub(f"^{layout.optional_prefix}", "", name): tensor
-        for name, tensor in tensors.items()
-        if not re.search(layout.unused, name)
-    }
-    if packed := next((name for name in found if name.endswith(_OF_QUANTIZERS)), None):
-        raise RefusedError(
-            f"{label} is already quantized: it holds {packed[:80]}. Submit the 16-bit model that it was made from."
-        )
-    if adapter := next((name for name in found if ".lora_" in name), None):
-        raise RefusedError(
-            f"{label} holds an unmerged LoRA adapter, such as {adapter[:80]}. Call merge_and_unload(), and save again."
-        )
-    by_target = {weight.target: weight for weight in layout.weights}
-    if layout.head == EMBEDDING and OUTPUT_HEAD in found:  # the one matrix may be saved under either name, or both
-        found.setdefault(by_target[EMBEDDING].source, found.pop(OUTPUT_HEAD))
-
-    matched = []
-    for weight in filter(None, (*layout.weights, layout.score_head)):
-        tensor = found.pop(weight.source, None)
-        if tensor is None and weight.source == OUTPUT_HEAD:
-            raise RefusedError(
-                f"{label} has no output head ({OUTPUT_HEAD}), and its embeddings are not tied. "
-                "Save it as a causal language model, or set tie_word_embeddings if they are tied."
-            )
-        if tensor is None:
-            raise RefusedError(
-                f"{label} lacks the tensor {weight.source}, which {CONFIG_FILE} calls for. Save the model again."
-            )
-        if tensor.dtype not in FLOAT_BYTES:
-            raise RefusedError(f"{tensor.name} in {label} is of type {tensor.dtype[:20]}. Save it as BF16, F16 or F32.")
-        if tensor.shape != weight.shape:
-            raise RefusedError(
-                f"{tensor.name} in {label} has the shape {list(tensor.shape)}, but {CONFIG_FILE} calls for "
-                f"{list(weight.shape)}. Mend the config, or save the model again."
-            )
-        matched.append((weight, tensor))
-    if found:
-        raise RefusedError(
-            f"{label} holds tensors that {CONFIG_FILE} has no place for, such as {min(found)[:80]}. "
-            "Mend the config, or save the model without them."
-        )
-    return matched

@@ -1,34 +1,82 @@
 """Decides whether a model can be served, before any of its weights are downloaded."""
 
 import math
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.adapter.base import base_of
+from guanaco_assets.weights.adapter.config import ADAPTER_FILE
+from guanaco_assets.weights.adapter.overlay import AdaptedSource
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
 from guanaco_assets.weights.profiles import profile_named
-from guanaco_assets.weights.source.files import LocalSource, MetadataReader, Source, subfolder_of
-from guanaco_assets.weights.source.hub import Hub, HubSource
-from guanaco_assets.weights.tokenizer.files import tokenizer_json
-from guanaco_assets.weights.values import TOKENIZER_FILE, ModelFacts, ModelRef
+from guanaco_assets.weights.source.files import MetadataReader, Source, SourceGoneError
+from guanaco_assets.weights.source.kept import kept_copy
+from guanaco_assets.weights.source.opening import open_newest, open_remote
+from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
+from guanaco_assets.weights.values import TOKENIZER_FILE, ModelFacts, ModelRef, PinnedSource, StoreLocation
 
 _F16_BYTES = 2
+_NOT_APPLIED = "The adapter beside the model's weights is not merged into them. To use it, name its base in base_repo."
 
 
 def inspect_model(
-    ref: ModelRef, *, token: str | None, profile: str, max_parameters: int, reward: bool | None = False
+    ref: ModelRef,
+    *,
+    token: str | None,
+    profile: str,
+    max_parameters: int,
+    reward: bool | None = False,
+    base: ModelRef | None = None,
+    store: StoreLocation | None = None,
+    earlier: ModelFacts | None = None,
 ) -> ModelFacts:
-    """Pins the commit and checks the model. With no token the hub is asked anonymously."""
+    """Pins the commit and checks the model. With no token the hub is asked anonymously.
+
+    `base` outranks the one that an adapter names. If the source has gone, the store's copy of the files behind the
+    `earlier` facts is read instead, so those must be facts that the caller had the right to.
+    """
     profile_named(profile)
-    if ref.folder:
-        folder = LocalSource.in_folder(ref.folder, subfolder_of(ref))
-        checkpoint = _accept(folder, max_parameters, reward)
-        commit = folder.content_hash(checkpoint.file_sizes)
-    else:
-        with closing(Hub(ref, token)) as hub:
-            repo = hub.pin()
-            checkpoint, commit = _accept(repo, max_parameters, reward), repo.commit
+    try:
+        return _inspect(ref, base, token, store, max_parameters, reward)
+    except SourceGoneError as error:
+        if not (earlier and (copies := _kept_copies(earlier.sources(ref), store))):
+            raise
+        gone = f"{error} Meanwhile the store's copy of it at {earlier.commit[:12]} is used."
+    facts = _inspect(copies[0], copies[1] if earlier.base else None, None, store, max_parameters, reward)
+    pinned = {name: getattr(earlier, name) for name in ("commit", "url", "base", "source_files")}
+    return facts.model_copy(update={**pinned, "warnings": (*facts.warnings, gone)})
+
+
+def _inspect(
+    ref: ModelRef,
+    named_base: ModelRef | None,
+    token: str | None,
+    store: StoreLocation | None,
+    max_parameters: int,
+    reward: bool | None,
+) -> ModelFacts:
+    with ExitStack() as stack:
+        origin, base = stack.enter_context(open_newest(ref, token, store)), None
+        if base_ref := base_of(origin, ref, named_base, reward=reward):
+            try:
+                base_origin = stack.enter_context(open_newest(base_ref, token, store))
+            except SourceGoneError as error:
+                raise SourceGoneError(f"The base of {origin.label}: {error} Or name another in base_repo.") from None
+            adapted = AdaptedSource(origin, base_origin)
+            checkpoint = _accept(
+                adapted, max_parameters, reward, adapted=True, at_hand=bool(ref.folder and base_ref.folder)
+            )
+            files = {name: size for name, size in checkpoint.file_sizes.items() if name in adapted.of_adapter}
+            of_base = {name: size for name, size in checkpoint.file_sizes.items() if name not in files}
+            base_commit = base_origin.commit_of(of_base)
+            base = PinnedSource(ref=base_ref.at(base_commit), commit=base_commit, files=of_base)
+        else:
+            checkpoint = _accept(origin, max_parameters, reward, adapted=False, at_hand=bool(ref.folder))
+            files = checkpoint.file_sizes
+        commit = origin.commit_of(files)
     return ModelFacts(
         commit=commit,
         architecture=checkpoint.architecture,
@@ -44,21 +92,48 @@ def inspect_model(
         special_tokens=checkpoint.special_tokens,
         bos_token_id=checkpoint.vocabulary.bos_id,
         eos_token_ids=checkpoint.vocabulary.eos_ids,
-        source_files=checkpoint.file_sizes,
-        warnings=checkpoint.layout.warnings,
+        source_files=files,
+        url=ref.url,
+        base=base,
+        mended=checkpoint.mended,
+        warnings=(*checkpoint.warnings, *[_NOT_APPLIED] * (not base and ADAPTER_FILE in origin.names)),
     )
 
 
-def read_tokenizer(ref: ModelRef, facts: ModelFacts, *, token: str | None) -> bytes:
+def read_tokenizer(ref: ModelRef, facts: ModelFacts, *, token: str | None, store: StoreLocation | None = None) -> bytes:
     """The content of tokenizer.json, at the commit that intake pinned."""
-    if ref.folder:
-        return tokenizer_json(MetadataReader(LocalSource.in_folder(ref.folder, subfolder_of(ref))))
-    with closing(Hub(ref, token)) as hub:
-        return tokenizer_json(MetadataReader(HubSource(hub, ref.repo, facts.commit, frozenset(facts.source_files))))
+    sources = facts.sources(ref)
+
+    def read(copies: Sequence[ModelRef]) -> bytes:
+        with ExitStack() as stack:
+            opening = [open_newest(copy, None, store) for copy in copies] or [
+                open_newest(one.ref, None, store) if one.ref.folder else open_remote(one, token, store)
+                for one in sources
+            ]
+            own, *base = (stack.enter_context(one) for one in opening)
+            return whole_tokenizer(MetadataReader(AdaptedSource(own, *base) if base else own), facts.vocab_size).content
+
+    try:
+        return read([])
+    except SourceGoneError:
+        if copies := _kept_copies(sources, store):
+            return read(copies)
+        raise
 
 
-def _accept(source: Source, max_parameters: int, reward: bool | None) -> Checkpoint:
-    checkpoint = read_checkpoint(source, reward=reward)
+def _kept_copies(sources: Sequence[PinnedSource], store: StoreLocation | None) -> list[ModelRef]:
+    """One for each source, or none."""
+    copies = [copy for one in sources if (copy := kept_copy(one, store))]
+    return copies if len(copies) == len(sources) else []
+
+
+def _accept(source: Source, max_parameters: int, reward: bool | None, *, adapted: bool, at_hand: bool) -> Checkpoint:
+    try:
+        checkpoint = read_checkpoint(source, reward=reward, adapted=adapted, at_hand=at_hand)
+    except RefusedError as error:
+        if adapted and "already quantized" in str(error):  # QLoRA's usual base
+            raise RefusedError(f"{error} For an adapter, name that model in base_repo.") from None
+        raise
     if checkpoint.num_parameters > max_parameters:
         raise RefusedError(
             f"{source.label} has {checkpoint.num_parameters:,} parameters, over the limit of "

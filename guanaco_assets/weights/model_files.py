@@ -1,7 +1,6 @@
 """Writes the files of a quantized model in either format, and checks them."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
 from guanaco_assets.weights.checkpoint import Checkpoint
@@ -11,7 +10,8 @@ from guanaco_assets.weights.profiles import PROFILES, profile_named
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.safetensors.model_file import SafetensorsFile, write_safetensors
 from guanaco_assets.weights.safetensors.transformers_files import transformers_files
-from guanaco_assets.weights.tensors.blocks import RowReader, reader_of
+from guanaco_assets.weights.source.files import Source
+from guanaco_assets.weights.tensors.reading import RowReader, reader_of
 from guanaco_assets.weights.values import (
     MODEL_FILE,
     SAFETENSORS_FILE,
@@ -25,10 +25,10 @@ _UNQUANTIZED = PROFILES["f16"]
 
 
 def write_files(
-    plan: QuantizePlan, checkpoint: Checkpoint, paths: Mapping[str, Path], output: Path, report: Report
+    plan: QuantizePlan, checkpoint: Checkpoint, files: Source, output: Path, report: Report
 ) -> WeightsCheck:
     """Writes a quantized model into `output`, which is of no use unless the check passed."""
-    source = reader_of(paths)
+    source = reader_of(files)
     if head := checkpoint.score_head:
         (output / SCORE_HEAD_FILE).write_text(json.dumps(score_direction(head, source).tolist()))
     profile, converting = profile_named(plan.profile), f"Converting {plan.facts.num_parameters:,} parameters to"

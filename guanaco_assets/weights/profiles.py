@@ -26,7 +26,12 @@ def _q4_k_m(name: str, layout: Layout) -> str:
     if name == layout.head:
         return "Q6_K"
     match name.split("."):
-        case ["blk", number, "attn_v" | "attn_qkv" | "ffn_down" as module, _]:
+        # Beside eight experts, attention is so small a part that more bits cost little.
+        case ["blk", _, "attn_k" | "attn_v" | "attn_output" as module, _] if (
+            layout.hyperparameters.get("expert_count") == 8
+        ):
+            return "Q5_K" if module == "attn_output" else "Q8_0"
+        case ["blk", number, "attn_v" | "attn_qkv" | "ffn_down" | "ffn_down_exps" as module, _]:
             layer, layers = int(number), layout.layers
             if not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2:
                 return "Q6_K"

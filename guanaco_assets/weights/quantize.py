@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.checkpoint import read_checkpoint
-from guanaco_assets.weights.disk import device_of, disk_faults, require_space, size_text
+from guanaco_assets.weights.disk import device_of, disk_faults, size_text
 from guanaco_assets.weights.model_files import write_files
 from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
 from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.source.download import download, unchanged_folder
+from guanaco_assets.weights.source.download import at_hand
+from guanaco_assets.weights.source.files import LocalSource
+from guanaco_assets.weights.source.kept import keep
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.tensors import ggml
 from guanaco_assets.weights.values import (
@@ -38,6 +40,9 @@ def quantize(plan: QuantizePlan, report: Report) -> QuantizeResult:
     if stored := store.manifest(plan.key):
         report("These weights are stored already.")
         return QuantizeResult(check=stored.check, manifest=stored)
+    if plan.keep:
+        kept = keep(plan, plan.keep, report)
+        return QuantizeResult(check=kept.check, manifest=kept)
     with disk_faults(plan.scratch_dir):
         plan.scratch_dir.mkdir(parents=True, exist_ok=True)
         # On one disk, the folder store links the files and needs no room of its own.
@@ -61,6 +66,7 @@ def quantize_to_folder(
     token: str | None,
     report: Report,
     fidelity: FidelityPlan | None = None,
+    s3_endpoint_url: str | None = None,
 ) -> QuantizeResult:
     """Writes the files and their manifest into a new or empty folder, and on any failure nothing."""
     target = target.resolve()
@@ -81,7 +87,7 @@ def quantize_to_folder(
                 file_format=file_format,
                 key=weights_key(ref, facts, profile, file_format, verified=fidelity is not None),
                 writer="cli",
-                store=StoreLocation(uri=str(target), cache_dir=output),
+                store=StoreLocation(uri=str(target), s3_endpoint_url=s3_endpoint_url, cache_dir=output),
                 download_dir=Path(work, "download"),
                 scratch_dir=output,
                 fidelity=fidelity,
@@ -104,19 +110,20 @@ def _build(plan: QuantizePlan, output: Path, copied_to: Sequence[Path], report: 
     if (plan.profile, plan.file_format) == ("q4", "gguf"):
         ggml.library()  # If it is missing, say so before the download.
     # The vocabulary is written twice: as tokenizer.json, and into the GGUF header.
-    metadata = 2 * sum(size for name, size in facts.source_files.items() if not name.endswith(".safetensors"))
+    sources = facts.sources(ref)
+    metadata = 2 * sum(size for one in sources for name, size in one.files.items() if not name.endswith(".safetensors"))
     size = int(quantized_bytes(facts, plan.profile, plan.file_format) * _SIZE_MARGIN) + metadata
     needs = [(folder, size) for folder in (plan.scratch_dir, *copied_to)]
     if plan.fidelity:
         needs.append((plan.scratch_dir, int(fidelity_bytes(facts, plan.file_format) * _SIZE_MARGIN) + metadata))
     with ExitStack() as stack:
-        if ref.folder:
-            require_space(needs)
-            source = stack.enter_context(unchanged_folder(ref.folder, ref, facts))
-        else:
-            source = download(ref, facts, plan.download_dir, plan.token, needs, report)
-        checkpoint = read_checkpoint(source, reward=facts.is_reward)
-        check = write_files(plan, checkpoint, source.paths, output, report)
+        paths: dict[str, Path] = {}
+        for pinned in sources:
+            folder = plan.download_dir / "base" if pinned is facts.base else plan.download_dir
+            paths |= stack.enter_context(at_hand(pinned, folder, plan.token, plan.store, needs, report)).paths
+        source = LocalSource(str(ref.folder or ref.url or ref.repo), paths)
+        checkpoint = read_checkpoint(source, reward=facts.is_reward, adapted=facts.base is not None)
+        check = write_files(plan, checkpoint, source, output, report)
     if not check.passed:
         return QuantizeResult(check=check, manifest=None)
     manifest = Manifest(

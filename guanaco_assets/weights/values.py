@@ -18,6 +18,8 @@ PROCESSOR_TEMPLATE_FILE = "chat_template.json"
 FileFormat = Literal["gguf", "safetensors"]
 # Raise this when the same source would convert to different weights: every key then changes.
 FORMAT_VERSION = 1
+# The profile of a source's files that are stored as they are.
+KEPT = "source"
 KEY_PATTERN = re.compile(r"[a-z0-9-]+-[0-9a-f]{16}")
 
 
@@ -26,22 +28,41 @@ class _Value(BaseModel):
 
 
 class ModelRef(_Value):
-    """Where a model comes from. A folder's `repo` is `local/<name>`."""
+    """Where a model comes from. The `repo` of a folder is `local/<name>`, and of a `url` in S3 `s3/<name>`."""
 
     repo: str
     revision: str | None = None
     subfolder: str | None = None
     folder: Path | None = None
+    url: str | None = None
 
     def at(self, commit: str) -> "ModelRef":
-        """A folder has no revisions."""
-        return self if self.folder else self.model_copy(update={"revision": commit})
+        """Only the hub has revisions."""
+        return self if self.folder or self.url else self.model_copy(update={"revision": commit})
+
+    @property
+    def identity(self) -> list[str]:
+        """As on the hub, case does not tell repos apart."""
+        return [self.repo.lower(), (self.subfolder or "").strip("/")]
+
+
+class PinnedSource(_Value):
+    """The files that are needed from one place, as intake saw them."""
+
+    ref: ModelRef
+    commit: str
+    files: dict[str, int]
+
+    @property
+    def kept_key(self) -> str:
+        """Where the store keeps a copy of them."""
+        return _key(self.ref, KEPT, [*self.ref.identity, self.commit, KEPT, sorted(self.files)])
 
 
 class ModelFacts(_Value):
     """What intake learned without downloading the weights."""
 
-    commit: str = Field(description="The hub's commit, or the hash of a folder's content.")
+    commit: str = Field(description="The hub's commit, or a hash of the files in a folder or in S3.")
     architecture: str
     is_reward: bool = Field(default=False, description="Whether it scores replies instead of writing them.")
     num_parameters: int = Field(description="Without tied duplicates and attention-mask buffers.")
@@ -56,8 +77,16 @@ class ModelFacts(_Value):
     bos_token_id: int | None = Field(default=None, description="What goes first in a prompt, if anything.")
     eos_token_ids: tuple[int, ...] = ()
     source_files: dict[str, int] = Field(default={}, description="The size of each file that is needed.")
+    url: str | None = Field(default=None, description="Where it is, if that is in S3.")
+    base: PinnedSource | None = Field(default=None, description="What an adapter is merged into.")
+    mended: tuple[str, ...] = Field(default=(), description="What it has that an earlier release converted wrongly.")
     warnings: tuple[str, ...] = ()
     reward: "InspectedModel | None" = Field(default=None, description="The reward model submitted with it.")
+
+    def sources(self, ref: ModelRef) -> list[PinnedSource]:
+        """The model's own, then an adapter's base. No file's name is in both."""
+        own = PinnedSource(ref=ref.at(self.commit), commit=self.commit, files=self.source_files)
+        return [own, self.base] if self.base else [own]
 
     def to_record(self, reward: "InspectedModel | None" = None, *, with_template: bool = False) -> "ModelFacts":
         """The template is kept only for `formatter: auto`: it can be large, and each submission stores it again."""
@@ -119,7 +148,7 @@ class HiddenStatesPlan(_Value):
 
 
 class StoredFile(_Value):
-    name: str = Field(pattern=r"^\w[\w.-]*$")
+    name: str = Field(pattern=r"^\w[\w.+-]*$")
     size: int
     sha256: str
 
@@ -170,6 +199,7 @@ class QuantizePlan(_Value):
     download_dir: Path
     scratch_dir: Path
     fidelity: FidelityPlan | None = None
+    keep: PinnedSource | None = Field(default=None, description="If set, these files are stored as they are, instead.")
     token: str | None = Field(default=None, repr=False)
 
 
@@ -184,13 +214,18 @@ def weights_key(
     """One path segment, the same for all submissions that would convert to the same files.
 
     Weights that had the fidelity check have a key of their own, so that unchecked ones never stand in for them.
+    So have those of a model that an earlier release converted wrongly.
     """
-    repo = ref.repo.lower()  # as on the hub, case does not tell repos apart
-    identity = [repo, (ref.subfolder or "").strip("/"), facts.commit, profile, file_format, FORMAT_VERSION]
+    identity: list[object] = [*ref.identity, facts.commit, profile, file_format, FORMAT_VERSION, *facts.mended]
+    if facts.base:
+        identity.append([*facts.base.ref.identity, facts.base.commit])
     if verified:
         identity.append("verified")
-    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    return f"{key_slug(ref, profile)}-{digest[:16]}"
+    return _key(ref, profile, identity)
+
+
+def _key(ref: ModelRef, profile: str, identity: list[object]) -> str:
+    return f"{key_slug(ref, profile)}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}"
 
 
 def key_slug(ref: ModelRef, profile: str) -> str:

@@ -18,6 +18,7 @@ for job in json.load(sys.stdin):
         job["folder"], dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **unpack
     )
     assert not any(loading.values()), (job["folder"], loading)
+    torch.nn.Module.float(model)  # Beside quantized experts, the routers are loaded as they were stored.
     with torch.no_grad():
         rows = model(torch.tensor([job["ids"]])).logits[0].log_softmax(-1)
     weights = {name: value.float().numpy() for name, value in model.state_dict().items() if ".0." in name}

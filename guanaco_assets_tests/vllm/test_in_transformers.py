@@ -1,6 +1,7 @@
 """The files for vLLM, loaded by the libraries that define their format."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,20 +13,31 @@ from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Piece
 from guanaco_assets_tests.predictor.engines import SERVICES
+from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.safetensors_files import first_layer
 
 pytestmark = pytest.mark.vllm
+PYTHON = SERVICES / "vllm" / "bin" / "python"
 PROFILES = ("f16", "q8", "q4")
 
 
 def read_with_transformers(folders, ids, work):
     jobs = [{"folder": str(one), "ids": ids, "out": str(work / f"{n}.npz")} for n, one in enumerate(folders.values())]
-    command = [SERVICES / "vllm" / "bin" / "python", "-P", Path(__file__).with_name("read_with_transformers.py")]
+    command = [PYTHON, "-P", Path(__file__).with_name("read_with_transformers.py")]
     done = subprocess.run(command, input=json.dumps(jobs), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return {name: dict(np.load(job["out"])) for name, job in zip(folders, jobs, strict=True)}
+
+
+def matrix(read, name):
+    """Transformers stacks a layer's experts, and joins each one's gate and up matrices."""
+    if not (expert := re.search(r"experts\.(\d+)\.(\w+)", name)):
+        return read[name]
+    gate, up = np.split(read["model.layers.0.mlp.experts.gate_up_proj"][int(expert[1])], 2)
+    down = read["model.layers.0.mlp.experts.down_proj"][int(expert[1])]
+    return {"w1": gate, "gate_proj": gate, "w3": up, "up_proj": up}.get(expert[2], down)
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +62,10 @@ def test_in_16_bits_each_family_is_the_model_that_was_submitted(tiny, name):
 def test_compressed_tensors_reads_the_values_that_were_checked(tiny, name, profile):
     folders, read = tiny
     ours = first_layer(folders[name, profile])
-    assert len(ours) == 7
+    assert len(ours) == {"phi3": 4, "phi4-mini": 4, "mixtral": 16, "qwen3-moe": 16}.get(name, 7)
     for tensor, values in ours.items():
-        assert np.array_equal(read[name, profile][tensor], values), tensor
-        assert not np.array_equal(read[name, "f16"][tensor], values), tensor
+        assert np.array_equal(matrix(read[name, profile], tensor), values), tensor
+        assert not np.array_equal(matrix(read[name, "f16"], tensor), values), tensor
 
 
 def test_smollm2_keeps_its_predictions(model_folder, tmp_path):
@@ -70,3 +82,12 @@ def test_smollm2_keeps_its_predictions(model_folder, tmp_path):
         print(f"{profile}: top-1 agreement {agreement:.1%}, KL {divergence:.4f}")
         assert agreement >= least_agreement
         assert divergence < most_divergence
+
+
+def test_a_trained_lora_replies_as_its_merge_in_peft(model_folder, tmp_path):
+    command = [PYTHON, "-P", Path(__file__).with_name("train_with_peft.py"), model_folder, tmp_path / "lora"]
+    by_peft = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    with engine(converted(tmp_path / "lora", tmp_path, "f16")) as post:
+        reply = post("completion", prompt=by_peft["prompt"], n_predict=24, temperature=0, return_tokens=True)
+    print(reply["content"])
+    assert reply["tokens"] == by_peft["merged"] != by_peft["base"]

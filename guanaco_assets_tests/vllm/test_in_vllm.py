@@ -43,7 +43,20 @@ def test_quantized_smollm2_answers_on_loopback_alone_and_ends_with_its_predictor
 
 
 # vLLM's attention for CPUs has no heads as small as those of the other cases.
-@pytest.mark.parametrize("name", ["mistral-nemo", "qwen3", "gemma2", "gemma3-with-vision"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mistral-nemo",
+        "mistral-small-3",
+        "ministral3",
+        "mixtral",
+        "phi4-mini",
+        "qwen3",
+        "qwen3-moe",
+        "gemma2",
+        "gemma3-with-vision",
+    ],
+)
 def test_log_probabilities_match_transformers(name, tmp_path):
     source = cases.write_case(name, tmp_path / "model")
     sizes = {"slots": 1, "tokens_per_slot": 256, "threads": 1, "shape": shape_of(facts_of(source))}

@@ -14,8 +14,10 @@ def ref_to(source):
     return ModelRef(repo=source) if isinstance(source, str) else source
 
 
-def facts_of(source, token=None, profile="q8", max_parameters=10**9, reward=False):
-    return inspect_model(ref_to(source), token=token, profile=profile, max_parameters=max_parameters, reward=reward)
+def facts_of(source, token=None, profile="q8", max_parameters=10**9, reward=False, **options):
+    return inspect_model(
+        ref_to(source), token=token, profile=profile, max_parameters=max_parameters, reward=reward, **options
+    )
 
 
 def plan_for(source, work, profile="q8", token=None, *, reward=False, fidelity=None, file_format="gguf"):

@@ -23,5 +23,5 @@ def first_layer(folder):
     tensors = tensors_in(folder)
     weights = json.loads((folder / "config.json").read_text())["quantization_config"]["config_groups"]["group_0"]
     scheme = W4A16("", group) if (group := weights["weights"].get("group_size")) else Fp8("")
-    names = [name.removesuffix("_scale") for name in tensors if ".0." in name and name.endswith("_scale")]
+    names = [name.removesuffix("_scale") for name in tensors if "layers.0." in name and name.endswith("_scale")]
     return {name: scheme.decode({part: tensors[name + part] for part in scheme.row_parts(64)}) for name in names}

@@ -44,7 +44,7 @@ def test_only_what_is_needed_is_downloaded(hub, tmp_path):
     for extra in ("pytorch_model.bin", "consolidated.safetensors", "modeling.py"):
         (folder / extra).write_text("not needed")
     hub.add(REPO, folder.parent)
-    with pytest.raises(RefusedError, match="Set subfolder, for example to best"):
+    with pytest.raises(RefusedError, match="such as best: add it to the path, or set subfolder"):
         facts_of(REPO)
     converted(ModelRef(repo=REPO, subfolder="best/"), tmp_path)
     needed = ["config.json", "model.safetensors", "tokenizer.json"]

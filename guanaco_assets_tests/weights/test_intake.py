@@ -111,7 +111,7 @@ def test_limits(llama):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architectures": ["MixtralForCausalLM"]}, "is a MixtralForCausalLM, which is not supported"),
+        ({"architectures": ["FalconForCausalLM"]}, "is a FalconForCausalLM, which is not supported"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "not a causal language model. Name it as reward_repo"),
         ({"architectures": ["Gemma2ForCausalLM"], "tie_word_embeddings": False}, "tie_word_embeddings: should be"),
         ({"architectures": ["Qwen2ForCausalLM"], "head_dim": 32}, "should add up to hidden_size"),
@@ -120,7 +120,9 @@ def test_limits(llama):
         ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 16}}, "beta_fast: should be 32"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "needs original_max_position_embeddings"),
         ({"architectures": None}, "names no architecture"),
-        ({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "needs its own code"),
+        ({"architectures": ["MineForCausalLM"], "auto_map": {"AutoModelForCausalLM": "a.B"}}, "needs its own code"),
+        ({"architectures": ["Qwen3MoeForCausalLM"], "norm_topk_prob": False}, "norm_topk_prob: should be"),
+        ({"architectures": ["Phi3ForCausalLM"], "rope_scaling": {"type": "longrope"}}, "should each hold 8 numbers"),
         ({"quantization_config": {"bits": 4}}, "already quantized"),
         ({"hidden_act": "gelu"}, "hidden_act: should be 'silu'"),
         ({"rope_scaling": {"type": "longrope", "factor": 2}}, "rope_scaling.type: should be"),
@@ -151,10 +153,8 @@ def header(text):
         ({"model.safetensors": None}, "has no model.safetensors"),
         ({"model.safetensors": None, "pytorch_model.bin": b""}, "only pickle files"),
         ({"model.safetensors": None, "model.gguf": b""}, "GGUF"),
-        (
-            {"model.safetensors": None, "adapter_config.json": b'{"base_model_name_or_path": "a/b"}'},
-            "into a/b",
-        ),
+        ({"tokenizer.json": None, "vocab.json": b"{}"}, "but no merges.txt"),
+        ({"tokenizer.json": None, "vocab.json": b"{}", "merges.txt": b""}, "how LlamaForCausalLM splits text"),
         ({"model.safetensors": b"version https://git-lfs"}, "git lfs pull"),
         ({"model.safetensors": b""}, "truncated"),
         ({"model.safetensors": (10**8 + 1).to_bytes(8, "little")}, "limit of 100 MB"),

@@ -43,7 +43,11 @@ def one_token_too_many(folder):
 @pytest.mark.parametrize(
     ("damage", "cause", "mend"),
     [
-        (only("adapter_config.json", '{"base_model_name_or_path": "a/b"}'), "only a LoRA adapter", "Merge it into a/b"),
+        (
+            only("adapter_config.json", '{"peft_type": "LORA"}'),
+            "no adapter_model.safetensors",
+            "save it as safetensors",
+        ),
         (only("pytorch_model.bin"), "only pickle files", "Save the model as safetensors"),
         (only("model.Q4_K_M.gguf"), "GGUF files", "Submit the model that they were made from"),
         (config(quantization_config={"quant_method": "awq"}), "already quantized", "Submit the 16-bit model"),
@@ -56,7 +60,6 @@ def one_token_too_many(folder):
         (config(tie_word_embeddings=False), "no output head", "set tie_word_embeddings"),
         (config(hidden_size=128), "calls for [288, 128]", "Mend the config"),
         (one_token_too_many, "ids up to 288", "resize_token_embeddings"),
-        (config(auto_map={"AutoModelForCausalLM": "mine.Model"}), "its own code", "MistralForCausalLM"),
         (config(architectures=["GLMModel"], auto_map={"AutoModel": "a.B"}), "its own code", "Use one of"),
         (config(architectures=["BertForMaskedLM"]), "not a causal language model", "Submit one of"),
     ],
@@ -91,7 +94,6 @@ def test_copies_of_the_weights_are_not_downloaded(hub, tmp_path):
         ("gpt2-reward", {"id2label": dict.fromkeys("012", "mood")}, "has 3 labels"),
         ("gpt2-reward", {"num_labels": 1}, r"score.weight .* calls for \[1, 64\]"),
         ("qwen3-reward", {"edit": lambda tensors: tensors.pop("score.weight")}, "lacks the tensor score.weight"),
-        ("qwen3-reward", {"auto_map": {"AutoModelForSequenceClassification": "a.B"}}, "its own code"),
     ],
 )
 def test_a_reward_model_must_give_one_number(name, options, message, tmp_path):

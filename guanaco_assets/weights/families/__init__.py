@@ -8,11 +8,13 @@ from pydantic import BaseModel, ValidationError
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.validation import problems
+from guanaco_assets.weights.families.experts import Mixtral, Qwen3Moe
 from guanaco_assets.weights.families.gemma import Gemma2, Gemma3
 from guanaco_assets.weights.families.gpt2 import Gpt2
 from guanaco_assets.weights.families.layout import OUTPUT_HEAD, SCORE_HEAD, Family, Layout, Weight
 from guanaco_assets.weights.families.llama import Llama
-from guanaco_assets.weights.families.mistral import Mistral
+from guanaco_assets.weights.families.mistral import Ministral3, Mistral, Mistral3
+from guanaco_assets.weights.families.phi import Phi3
 from guanaco_assets.weights.families.qwen import Qwen2, Qwen3
 
 Config = TypeVar("Config", bound=BaseModel)
@@ -20,8 +22,13 @@ Config = TypeVar("Config", bound=BaseModel)
 LANGUAGE_MODELS: dict[str, type[Family]] = {
     "LlamaForCausalLM": Llama,
     "MistralForCausalLM": Mistral,
+    "Mistral3ForConditionalGeneration": Mistral3,
+    "Ministral3ForCausalLM": Ministral3,
+    "MixtralForCausalLM": Mixtral,
+    "Phi3ForCausalLM": Phi3,
     "Qwen2ForCausalLM": Qwen2,
     "Qwen3ForCausalLM": Qwen3,
+    "Qwen3MoeForCausalLM": Qwen3Moe,
     "Gemma2ForCausalLM": Gemma2,
     "Gemma3ForCausalLM": Gemma3,
     "Gemma3ForConditionalGeneration": Gemma3,
@@ -56,9 +63,8 @@ def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = Fal
             raise RefusedError(
                 f"config.json in {label} names no architecture. Set `architectures` to one of {supported}."
             )
-    loader = "AutoModelForSequenceClassification" if reward else "AutoModelForCausalLM"
-    own_code = config["auto_map"] if isinstance(config.get("auto_map"), dict) else {}
-    if loader in own_code or (own_code and architecture not in LANGUAGE_MODELS | REWARD_MODELS):
+    own_code = config.get("auto_map")
+    if own_code and architecture not in LANGUAGE_MODELS | REWARD_MODELS:
         raise RefusedError(
             f"{label} needs its own code (auto_map in config.json), which is never run. Use one of {supported}."
         )
@@ -67,6 +73,9 @@ def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = Fal
     if config.get("quantization_config") or config.get("quantization"):  # the second is MLX's
         raise RefusedError(f"{label} is already quantized. Submit the 16-bit model that it was made from.")
     layout = _parse(families[architecture], config, label).layout()
+    if own_code:
+        unrun = f"The repo's own code (auto_map in config.json) is not run. It is served as a standard {architecture}."
+        layout = replace(layout, warnings=(*layout.warnings, unrun))
     return architecture, _with_score_head(layout, _parse(_Labels, config, label), label) if reward else layout
 
 

@@ -82,6 +82,11 @@ class Decoder(Family):
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
+    def inner_size(self) -> int:
+        """The width of the feed-forward, or of one expert's."""
+        return self.intermediate_size
+
+    @property
     def context_length(self) -> int:
         return self.max_position_embeddings
 
@@ -146,7 +151,7 @@ class Decoder(Family):
 
     def gpu_splits(self) -> tuple[int, ...]:
         """Each GPU takes whole heads, and whole groups of the rows that it shares."""
-        shared = (self.num_attention_heads * self.head_size, self.intermediate_size)
+        shared = (self.num_attention_heads * self.head_size, self.inner_size)
         group = group_size(self.hidden_size, *shared)
         return tuple(
             gpus

@@ -8,7 +8,16 @@ from typing import Any, ClassVar, Literal
 from pydantic import model_validator
 
 from guanaco_assets.weights.families.decoder import Decoder, Module
-from guanaco_assets.weights.families.layout import HeadSize, Hyperparameter, LayerCount, Layout, Positive, Size, Weight
+from guanaco_assets.weights.families.layout import (
+    HeadSize,
+    Hyperparameter,
+    LayerCount,
+    Layout,
+    Positive,
+    Size,
+    Weight,
+    without_vision,
+)
 from guanaco_assets.weights.families.rope import Rope
 
 
@@ -124,12 +133,10 @@ class Gemma3(_Gemma):
         return [*super().modules(), *self.head_norms()]
 
     def layout(self) -> Layout:
-        layout = super().layout()
+        layout = without_vision(super().layout())
         assumed = f"config.json has no rope_local_base_freq; using {Decoder.default_theta:,.0f}, as transformers does."
         return replace(
             layout,
-            optional_prefix=r"(model\.|language_model\.)+",
-            unused=rf"{layout.unused}|\b(vision_tower|multi_modal_projector)\.",
             tokens_without_rows=("<image_soft_token>",),
             warnings=layout.warnings if self.local_theta else (*layout.warnings, assumed),
         )

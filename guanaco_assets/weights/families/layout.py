@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -40,15 +40,21 @@ class Weight:
     # The engine is given (value + plus) * times.
     plus: float = 0
     times: float = 1
+    # GGUF stacks the matrices of a layer's experts into one tensor.
+    expert: int = 0
+    experts: int = 0
 
     @property
     def target_shape(self) -> tuple[int, ...]:
+        if self.experts:
+            return self.experts, *self.shape
         return self.shape[::-1] if self.transposed else self.shape
 
     @property
     def is_linear(self) -> bool:
-        """Whether compressed-tensors can hold it: not an embedding, a head or GPT-2's Conv1D."""
-        return len(self.shape) == 2 and self.target.startswith("blk.") and not self.transposed
+        """Whether compressed-tensors can hold it: not an embedding, a head, a router or GPT-2's Conv1D."""
+        in_a_layer = len(self.shape) == 2 and self.target.startswith("blk.")
+        return in_a_layer and not (self.transposed or self.full_precision)
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,10 @@ class Layout:
         """GGUF's name for the matrix that gives the logits."""
         return OUTPUT if any(weight.target == OUTPUT for weight in self.weights) else EMBEDDING
 
+    @property
+    def embedding_source(self) -> str:
+        return next(weight.source for weight in self.weights if weight.target == EMBEDDING)
+
     @cached_property
     def linear_weights(self) -> list[Weight]:
         return [weight for weight in self.weights if weight.is_linear]
@@ -93,6 +103,15 @@ class Layout:
     @property
     def group_size(self) -> int:
         return group_size(*(weight.shape[1] for weight in self.linear_weights))
+
+
+def without_vision(layout: Layout) -> Layout:
+    """For a checkpoint that may hold the text model beside one that sees images."""
+    return replace(
+        layout,
+        optional_prefix=r"(model\.|language_model\.)+",
+        unused=rf"{layout.unused}|\b(vision_tower|multi_modal_projector)\.",
+    )
 
 
 def group_size(*columns: int) -> int:

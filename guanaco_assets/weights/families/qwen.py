@@ -1,4 +1,4 @@
-"""Qwen2, Qwen2.5 and Qwen3, without their mixtures of experts."""
+"""Qwen2, Qwen2.5 and Qwen3."""
 
 from typing import Literal, Self
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
@@ -27,9 +27,10 @@ class Rope(BaseModel):
     # The engine's YaRN has only the usual values of these.
     beta_fast: Literal[32] | None = None
     beta_slow: Literal[1] | None = None
-    attention_factor: None = None
-    mscale: None = None
     truncate: Literal[True] = True
+    attention_factor: Positive | None = None
+    mscale: Positive | None = None
+    mscale_all_dim: Positive | None = None
 
     @model_validator(mode="after")
     def _scaling_is_complete(self) -> Self:
@@ -41,19 +42,32 @@ class Rope(BaseModel):
             raise ValueError("high_freq_factor should not be below low_freq_factor")
         return self
 
+    @property
+    def _own_attention_factor(self) -> float | None:
+        """What YaRN multiplies queries and keys by, if that is not the usual."""
+        if self.attention_factor is None and self.mscale and self.mscale_all_dim:
+            return self._sharpening(self.mscale) / self._sharpening(self.mscale_all_dim)
+        return self.attention_factor
+
+    def _sharpening(self, strength: float = 1) -> float:
+        return 1 + 0.1 * strength * math.log(max(self.factor, 1))
+
     def hyperparameters(self, context_length: int) -> dict[str, Hyperparameter]:
         if self.rope_type not in ("linear", "yarn"):
             return {}
         scaling: dict[str, Hyperparameter] = {"rope.scaling.type": self.rope_type, "rope.scaling.factor": self.factor}
         if self.rope_type == "yarn":
             scaling["rope.scaling.original_context_length"] = self.original_max_position_embeddings or context_length
+            if own := self._own_attention_factor:  # The engine multiplies this by the usual one.
+                scaling["rope.scaling.attn_factor"] = own / self._sharpening()
         return scaling
 
-    def scaling(self, context_length: int) -> dict[str, str | float] | None:
+    def scaling(self, context_length: int) -> dict[str, Any] | None:
         """For config.json. vLLM would apply `dynamic` scaling to short texts too, so that is left out."""
         original = {"original_max_position_embeddings": self.original_max_position_embeddings or context_length}
         bands = {"low_freq_factor": self.low_freq_factor, "high_freq_factor": self.high_freq_factor}
-        own: dict[str, Mapping[str, float]] = {"linear": {}, "yarn": original, "llama3": {**original, **bands}}
+        yarn = {**original, "attention_factor": factor} if (factor := self._own_attention_factor) else original
+        own: dict[str, Mapping[str, float]] = {"linear": {}, "yarn": yarn, "llama3": {**original, **bands}}
         if self.rope_type not in own:
             return None
         return {"rope_type": self.rope_type, "factor": self.factor, **own[self.rope_type]}

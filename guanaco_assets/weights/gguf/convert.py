@@ -15,8 +15,9 @@ from guanaco_assets.weights.gguf.header import TargetTensor, write_header
 from guanaco_assets.weights.profiles import FALLBACKS, Profile
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.source.shards import SourceTensor
-from guanaco_assets.weights.tensors.blocks import RowReader, copy_tensors, row_blocks, write_at
+from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks, write_at
 from guanaco_assets.weights.tensors.encodings import ENCODERS, Floats
+from guanaco_assets.weights.tensors.reading import RowReader
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
 from guanaco_assets.weights.values import WeightsCheck
 
@@ -98,6 +99,7 @@ class _TensorCopy:
                 values = values.reshape(-1, 2, head // 2, self.row_values).swapaxes(1, 2)
             values = values.ravel()
             encoded, restored = ENCODERS[self.target.type_name](values)
-            offset = self.offset + self.target.bytes_for(rows.start * self.row_values)
+            first = self.weight.expert * self.weight.shape[0] + rows.start
+            offset = self.offset + self.target.bytes_for(first * self.row_values)
             write_at(self.output, offset, encoded.tobytes())
             return Rounding.between(values, restored)

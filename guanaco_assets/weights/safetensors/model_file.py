@@ -16,8 +16,9 @@ from guanaco_assets.weights.profiles import profile_named
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, Plain, Scheme, number_type
 from guanaco_assets.weights.source.shards import SourceTensor
-from guanaco_assets.weights.tensors.blocks import RowReader, copy_tensors, read_at, row_blocks, write_at
+from guanaco_assets.weights.tensors.blocks import copy_tensors, read_at, row_blocks, write_at
 from guanaco_assets.weights.tensors.encodings import Floats
+from guanaco_assets.weights.tensors.reading import RowReader
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
 from guanaco_assets.weights.values import WeightsCheck
 

@@ -14,6 +14,8 @@ from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
 from guanaco_assets.weights.tokenizer.vocabulary import TokenKind, Vocabulary
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
+_ROUTERS = r"re:.*\.gate$"
+
 
 def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict[str, bytes]:
     vocabulary = checkpoint.vocabulary
@@ -32,7 +34,7 @@ def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict
             "quantization_status": "compressed",
             "format": group["format"],
             "config_groups": {"group_0": {"targets": ["Linear"], **group}},
-            "ignore": ["lm_head"],
+            "ignore": ["lm_head", *[_ROUTERS] * ("expert_count" in checkpoint.layout.hyperparameters)],
         }
     roles = {"bos_token": vocabulary.bos_id, "eos_token": next(iter(vocabulary.eos_ids), None)}
     tokenizer = {role: vocabulary.tokens[token] for role, token in roles.items() if token is not None}

@@ -1,1 +1,1 @@
-"""Reads a model's files, on the hub or in a folder."""
+"""Reads a model's files, on the hub, in a folder or in S3."""

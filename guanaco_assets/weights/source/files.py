@@ -1,8 +1,8 @@
-"""The interface for reading a model's files, and its implementation for a folder on this machine."""
+"""The interfaces for reading a model's files, and their implementation for a folder on this machine."""
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +11,10 @@ from guanaco_assets.weights.disk import disk_faults
 from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, ModelRef, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
+
+
+class SourceGoneError(RefusedError):
+    """The source is not there, or may not be read."""
 
 
 class Source(Protocol):
@@ -25,6 +29,21 @@ class Source(Protocol):
         """Up to `length` bytes from `start`, and the size of the whole file."""
 
 
+class Origin(Source, Protocol):
+    """A place where a model was saved."""
+
+    def commit_of(self, names: Iterable[str]) -> str:
+        """Forty hex digits that change when these files do."""
+
+
+class RemoteOrigin(Origin, Protocol):
+    def cached(self, name: str, size: int) -> Path | None:
+        """The file, if the user has it on this machine already."""
+
+    def download(self, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
+        """`target` appears only when it is whole. `reach` is told how far it has got."""
+
+
 class LocalSource:
     def __init__(self, label: str, paths: Mapping[str, Path]) -> None:
         self.label = label
@@ -35,9 +54,12 @@ class LocalSource:
     def in_folder(cls, folder: Path, subfolder: str) -> "LocalSource":
         folder = folder / subfolder
         if not folder.is_dir():
-            raise RefusedError(f"There is no folder {folder}. Check the path.")
+            raise SourceGoneError(f"There is no folder {folder}. Check the path.")
         with disk_faults(folder):
-            return cls(str(folder), {path.name: path for path in folder.iterdir() if path.is_file()})
+            # Those one level down serve only to name the checkpoints in a run's folder.
+            paths = (*folder.iterdir(), *folder.glob("*/*.safetensors*"), *folder.glob("*/adapter_config.json"))
+            files = (path for path in paths if path.parent != folder or path.is_file())
+            return cls(str(folder), {path.relative_to(folder).as_posix(): path for path in files})
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         path = self.paths[name]
@@ -46,8 +68,7 @@ class LocalSource:
             file.seek(start)
             return file.read(min(length, size)), size
 
-    def content_hash(self, names: Iterable[str]) -> str:
-        """A hash of the files, which stands in for a commit and is as long as one."""
+    def commit_of(self, names: Iterable[str]) -> str:
         # Earlier releases did not read this file, and it changes no weights, so theirs keep their keys.
         hashed = sorted(set(names) - {PROCESSOR_TEMPLATE_FILE})
         with disk_faults(Path(self.label)):

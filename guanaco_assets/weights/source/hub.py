@@ -7,7 +7,7 @@ file, may wait without limit, borrows the operator's token and puts signed URLs 
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -17,7 +17,7 @@ import requests
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
-from guanaco_assets.weights.source.files import MAX_METADATA_BYTES, subfolder_of
+from guanaco_assets.weights.source.files import MAX_METADATA_BYTES, SourceGoneError, subfolder_of
 from guanaco_assets.weights.values import ModelRef, StoredFile
 
 TIMEOUT_SECONDS = 30.0
@@ -176,19 +176,19 @@ class Hub:
             return OutageError(f"{self._host} answered HTTP {status} for {repo}{asked}.", Service.HUB, pause)
         if status == 402:
             words = redact(_words_of(response), self._token)[:300].rstrip(".") or "Payment Required"
-            return RefusedError(
+            return SourceGoneError(
                 f"{self._host} refuses {repo} (HTTP 402): {words}. Check the plan and billing of the repo's owner."
             )
         token = "check that hf_token may read it" if self._token else "give an hf_token that may read it"
         if code == "GatedRepo":
-            return RefusedError(f"{repo} is gated. Accept its terms on the model's page, and {token}.")
+            return SourceGoneError(f"{repo} is gated. Accept its terms on the model's page, and {token}.")
         if code == "RevisionNotFound" or (status == 404 and revision and not code and not name):
-            return RefusedError(
+            return SourceGoneError(
                 f"{repo} has no revision {revision or 'main'!r}. Name a branch, tag or commit that it has."
             )
         if name and status == 404:
-            return RefusedError(f"{repo} lists {name}, but {self._host} does not have it. Upload it again.")
-        return RefusedError(
+            return SourceGoneError(f"{repo} lists {name}, but {self._host} does not have it. Upload it again.")
+        return SourceGoneError(
             f"{repo} was not found on {self._host}, or is private (HTTP {status}). "
             f"Check the spelling; if it is private, {token}."
         )
@@ -205,6 +205,15 @@ class HubSource:
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         return self._hub.read(self.commit, name, start, length)
+
+    def commit_of(self, names: Iterable[str]) -> str:
+        return self.commit
+
+    def cached(self, name: str, size: int) -> Path | None:
+        return self._hub.cached(self.commit, name, size)
+
+    def download(self, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
+        self._hub.download(self.commit, name, size, target, reach)
 
 
 def _stated_sha256(response: requests.Response) -> str | None:

@@ -32,9 +32,13 @@ class Shards:
     tensors: dict[str, SourceTensor]
 
 
-def read_shards(source: Source, index: Mapping[str, Any] | None) -> Shards:
+def has_weights(source: Source) -> bool:
+    return SINGLE_FILE in source.names or INDEX_FILE in source.names
+
+
+def read_shards(source: Source, index: Mapping[str, Any] | None, single_file: str = SINGLE_FILE) -> Shards:
     promised = {} if index is None else _weight_map(source, index)
-    files = sorted(set(promised.values())) or [SINGLE_FILE]
+    files = sorted(set(promised.values())) or [single_file]
     with ThreadPoolExecutor(8) as pool:
         headers = dict(zip(files, pool.map(partial(_read_header, source), files), strict=True))
     tensors = {tensor.name: tensor for found, _ in headers.values() for tensor in found.values()}

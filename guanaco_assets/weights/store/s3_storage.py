@@ -47,16 +47,8 @@ class S3Storage:
         self._bucket, _, prefix = location.uri.removeprefix("s3://").partition("/")
         self._root = f"{prefix.strip('/')}/".lstrip("/")
         self._cache = WeightsCache(location.cache_dir)
-        self._client = client or _make_client(location)
-        # More threads than connections would fill the log with "Connection pool is full".
-        connections = getattr(self._client.meta.config, "max_pool_connections", CONCURRENCY)
-        self._transfer = TransferConfig(
-            multipart_threshold=PART_BYTES,
-            multipart_chunksize=PART_BYTES,
-            max_concurrency=min(CONCURRENCY, connections),
-            num_download_attempts=3,
-            preferred_transfer_client="classic",
-        )
+        self._client = client or make_client(location.s3_endpoint_url)
+        self._transfer = transfer_config(self._client)
 
     def uri(self, prefix: str) -> str:
         return f"s3://{self._bucket}/{self._root}{prefix}"
@@ -178,9 +170,21 @@ def setup_faults() -> Iterator[None]:
         raise _to_mend(f"Cannot set up S3: {error}. Check GUANACO_S3_ENDPOINT_URL and the AWS_* variables.") from None
 
 
-def _make_client(location: StoreLocation) -> "S3Client":
+def transfer_config(client: "S3Client") -> TransferConfig:
+    # More threads than connections would fill the log with "Connection pool is full".
+    connections = getattr(client.meta.config, "max_pool_connections", CONCURRENCY)
+    return TransferConfig(
+        multipart_threshold=PART_BYTES,
+        multipart_chunksize=PART_BYTES,
+        max_concurrency=min(CONCURRENCY, connections),
+        num_download_attempts=3,
+        preferred_transfer_client="classic",
+    )
+
+
+def make_client(endpoint_url: str | None) -> "S3Client":
     with setup_faults():
-        return boto3.Session().client("s3", endpoint_url=location.s3_endpoint_url, config=CLIENT_CONFIG)
+        return boto3.Session().client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
 
 
 def _to_mend(message: str) -> OutageError:

@@ -42,6 +42,10 @@ class WeightsStore:
     def uri(self, key: str) -> str:
         return self._storage.uri(_key_prefix(key))
 
+    def files_uri(self, manifest: Manifest) -> str:
+        assert manifest.writer
+        return self._storage.uri(_writer_prefix(manifest.key, manifest.writer))
+
     def manifest(self, key: str) -> Manifest | None:
         content = self._storage.read(_manifest_name(key))
         if content is None:

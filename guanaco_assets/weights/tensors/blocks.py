@@ -1,22 +1,21 @@
 """Converts tensors in blocks of rows, on all cores, so that memory does not follow the model's size."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
+from threadpoolctl import threadpool_limits
+
 from guanaco_assets.cores import usable_cores
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.progress import Progress, Report
-from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
-from guanaco_assets.weights.tensors.encodings import Floats, decode
+from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.tensors.rounding import Rounding
 
 # Small enough for a block and its temporaries to stay in the processor's cache.
 BLOCK_VALUES = 1 << 17
-
-RowReader = Callable[[SourceTensor, range], Floats]
 
 
 class TensorCopy(Protocol):
@@ -36,6 +35,7 @@ def copy_tensors(copies: Sequence[TensorCopy], report: Report) -> dict[str, Roun
     roundings: dict[str, Rounding] = {}
     done = 0
     pool = ThreadPoolExecutor(usable_cores())
+    limits = threadpool_limits(1)  # BLAS's own threads would spin beside ours, and make merging an adapter 4x dearer.
     try:
         for copy in copies:
             rounding = roundings[copy.tensor.name] = sum(pool.map(copy.convert_rows, copy.blocks()), Rounding())
@@ -45,23 +45,13 @@ def copy_tensors(copies: Sequence[TensorCopy], report: Report) -> dict[str, Roun
             progress.reach(done)
     finally:
         pool.shutdown(cancel_futures=True)
+        limits.restore_original_limits()
     return roundings
 
 
 def row_blocks(shape: tuple[int, ...], together: int = 1) -> list[range]:
     step = together * max(1, BLOCK_VALUES // (together * math.prod(shape[1:])))
     return [range(first, min(first + step, shape[0])) for first in range(0, shape[0], step)]
-
-
-def reader_of(paths: Mapping[str, Path]) -> RowReader:
-    """A function that reads rows of a tensor, given the path of each shard."""
-
-    def read_rows(tensor: SourceTensor, rows: range) -> Floats:
-        row_bytes = math.prod(tensor.shape[1:]) * FLOAT_BYTES[tensor.dtype]
-        data = read_at(paths[tensor.file], tensor.offset + rows.start * row_bytes, len(rows) * row_bytes)
-        return decode(data, tensor.dtype).reshape(len(rows), -1)
-
-    return read_rows
 
 
 def read_at(path: Path, offset: int, size: int) -> bytes:

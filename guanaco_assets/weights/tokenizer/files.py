@@ -1,4 +1,4 @@
-"""Gives every model a tokenizer.json: its own, or one built from SentencePiece's or Tekken's file."""
+"""Gives every model a tokenizer.json: its own, or one built from SentencePiece's, Tekken's or GPT-2's files."""
 
 import base64
 import json
@@ -15,8 +15,14 @@ Json = dict[str, Any]
 SETTINGS_FILE = "tokenizer_config.json"
 _SENTENCEPIECE_FILE = "tokenizer.model"
 _TEKKEN_FILE = "tekken.json"
-_ADDED_TOKENS_FILE = "added_tokens.json"
-TOKENIZER_FILES = (TOKENIZER_FILE, _SENTENCEPIECE_FILE, _TEKKEN_FILE)
+_VOCAB_FILE = "vocab.json"
+MERGES_FILE = "merges.txt"
+ADDED_TOKENS_FILE = "added_tokens.json"
+TOKENIZER_FILES = (TOKENIZER_FILE, _SENTENCEPIECE_FILE, _TEKKEN_FILE, _VOCAB_FILE)
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 # The first Tekken files do not list their control tokens.
 _TEKKEN_CONTROLS = (
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
@@ -67,9 +73,7 @@ def _from_sentencepiece(files: MetadataReader) -> bytes:
         for number, piece in pieces
         if piece.kind in (PieceKind.UNKNOWN, PieceKind.CONTROL, PieceKind.USER_DEFINED)
     }
-    added |= {number: (text, True) for text, number in files.read_object(_ADDED_TOKENS_FILE).items()}
-    for number, token in (settings.get("added_tokens_decoder") or {}).items():
-        added[int(number)] = token["content"], bool(token.get("special"))
+    added |= _added_tokens(files)
     scores = {piece.text: -piece.score for _, piece in pieces if piece.kind == PieceKind.NORMAL}
     prefixed = normalizer.add_dummy_prefix and settings.get("add_prefix_space") is not False
     stages: dict[str, Json] = {}
@@ -108,15 +112,56 @@ def _from_tekken(files: MetadataReader) -> bytes:
         for token in tekken["vocab"][: config["default_vocab_size"] - reserved]
     }
     vocab = {text: number for number, text in controls.items()} | {text: reserved + n for text, n in ranks.items()}
-    split = {"type": "Split", "pattern": {"Regex": config["pattern"]}, "behavior": "Isolated", "invert": False}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
     return _assemble(
         {"vocab": vocab, "merges": _merges(ranks), "ignore_merges": True},
         {number: (text, True) for number, text in controls.items()},
         vocab.get("<s>"),
-        pre_tokenizer={"type": "Sequence", "pretokenizers": [split, byte_level]},
+        pre_tokenizer={"type": "Sequence", "pretokenizers": [_split_by(config["pattern"]), byte_level]},
         decoder=byte_level,
     )
+
+
+def _from_vocab_and_merges(files: MetadataReader) -> bytes:
+    """These two files do not say how text is split into words. The tokenizer's class does, or else the model's."""
+    label, settings = files.source.label, files.read_object(SETTINGS_FILE)
+    if MERGES_FILE not in files.source.names:
+        raise RefusedError(f"{label} has {_VOCAB_FILE}, but no {MERGES_FILE}. Add that file.")
+    config = files.read_object("config.json")
+    kind = str(settings.get("tokenizer_class") or config.get("model_type") or config["architectures"][0])
+    if not kind.lower().startswith(("gpt2", "qwen2", "qwen3")):
+        raise RefusedError(
+            f"{label} has only {_VOCAB_FILE} and {MERGES_FILE}, and how {kind[:80]} splits text is not known. "
+            f"Load the tokenizer with AutoTokenizer and call save_pretrained() to write a {TOKENIZER_FILE}."
+        )
+    vocab, content = files.read_object(_VOCAB_FILE), files.read(MERGES_FILE)
+    lines = [line.split() for line in content.decode(json.detect_encoding(content)).splitlines()]
+    merges = [pair for pair in lines if pair and not pair[0].startswith("#version")]
+    if any(len(pair) != 2 or not {*pair, "".join(pair)} <= vocab.keys() for pair in merges):
+        raise RefusedError(f"{MERGES_FILE} in {label} does not fit {_VOCAB_FILE}. Save the tokenizer again.")
+    named = (settings.get(f"{role}_token") or "<|endoftext|>" for role in ("bos", "eos", "unk", "pad"))
+    texts = [token if isinstance(token, str) else token["content"] for token in named]
+    added = {vocab[text]: (text, True) for text in texts if text in vocab} | _added_tokens(files)
+    spaced = bool(settings.get("add_prefix_space"))
+    byte_level = {"type": "ByteLevel", "add_prefix_space": spaced, "trim_offsets": True, "use_regex": True}
+    stages: dict[str, Json] = {"pre_tokenizer": byte_level, "decoder": byte_level}
+    if kind.lower().startswith("qwen"):
+        steps = [_split_by(_QWEN_WORDS), byte_level | {"use_regex": False}]
+        stages |= {"normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+    bos_id = vocab.get(texts[0]) if settings.get("add_bos_token") else None
+    return _assemble({"vocab": vocab, "merges": merges}, added, bos_id, **stages)
+
+
+def _added_tokens(files: MetadataReader) -> dict[int, tuple[str, bool]]:
+    """The text of each, and whether it is special."""
+    added = {number: (text, True) for text, number in files.read_object(ADDED_TOKENS_FILE).items()}
+    for number, token in (files.read_object(SETTINGS_FILE).get("added_tokens_decoder") or {}).items():
+        added[int(number)] = token["content"], bool(token.get("special"))
+    return added
+
+
+def _split_by(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def _merges(ranks: Mapping[str, float]) -> list[tuple[str, str]]:
@@ -143,7 +188,7 @@ def _assemble(model: Json, added: Mapping[int, tuple[str, bool]], bos_id: int | 
         }
     # A fine-tune may have renamed a reserved token.
     vocab = {added.get(number, (text,))[0]: number for text, number in model["vocab"].items()}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    flags = dict.fromkeys(TOKEN_FLAGS, False)
     tokens = [{"id": n, "content": text, "special": special, **flags} for n, (text, special) in sorted(added.items())]
     whole = {"version": "1.0", "added_tokens": tokens, **stages, "model": {"type": "BPE", **model, "vocab": vocab}}
     return json.dumps(whole, ensure_ascii=False).encode()
@@ -153,4 +198,5 @@ _READERS: dict[str, Callable[[MetadataReader], bytes]] = {
     TOKENIZER_FILE: _as_saved,
     _SENTENCEPIECE_FILE: _from_sentencepiece,
     _TEKKEN_FILE: _from_tekken,
+    _VOCAB_FILE: _from_vocab_and_merges,
 }

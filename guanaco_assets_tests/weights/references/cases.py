@@ -43,6 +43,15 @@ GEMMA3_ROPES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
 }
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+PIXTRAL = {"vision_config": VISION | {"model_type": "pixtral", "head_dim": 16}}
+MINISTRAL = SMALL | {
+    "head_dim": 32,
+    "rope_parameters": YARN
+    | {"rope_theta": 1e4, "beta_fast": 32.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3},
+}
+PHI = SMALL | {"pad_token_id": 0, "rope_theta": 500.0}
+LONG_ROPE = {"type": "longrope", "short_factor": [1 + n / 2 for n in range(12)], "long_factor": [*range(2, 50, 4)]}
+EXPERTS = SMALL | {"head_dim": 32, "rope_theta": 1e4, "num_experts_per_tok": 2}
 GPT2 = {"vocab_size": 288, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "eos_token_id": 2}
 ONE_LABEL = {"id2label": {"0": "LABEL_0"}}
 
@@ -83,6 +92,42 @@ LANGUAGE_MODELS = {
     "gemma3-62-layers": _case(
         "Gemma3ForCausalLM", "gemma3_text", GEMMA3, num_hidden_layers=62, intermediate_size=32, rms_norm_eps=1.0
     ),
+    "llama3-separate-head": _case("LlamaForCausalLM", "llama", SMALL, rope_theta=500.0, tie_word_embeddings=True),
+    "mistral-small-3": _case(
+        "Mistral3ForConditionalGeneration",
+        "mistral3",
+        PIXTRAL,
+        text_config=SMALL | {"model_type": "mistral", "head_dim": 32, "rope_theta": 1e9, "sliding_window": None},
+    ),
+    "ministral3": _case("Ministral3ForCausalLM", "ministral3", MINISTRAL),
+    "ministral3-with-vision": _case(
+        "Mistral3ForConditionalGeneration",
+        "mistral3",
+        PIXTRAL,
+        text_config=MINISTRAL | {"model_type": "ministral3", "tie_word_embeddings": True},
+    ),
+    "phi3": _case("Phi3ForCausalLM", "phi3", PHI, sliding_window=200),
+    "phi4-mini": _case(
+        "Phi3ForCausalLM",
+        "phi3",
+        PHI,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        partial_rotary_factor=0.75,
+        rope_scaling=LONG_ROPE,
+        max_position_embeddings=4096,
+        original_max_position_embeddings=128,
+        tie_word_embeddings=True,
+    ),
+    "mixtral": _case("MixtralForCausalLM", "mixtral", EXPERTS, shards=2, num_local_experts=4),
+    "qwen3-moe": _case(
+        "Qwen3MoeForCausalLM",
+        "qwen3_moe",
+        EXPERTS,
+        num_experts=4,
+        moe_intermediate_size=32,
+        norm_topk_prob=True,
+    ),
     "gpt2": _case("GPT2LMHeadModel", "gpt2", GPT2, "F32"),
 }
 REWARD_MODELS = {
@@ -94,6 +139,8 @@ REWARD_MODELS = {
     "gemma2-reward": _case("Gemma2ForSequenceClassification", "gemma2", GEMMA2 | ONE_LABEL),
     "gemma3-reward": _case("Gemma3TextForSequenceClassification", "gemma3_text", GEMMA3, sliding_window_pattern=3),
 }
+# These hold an output head of their own, though their configs tie it to the embedding.
+UNTIED = ("llama3-separate-head", "mistral-small-3")
 CASES = LANGUAGE_MODELS | REWARD_MODELS
 
 

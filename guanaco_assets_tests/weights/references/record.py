@@ -1,27 +1,43 @@
 """Records what transformers computes for each case, so that the tests need no torch.
 
-In an environment with torch and transformers: python -m guanaco_assets_tests.weights.references.record
+With torch, transformers and peft: python -m guanaco_assets_tests.weights.references.record [CASE...]
 """
 
 import json
 import re
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import peft
 import torch
 import transformers
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from guanaco_assets_tests.weights.references import cases
+from guanaco_assets_tests.weights.references import adapters, cases
 
 
 def saved_shapes(kind, config, folder):
     (folder / "config.json").write_text(json.dumps(config))
     kind(kind.config_class.from_pretrained(folder)).save_pretrained(folder)
-    with safe_open(folder / "model.safetensors", "pt") as file:
-        shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-    return {name if "vision" in name else re.sub(r"\.\d+\.", ".#.", name): shape for name, shape in shapes.items()}
+    shapes = shapes_in(folder / "model.safetensors").items()
+    return {name if "vision" in name else re.sub(r"\.\d+\.", ".#.", name, count=1): shape for name, shape in shapes}
+
+
+def shapes_in(path):
+    with safe_open(path, "pt") as file:
+        return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+
+def load(name, folder):
+    kind = getattr(transformers, cases.CASES[name][0]["architectures"][0])
+    # Only the eager attention applies Gemma 2's cap.
+    model, loading = kind.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(loading.values()), loading
+    return model
 
 
 def log_probabilities(model):
@@ -38,23 +54,39 @@ def scores(model, folder):
 def record(name, work):
     config = cases.CASES[name][0]
     kind = getattr(transformers, config["architectures"][0])
-    shapes = saved_shapes(kind, config, work)
+    shapes = saved_shapes(kind, config | ({"tie_word_embeddings": False} if name in cases.UNTIED else {}), work)
     folder = cases.write_case(name, work / "seeded", shapes)
-    # Only the eager attention applies Gemma 2's cap.
-    model, loading = kind.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
-    )
-    assert not any(loading.values()), loading
+    model = load(name, folder)
     with torch.no_grad():
         if name in cases.REWARD_MODELS:
             return {"logits": scores(model, folder), "shapes": shapes}
         return {"log_probabilities": log_probabilities(model), "shapes": shapes}
 
 
+def record_adapter(name, work):
+    """The adapter is run unmerged, as it was trained."""
+    case, options = adapters.ADAPTERS[name]
+    base, options = cases.write_case(case, work / "base"), adapters.PLAIN | options
+    rows = options.pop("rows", None)
+
+    def fresh():
+        model = load(case, base)
+        if rows:
+            model.resize_token_embeddings(rows, mean_resizing=False)
+        return model
+
+    peft.get_peft_model(fresh(), peft.LoraConfig(**options)).save_pretrained(work / "saved")
+    shapes = shapes_in(work / "saved" / "adapter_model.safetensors")
+    model = peft.PeftModel.from_pretrained(fresh(), adapters.write_adapter(name, work / "seeded", base, shapes))
+    with torch.no_grad():
+        return {"log_probabilities": log_probabilities(model), "shapes": shapes}
+
+
 if __name__ == "__main__":
-    found = {"versions": {"torch": torch.__version__, "transformers": transformers.__version__}}
-    for case in cases.CASES:
+    found = json.loads(cases.RECORDED.read_text())
+    found["versions"] = {library.__name__: library.__version__ for library in (torch, transformers, peft)}
+    for case in sys.argv[1:] or [*cases.CASES, *adapters.ADAPTERS]:
         with TemporaryDirectory() as scratch:
-            found[case] = record(case, Path(scratch))
+            found[case] = (record if case in cases.CASES else record_adapter)(case, Path(scratch))
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in found.items())
     cases.RECORDED.write_text(f"{{\n{lines}\n}}\n")

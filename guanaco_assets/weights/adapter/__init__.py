@@ -1,0 +1,1 @@
+"""Reads a LoRA adapter as peft saves it, and says how it changes its base."""

@@ -1,0 +1,38 @@
+"""Decides whether a source is an adapter, and finds its base."""
+
+from pathlib import Path
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.redaction import printable
+from guanaco_assets.submission.sources import locate_model
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, ADAPTER_FILE, MERGE_IT, read_lora_config
+from guanaco_assets.weights.source.files import MetadataReader, Source
+from guanaco_assets.weights.source.shards import has_weights
+from guanaco_assets.weights.values import ModelRef
+
+
+def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bool | None) -> ModelRef | None:
+    """None for a whole model. One that has an adapter beside it counts as whole, unless a base is `named`."""
+    label = source.label
+    if ADAPTER_CONFIG_FILE not in source.names or (has_weights(source) and not named):
+        if named:
+            raise RefusedError(f"{label} has no {ADAPTER_CONFIG_FILE}, so it is no adapter. Leave base_repo out.")
+        return None
+    if reward:
+        raise RefusedError(f"{label} is an adapter, which cannot be a reward model. {MERGE_IT}")
+    config = read_lora_config(MetadataReader(source).read_object(ADAPTER_CONFIG_FILE), label)
+    if ADAPTER_FILE not in source.names:
+        raise RefusedError(
+            f"The adapter {label} has no {ADAPTER_FILE}. Pickle files are never opened: save it as safetensors."
+        )
+    if named:
+        return named
+    stated = (config.base_model_name_or_path or "").strip()
+    try:
+        # Only the operator can submit a folder or S3, so only such an adapter may point to another.
+        located = locate_model(stated, Path() if ref.folder or ref.url else None)
+    except ValueError:
+        names = f"names as its base {printable(stated[:200])}, which cannot be used here" if stated else "names no base"
+        raise RefusedError(f"The adapter {label} {names}. Name its base in base_repo.") from None
+    base = ModelRef(**located._asdict())
+    return base.at(config.revision) if config.revision else base
