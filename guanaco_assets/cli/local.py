@@ -44,15 +44,16 @@ class LocalPlatform:
         warn_if_no_daemon(self._installation)
         return Queued(ids, [warning for intake in checked for warning in intake.warnings])
 
-    def resubmit(self, submission_id: str, *, evaluate_only: bool) -> Queued:
+    def resubmit(self, submission_id: str, *, evaluate_only: bool, profile: str | None) -> Queued:
         from guanaco_assets.lifecycle.stages.submit import request_again
 
         with self._registry.read() as registry:
             earlier = registry.submissions.get(id_meant(registry, submission_id))
-        request = with_own_token(request_again(earlier, None))
+        request = with_own_token(request_again(earlier, None, profile))
         if earlier.had_token and not request.spec.token and sys.stdin.isatty():
             question = "Its hub token was erased. Enter one, or nothing if the repo is public"
-            request = request_again(earlier, typer.prompt(question, "", hide_input=True, show_default=False, err=True))
+            token = typer.prompt(question, "", hide_input=True, show_default=False, err=True)
+            request = request_again(earlier, token, profile)
         try:
             intake = self.check(request)
         except RefusedError as refusal:

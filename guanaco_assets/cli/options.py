@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from guanaco_assets.settings import Settings
     from guanaco_assets.submission.spec import SubmissionRequest
 
-SOURCE_HELP = "A hub id (org/name, org/name@revision, or the page's URL), a model folder, or a YAML or JSON file."
+SOURCE_HELP = "A hub id (org/name, org/name@revision, or the page's URL), a folder, s3://…, or a YAML or JSON file."
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 SubmissionId = Annotated[
     str, typer.Argument(metavar="ID", help="A submission's id or name, as `guanaco list` shows them.")
@@ -78,6 +78,8 @@ def with_own_token(request: "SubmissionRequest") -> "SubmissionRequest":
     from huggingface_hub import get_token
     from pydantic import SecretStr
 
-    if request.folder or request.spec.token or not (token := get_token()):
+    # An adapter's base may be a gated repo.
+    whole = request.folder and not (request.folder / (request.spec.subfolder or "") / "adapter_config.json").exists()
+    if whole or request.spec.token or not (token := get_token()):
         return request
     return request.model_copy(update={"spec": request.spec.model_copy(update={"hf_token": SecretStr(token)})})

@@ -35,11 +35,11 @@ class RemotePlatform:
 
     def check(self, request: SubmissionRequest) -> Checked:
         """Only a token that the submission names is sent, never the login of the person at the keyboard."""
-        if folder := request.folder or request.reward_folder:
-            raise RefusedError(
-                f"{folder} is a folder of this machine, which the server at GUANACO_URL cannot read. "
-                "Upload it to the hub, and submit its repo."
-            )
+        for place in request.places.values():
+            kind = "a folder of this machine, which the server at GUANACO_URL cannot read"
+            if place.url:
+                kind = "in S3, which only the operator may name, with GUANACO_URL unset"
+            raise RefusedError(f"{place.private_place} is {kind}. Upload it to the hub, and submit its repo.")
         body = {**request.spec.model_dump(mode="json", exclude_unset=True), "hf_token": request.spec.token}
         return Checked(body, [*request.warnings, *self._call("POST", "/models/check", json=body)["warnings"]])
 
@@ -54,9 +54,11 @@ class RemotePlatform:
         _pass_on_notice(receipt)
         return Queued(ids, [warning for one in checked for warning in one.warnings])
 
-    def resubmit(self, submission_id: str, *, evaluate_only: bool) -> Queued:
+    def resubmit(self, submission_id: str, *, evaluate_only: bool, profile: str | None) -> Queued:
         path = f"{_model(submission_id)}/resubmit"
-        receipt = self._call("POST", path, json={}, params={"evaluate_only": evaluate_only})
+        receipt = self._call(
+            "POST", path, json={"quantization": profile} if profile else {}, params={"evaluate_only": evaluate_only}
+        )
         _pass_on_notice(receipt)
         return Queued([receipt["submission_id"]], receipt["warnings"])
 

@@ -48,6 +48,7 @@ def quantize(
             token=spec.token,
             report=report,
             fidelity=fidelity,
+            s3_endpoint_url=settings.s3_endpoint_url,
         )
     if result.manifest is None:
         raise RefusedError(result.check.reason)

@@ -100,11 +100,14 @@ def resubmit(
     submission_id: SubmissionId,
     wait: Wait = False,
     evaluate_only: EvaluateOnly = False,
+    profile: Annotated[str | None, typer.Option(help="q8, q4 or f16. Default: the submission's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Submit the same repo and settings again, under a new id."""
     platform = open_platform()
-    _show_queued(platform, platform.resubmit(submission_id, evaluate_only=evaluate_only), wait, as_json)
+    _show_queued(
+        platform, platform.resubmit(submission_id, evaluate_only=evaluate_only, profile=profile), wait, as_json
+    )
 
 
 def _show_queued(

@@ -41,6 +41,7 @@ class SubmitConfig(dg.Config):
     model_repo: str = Field(description="A public hub repo: org/name, org/name@revision, or its page's address.")
     revision: str | None = Field(None, description="A branch, tag or commit.")
     subfolder: str | None = Field(None, description="The folder of the repo that holds the model.")
+    base_repo: str | None = Field(None, description="For an adapter, a hub repo in place of the base that it names.")
     model_name: str | None = Field(None, description="The name to show.")
     quantization: str = Field("q8", description="q8, q4 or f16.")
     formatter: str = Field("pygmalion", description=f"One of {', '.join(NAMES)}.")

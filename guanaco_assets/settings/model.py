@@ -68,6 +68,9 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     scratch_dir: AbsolutePath | None = Field(
         None, description="Where weights are converted, such as `/dev/shm`. Unset: in the home."
     )
+    keep_source: bool = Field(
+        False, description="Keep a copy of each model's source files in the store, to resubmit it from."
+    )
     max_parameters: PositiveInt = Field(80_000_000_000, description="The largest model accepted.")
     fidelity_check: bool = Field(
         False, description="Compare each quantized model with the unquantized one, and block it if they differ."

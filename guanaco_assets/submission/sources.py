@@ -1,17 +1,18 @@
-"""Reads SOURCE: a hub id, a model page's URL, a model folder or a submission file."""
+"""Reads SOURCE: a hub id, a model page's URL, a model folder, an address in S3 or a submission file."""
 
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from guanaco_assets.submission.documents import read_document
-from guanaco_assets.submission.spec import SubmissionRequest, parse_spec
+from guanaco_assets.submission.spec import Location, SubmissionRequest, parse_spec
 
 _HUB_REPO = re.compile(r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^?#]*).*", re.IGNORECASE)
+_S3_ADDRESS = re.compile(r"s3://[A-Za-z0-9][\w.-]{1,254}(/[^/\x00-\x1f]+)*")
 _NOT_MODEL_PAGES = ("datasets", "spaces", "collections", "papers", "docs", "blog", "models")
 _VIEWS = ("tree", "blob", "resolve", "commit")
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
@@ -20,17 +21,10 @@ _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 # ruff: noqa: PTH111, PTH112
 
 
-class Location(NamedTuple):
-    repo: str
-    revision: str | None = None
-    subfolder: str | None = None
-    folder: Path | None = None
-
-
 def locate_model(named: str, base: Path | None) -> Location:
-    """A model named in one line. It can be a folder only if there is a `base` for paths. Raises ValueError."""
-    if base and (folder := _folder(named, base)):
-        return Location(f"local/{folder.name}", folder=folder)
+    """A model named in one line. It can be in a folder or S3 only given a `base` for paths. Raises ValueError."""
+    if place := _private_place(named, base):
+        return place
     located = _on_the_hub(named, {})
     return Location(located["model_repo"], located.get("revision"), located.get("subfolder"))
 
@@ -46,44 +40,57 @@ def read_source(source: str) -> SubmissionRequest:
 
 
 def hub_request(values: Mapping[str, Any]) -> SubmissionRequest:
-    """For a caller elsewhere, who may name a hub repo and nothing on this machine."""
+    """For a caller elsewhere, who may name a hub repo and nothing on this machine or in S3."""
     return _request(values, "The submission", None)
 
 
 def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> SubmissionRequest:
     located: dict[str, str] = {}
-    folders: dict[str, Path | None] = {}
+    places: dict[str, Location] = {}
     faults = []
     if isinstance(named := values.get("model_repo"), str):
         try:
-            folder = folders["folder"] = _folder(named.strip(), base) if base else None
-            located = _in_a_folder(folder, values) if folder else _on_the_hub(named.strip(), values)
+            if place := _private_place(named.strip(), base):
+                if values.get("revision"):
+                    raise ValueError(
+                        f"is {'a folder' if place.folder else 'in S3'}, which has no revisions. Leave revision out"
+                    )
+                places["model_repo"] = place
+            else:
+                located = _on_the_hub(named.strip(), values)
         except ValueError as error:
             # A stand-in lets the other fields be checked, for the same message.
             located = {"model_repo": "org/name"}
             faults.append(f"model_repo: {error}.")
-    if isinstance(named := values.get("reward_repo"), str) and named.strip() not in ("", "default"):
-        try:
-            if (reward := locate_model(named.strip(), base)).folder:
-                located["reward_repo"], folders["reward_folder"] = reward.repo, reward.folder
-        except ValueError as error:
-            faults.append(f"reward_repo: {error}.")
-    return parse_spec({**values, **located}, origin, faults).model_copy(update=folders)
+    for field in ("base_repo", "reward_repo"):
+        if isinstance(named := values.get(field), str) and named.strip() not in ("", "default"):
+            try:
+                if (place := locate_model(named.strip(), base)).private_place:
+                    places[field] = place
+            except ValueError as error:
+                faults.append(f"{field}: {error}.")
+    located |= {field: place.repo for field, place in places.items()}
+    return parse_spec({**values, **located}, origin, faults).model_copy(update={"places": places})
 
 
-def _folder(named: str, base: Path) -> Path | None:
+def _private_place(named: str, base: Path | None) -> Location | None:
+    if named.lower().startswith("s3://"):
+        if base is None:
+            raise ValueError(
+                "is in S3, which only the operator may name, in a command on the server. Upload it to the hub"
+            )
+        url = f"s3://{named[5:].rstrip('/')}"
+        if not _S3_ADDRESS.fullmatch(url):
+            raise ValueError("is no address in S3. Write it like s3://bucket/run/checkpoint-500")
+        return Location(f"s3/{url.rpartition('/')[2]}", url=url)
+    if base is None:
+        return None
     folder = base / os.path.expanduser(named)
     if named and os.path.isdir(folder):
-        return folder.resolve()
+        return Location(f"local/{folder.resolve().name}", folder=folder.resolve())
     if named.startswith((".", "/", "~")):
         raise ValueError(f"there is no folder {folder.absolute()}. Check the path")
     return None
-
-
-def _in_a_folder(folder: Path, values: Mapping[str, Any]) -> dict[str, str]:
-    if values.get("revision"):
-        raise ValueError("is a folder, which has no revisions. Leave revision out")
-    return {"model_repo": f"local/{folder.name}"}
 
 
 def _on_the_hub(named: str, values: Mapping[str, Any]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -92,6 +92,7 @@ class SubmissionSpec(_Section):
     model_repo: str = Field(min_length=1, max_length=300)
     revision: str | None = Field(None, max_length=200)
     subfolder: str | None = Field(None, max_length=200)
+    base_repo: str | None = Field(None, max_length=300)
     model_name: str | None = Field(None, max_length=MAX_NAME_LENGTH)
     quantization: Literal["q8", "q4", "f16"] = "q8"
     generation_params: GenerationParams = GenerationParams()
@@ -109,7 +110,7 @@ class SubmissionSpec(_Section):
         name = profile.strip().lower() if isinstance(profile, str) else profile
         return "q8" if name == "s0" else name
 
-    @field_validator("model_repo", "revision", "subfolder", "model_name", "reward_repo", mode="before")
+    @field_validator("model_repo", "revision", "subfolder", "base_repo", "model_name", "reward_repo", mode="before")
     @classmethod
     def _one_line_or_nothing(cls, text: Any) -> Any:
         if not isinstance(text, str):
@@ -144,15 +145,34 @@ class SubmissionSpec(_Section):
         return self.hf_token.get_secret_value() if self.hf_token else None
 
 
+class Location(NamedTuple):
+    repo: str
+    revision: str | None = None
+    subfolder: str | None = None
+    folder: Path | None = None
+    url: str | None = None
+
+    @property
+    def private_place(self) -> Path | str | None:
+        """Its folder or its address in S3, which only the operator may name."""
+        return self.folder or self.url
+
+
 class SubmissionRequest(BaseModel):
-    """A spec as it was read. The folders are no fields of the spec, so that only a local caller can name one."""
+    """A spec as it was read. Folders and addresses in S3 are no fields of it, so only the operator can name one."""
 
     model_config = ConfigDict(frozen=True)
 
     spec: SubmissionSpec
-    folder: Path | None = None
-    reward_folder: Path | None = None
+    # Those folders and addresses, by the field that they stand for.
+    places: dict[str, Location] = {}
+    # The facts of the submission that this one repeats.
+    earlier: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def folder(self) -> Path | None:
+        return self.places["model_repo"].folder if "model_repo" in self.places else None
 
 
 def parse_spec(

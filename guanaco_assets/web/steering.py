@@ -42,11 +42,17 @@ async def queue(
 
 
 async def resubmit(
-    state: ServerState, caller: Submitter, earlier: Submission, token: str | None, *, evaluate_only: bool
+    state: ServerState,
+    caller: Submitter,
+    earlier: Submission,
+    token: str | None,
+    *,
+    evaluate_only: bool,
+    quantization: str | None = None,
 ) -> tuple[Submission, list[str]]:
-    request = request_again(earlier, token)
-    if request.folder or request.reward_folder:
-        raise RefusedError(f"{earlier.id} came from a folder on the server. Run `guanaco resubmit` there.")
+    request = request_again(earlier, token, quantization)
+    if request.places:
+        raise RefusedError(f"{earlier.id} came from a folder on the server, or from S3. Run `guanaco resubmit` there.")
     return await queue(state, caller, request, evaluate_only=evaluate_only)
 
 

@@ -142,7 +142,7 @@ def test_only_a_caller_on_this_machine_may_name_a_folder_as_the_reward(tmp_path)
     (tmp_path / "scorer").mkdir()
     (file := tmp_path / "submission.yaml").write_text("model_repo: org/name\nreward_repo: scorer")
     request = read_source(str(file))
-    assert (request.spec.reward_repo, request.reward_folder) == ("local/scorer", tmp_path / "scorer")
+    assert (request.spec.reward_repo, request.places["reward_repo"].folder) == ("local/scorer", tmp_path / "scorer")
     with pytest.raises(RefusedError, match="reward_repo: is not a Hugging Face model"):
         hub_request({"model_repo": "org/name", "reward_repo": str(tmp_path / "scorer")})
     assert hub_request({"model_repo": "org/name", "reward_repo": "default"}).spec.reward_repo is None

@@ -1,4 +1,4 @@
-"""Finds and deletes stored weights that nothing refers to."""
+"""Finds and deletes stored weights, and kept copies of sources, that nothing refers to."""
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.judge_model import is_a_judges
@@ -45,8 +45,9 @@ def _needed(installation: Installation, registry: Transaction, retired_before: f
     at_work = {one["key"] for submission_id in busy for one in registry.weights.of(submission_id).values()}
     being_made = {lease.weights_key for lease in leases}
     about_to_be_reused = {
-        wanted.key
+        one.key
         for pending in registry.submissions.longest_in(Status.PENDING)
         for wanted in wanted_weights(installation.settings, pending)
+        for one in (wanted, *wanted.copies)
     }
     return registry.weights.keys_in_use(retired_before) | about_to_be_reused | set(filter(None, at_work | being_made))

@@ -26,8 +26,11 @@ def render(installation: Installation, submission_id: str, hardware: str | None)
     for wanted in wanted_weights(settings, submission):
         estimate = {"key": wanted.key, "size_bytes": wanted.size_bytes, "file_format": wanted.file_format}
         weights[wanted.role] = stored.get(wanted.role, estimate)
-        job = f"{submission.service_name}-{Purpose.QUANTIZE}-{wanted.role}"
-        orders.append((job, settings.quantize_hardware, quantize_order(installation, submission_id, wanted, job, None)))
+        for one in (*(wanted.copies if settings.keep_source else ()), wanted):
+            job = f"{submission.service_name}-{Purpose.QUANTIZE}-{one.role.replace('_', '-')}"
+            orders.append(
+                (job, settings.quantize_hardware, quantize_order(installation, submission_id, one, job, None))
+            )
     live = f"{submission.service_name}-{Purpose.LIVE}"
     endpoint = predict_order(installation, submission, weights[MODEL], live, hardware, weights.get(REWARD))
     orders.append((live, hardware, endpoint))

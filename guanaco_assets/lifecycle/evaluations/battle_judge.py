@@ -52,7 +52,7 @@ class ChosenJudge:
         own, reward = self.model.weights, ModelFacts.model_validate(submission.facts).reward
         if reward is None:
             return False
-        same_repo = not own.ref.folder and reward.ref.repo.lower() == own.ref.repo.lower()
+        same_repo = not (own.ref.folder or own.ref.url) and reward.ref.repo.lower() == own.ref.repo.lower()
         return (same_repo or reward.facts.commit == own.facts.commit) and reward.ref.subfolder == own.ref.subfolder
 
     @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.engines import shape_of
-from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, wanted_format
+from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, store_of, wanted_format
 from guanaco_assets.predictor.plan import SPARE_TOKENS, PredictorConfig
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
@@ -64,7 +64,12 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
     if ref.folder and settings.on_cluster:
         raise RefusedError(f"A Job on the cluster cannot read {ref.folder}.")
     facts = inspect_model(
-        ref, token=judge_token(settings), profile=_PROFILE, max_parameters=settings.max_parameters, reward=reward
+        ref,
+        token=judge_token(settings),
+        profile=_PROFILE,
+        max_parameters=settings.max_parameters,
+        reward=reward,
+        store=store_of(settings),
     )
     return WantedWeights(ROLE, ref.at(facts.commit), facts, _PROFILE, wanted_format(settings))
 

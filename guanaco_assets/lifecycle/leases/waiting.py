@@ -68,11 +68,15 @@ def holding_up(
 
 
 def _needs(registry: Transaction, submission: Submission, wait: Wait) -> bool:
-    """A folder, and a model whose weights are stored, can be deployed without the hub. A host serves one model."""
+    """A model in a folder or in S3, or whose weights are stored, needs no hub. A host serves one model."""
     if wait.service is Service.HOSTED:
         return False
     if wait.service is Service.HUB and wait.purpose == Purpose.DEPLOY:
-        return submission.folder is None and not registry.weights.of(submission.id)
+        facts = submission.facts
+        refs = [{"folder": submission.folder, "url": facts.get("url")}]
+        refs += [other["ref"] for other in (facts.get("base"), facts.get("reward")) if other]
+        on_the_hub = any(not (ref.get("folder") or ref.get("url")) for ref in refs)
+        return on_the_hub and not registry.weights.of(submission.id)
     return True
 
 

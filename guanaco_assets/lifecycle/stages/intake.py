@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.formatters import formatter_of
-from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
+from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile, store_of
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
 from guanaco_assets.predictor.reward_prompt import RewardPrompts
@@ -14,8 +15,8 @@ from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.formatter import AUTO
-from guanaco_assets.submission.sources import Location, locate_model
-from guanaco_assets.submission.spec import GenerationParams, SubmissionRequest, SubmissionSpec
+from guanaco_assets.submission.sources import locate_model
+from guanaco_assets.submission.spec import GenerationParams, Location, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
 from guanaco_assets.weights.values import InspectedModel, ModelFacts, ModelRef
 
@@ -50,22 +51,52 @@ class _Reader:
         self._read: dict[tuple[ModelRef, bool], tuple[ModelFacts, PromptTokenizer]] = {}
 
     def read(
-        self, ref: ModelRef, token: str | None, profile: str, *, reward: bool = False
+        self, request: SubmissionRequest, ref: ModelRef, *, reward: bool = False
     ) -> tuple[ModelFacts, PromptTokenizer]:
         if (ref, reward) not in self._read:
-            limit = self._settings.max_parameters
-            facts = inspect_model(ref, token=token, profile=profile, max_parameters=limit, reward=reward)
-            self._read[ref, reward] = (
-                facts,
-                PromptTokenizer(read_tokenizer(ref, facts, token=token), facts.bos_token_id),
-            )
+            facts = _inspect(request, ref, self._settings, reward=reward)
+            content = read_tokenizer(ref, facts, token=request.spec.token, store=store_of(self._settings))
+            self._read[ref, reward] = facts, PromptTokenizer(content, facts.bos_token_id)
         return self._read[ref, reward]
 
 
 def inspect_request(request: SubmissionRequest, settings: Settings) -> tuple[ModelRef, ModelFacts]:
-    spec, ref = request.spec, _model_of(request)
-    facts = inspect_model(ref, token=spec.token, profile=spec.quantization, max_parameters=settings.max_parameters)
-    return ref, facts
+    ref = _model_of(request)
+    return ref, _inspect(request, ref, settings, reward=False)
+
+
+def _inspect(request: SubmissionRequest, ref: ModelRef, settings: Settings, *, reward: bool) -> ModelFacts:
+    spec, earlier = request.spec, ModelFacts.model_validate(request.earlier) if request.earlier else None
+    if reward:
+        earlier = earlier.reward.facts if earlier and earlier.reward else None
+    return inspect_model(
+        ref,
+        token=spec.token,
+        profile=reward_profile(spec.quantization) if reward else spec.quantization,
+        max_parameters=settings.max_parameters,
+        reward=reward,
+        base=None if reward else _named_in(request, "base_repo"),
+        store=store_of(settings),
+        earlier=earlier,
+    )
+
+
+def _named_in(request: SubmissionRequest, field: str) -> ModelRef | None:
+    named = getattr(request.spec, field)
+    try:
+        located = request.places.get(field) or (locate_model(named, None) if named else None)
+    except ValueError as error:
+        raise RefusedError(f"{field}: {error}.") from None
+    return ModelRef(**located._asdict()) if located else None
+
+
+def _require_readable(folder: Path | None, settings: Settings) -> None:
+    if folder and settings.on_cluster:
+        raise RefusedError(
+            f"{folder} is a folder on this machine, which a Job on the cluster cannot read. Copy it to S3 and submit "
+            "its address, or upload it to the hub (`hf upload --private ORG/NAME FOLDER`) and submit ORG/NAME with "
+            "its token."
+        )
 
 
 def check_request(request: SubmissionRequest, settings: Settings) -> Intake:
@@ -84,19 +115,16 @@ def check_grid(variants: Mapping[str, SubmissionRequest], settings: Settings) ->
 
 
 def _model_of(request: SubmissionRequest) -> ModelRef:
-    spec = request.spec
-    return ModelRef(repo=spec.model_repo, revision=spec.revision, subfolder=spec.subfolder, folder=request.folder)
+    spec, place = request.spec, request.places.get("model_repo") or Location(request.spec.model_repo)
+    return ModelRef(**place._replace(revision=spec.revision, subfolder=spec.subfolder)._asdict())
 
 
 def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> Intake:
-    spec = request.spec
-    if (folder := request.folder or request.reward_folder) and settings.on_cluster:
-        raise RefusedError(
-            f"{folder} is a folder on this machine, which a Job on the cluster cannot read. Upload it to "
-            "the hub (`hf upload --private ORG/NAME FOLDER`), and submit ORG/NAME with its token."
-        )
-    ref = _model_of(request)
-    facts, tokenizer = reader.read(ref, spec.token, spec.quantization)
+    spec, ref = request.spec, _model_of(request)
+    for place in request.places.values():
+        _require_readable(place.folder, settings)
+    facts, tokenizer = reader.read(request, ref)
+    _require_readable(facts.base.ref.folder if facts.base else None, settings)
     params = spec.generation_params.fitted_to(facts.context_length)
     formatter = formatter_of(spec.formatter, facts)
     sample = PromptBuilder.of(formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
@@ -108,8 +136,8 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
     if settings.engine == "vllm":
         warnings += _vllm_warnings(spec, facts)
     reward = None
-    if spec.reward_repo:
-        reward, reward_warnings = _check_reward(request, spec.reward_repo, params, reader)
+    if reward_ref := _named_in(request, "reward_repo"):
+        reward, reward_warnings = _check_reward(request, reward_ref, params, reader)
         warnings += reward_warnings
     facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
     return Intake(spec.model_copy(update={"generation_params": params}), ref, facts, sample, warnings)
@@ -123,16 +151,11 @@ def _vllm_warnings(spec: SubmissionSpec, facts: ModelFacts) -> Iterator[str]:
 
 
 def _check_reward(
-    request: SubmissionRequest, repo: str, params: GenerationParams, reader: _Reader
+    request: SubmissionRequest, ref: ModelRef, params: GenerationParams, reader: _Reader
 ) -> tuple[InspectedModel, list[str]]:
     spec = request.spec
     try:
-        located = Location(repo, folder=request.reward_folder) if request.reward_folder else locate_model(repo, None)
-    except ValueError as error:
-        raise RefusedError(f"reward_repo: {error}.") from None
-    ref, profile = ModelRef(**located._asdict()), reward_profile(spec.quantization)
-    try:
-        facts, tokenizer = reader.read(ref, spec.token, profile, reward=True)
+        facts, tokenizer = reader.read(request, ref, reward=True)
         formatter = formatter_of(spec.reward_formatter, facts)
         config = RewardConfig.fitted(formatter, params, facts.bos_token_id, facts.context_length)
         RewardPrompts(config, tokenizer).build(_SAMPLE, ["All my life."])

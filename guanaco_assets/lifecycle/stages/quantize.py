@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
@@ -10,15 +10,16 @@ from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, wanted_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, store_of, wanted_weights
 from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
-from guanaco_assets.registry.weights import MODEL
+from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
 from guanaco_assets.weights.values import (
+    KEPT,
     Manifest,
     ModelFacts,
     QuantizePlan,
@@ -45,9 +46,7 @@ class InvalidWeightsError(RefusedError):
 
 def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
     """Repeats the intake checks while the source is still needed: a submission may have waited for hours."""
-    from guanaco_assets.weights.intake import (
-        inspect_model,
-    )  # Brings the hub's client, which is slow to import.
+    from guanaco_assets.weights.intake import inspect_model  # Brings the hub's client, which is slow to import.
 
     submission = attempt.submission(submission_id)
     require_ours(submission)
@@ -58,15 +57,29 @@ def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
     step.begin("checking the source")
     with step.read() as registry:
         attached, token = registry.weights.of(submission_id), registry.submissions.token(submission_id)
-    if attached and all(attempt.installation.store.manifest(one["key"]) for one in attached.values()):
+    served = [attached[role] for role in (MODEL, REWARD) if role in attached]
+    if served and all(attempt.installation.store.manifest(one["key"]) for one in served):
         return submission
     spec, limit = submission.spec, step.settings.max_parameters
-    facts, *_ = (
-        inspect_model(one.ref, token=token, profile=one.profile, max_parameters=limit, reward=one.facts.is_reward)
+    facts, *of_reward = (
+        inspect_model(
+            one.ref,
+            token=token,
+            profile=one.profile,
+            max_parameters=limit,
+            reward=one.facts.is_reward,
+            base=one.facts.base.ref if one.facts.base else None,
+            store=store_of(step.settings),
+            earlier=one.facts,
+        )
         for one in wanted_weights(step.settings, submission)
     )
     spec.generation_params.fitted_to(facts.context_length)
-    facts = facts.to_record(ModelFacts.model_validate(submission.facts).reward, with_template=spec.formatter == AUTO)
+    if reward := ModelFacts.model_validate(submission.facts).reward:
+        reward = reward.model_copy(
+            update={"facts": of_reward[0].to_record(with_template=spec.reward_formatter == AUTO)}
+        )
+    facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
     with step.write() as registry:
         registry.submissions.update(submission, facts=facts.model_dump(mode="json"))
     step.log(f"{spec.model_repo} at {facts.commit[:12]}: {facts.architecture}, {facts.num_parameters:,} parameters.")
@@ -91,6 +104,10 @@ def store_weights(attempt: Attempt, submission_id: str) -> StoredWeights:
         if (manifest := earlier.get(wanted.role)) and manifest.file_format == wanted.file_format:
             found[wanted.role] = _accepted(wanted, manifest), True
         else:
+            # First, so that the source is downloaded only once: conversion reads the copy.
+            for copy in wanted.copies:
+                if step.settings.keep_source or store.manifest(copy.key):
+                    found[copy.role] = ensure_stored(step, copy, token)
             found[wanted.role] = ensure_stored(step, wanted, token)
     with step.write() as registry:
         for role, (manifest, _) in found.items():
@@ -101,7 +118,7 @@ def store_weights(attempt: Attempt, submission_id: str) -> StoredWeights:
         registry.submissions.erase_token(submission_id)
     shutil.rmtree(attempt.installation.downloads / submission_id, ignore_errors=True)
     for manifest, reused in found.values():
-        if reused:
+        if reused and manifest.profile != KEPT:
             step.log(f"Reusing the {manifest.profile} weights at {store.uri(manifest.key)}")
     if not deploying:
         step.finish()
@@ -117,8 +134,8 @@ def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple
     with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key=wanted.key) as job:
         if manifest := installation.store.manifest(wanted.key):
             return _accepted(wanted, manifest), True  # Made while this one waited its turn.
-        _require_means_to_serve(installation, wanted)
-        step.begin("quantizing" if wanted.role == MODEL else f"quantizing the {wanted.role} model")
+        _require_means_to_serve(installation, replace(wanted, keep=None))
+        step.begin(_stage(wanted))
         with step.write() as registry:
             registry.leases.update(job, needs_sweep=True)
         order = quantize_order(installation, step.submission.id, wanted, job.id, token)
@@ -127,6 +144,12 @@ def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple
         blame = "" if wanted.role == MODEL else f"The {wanted.role} model {wanted.ref.repo}: "
         raise InvalidWeightsError(result.check.model_copy(update={"reason": f"{blame}{result.check.reason}"}))
     return result.manifest, False
+
+
+def _stage(wanted: WantedWeights) -> str:
+    if wanted.keep:
+        return "keeping a copy of the source"
+    return "quantizing" if wanted.role == MODEL else f"quantizing the {wanted.role} model"
 
 
 def _require_means_to_serve(installation: Installation, wanted: WantedWeights) -> None:
@@ -164,8 +187,11 @@ def quantize_order(
         download_dir=downloads if wanted.role == MODEL else downloads / wanted.role,
         scratch_dir=installation.worker_scratch(worker),
         fidelity=wanted.fidelity,
+        keep=wanted.keep,
         token=token,
     )
+    if wanted.keep:
+        return Order("quantize", plan, memory_bytes=0, disk_bytes=wanted.size_bytes)
     size, running = wanted.size_bytes, quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
     checked = fidelity_bytes(facts, wanted.file_format) if wanted.fidelity else 0
     # The converter streams, so its memory grows only with the vocabulary and the largest tensors.

@@ -1,6 +1,6 @@
-"""Which weights a submission needs: its model's, and its reward model's if it has one."""
+"""Which weights a submission needs: its model's, its reward model's, and any copies of their sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
@@ -8,7 +8,16 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.profiles import quantized_bytes
-from guanaco_assets.weights.values import FidelityPlan, FileFormat, Manifest, ModelFacts, ModelRef, weights_key
+from guanaco_assets.weights.values import (
+    FidelityPlan,
+    FileFormat,
+    Manifest,
+    ModelFacts,
+    ModelRef,
+    PinnedSource,
+    StoreLocation,
+    weights_key,
+)
 
 
 @dataclass(frozen=True)
@@ -19,14 +28,27 @@ class WantedWeights:
     profile: str
     file_format: FileFormat
     fidelity: FidelityPlan | None = None
+    # If set, what is wanted is a copy of these files.
+    keep: PinnedSource | None = None
+
+    @property
+    def copies(self) -> list["WantedWeights"]:
+        """The copies of its source, and of an adapter's base."""
+        roles = ("source", "base_source") if self.role == MODEL else (f"{self.role}_source",)
+        sources = zip(roles, self.facts.sources(self.ref), strict=False)
+        return [replace(self, role=role, ref=pinned.ref, fidelity=None, keep=pinned) for role, pinned in sources]
 
     @property
     def key(self) -> str:
+        if self.keep:
+            return self.keep.kept_key
         return weights_key(self.ref, self.facts, self.profile, self.file_format, verified=self.fidelity is not None)
 
     @property
     def size_bytes(self) -> int:
-        """An estimate of the quantized size."""
+        """An estimate of the stored size."""
+        if self.keep:
+            return sum(self.keep.files.values())
         return quantized_bytes(self.facts, self.profile, self.file_format)
 
 
@@ -56,5 +78,12 @@ def reward_profile(model_profile: str) -> str:
 
 
 def pinned_source(submission: Submission) -> ModelRef:
-    ref = ModelRef(repo=submission.spec.model_repo, subfolder=submission.spec.subfolder, folder=submission.folder)
-    return ref.at(submission.facts["commit"])
+    spec, facts = submission.spec, submission.facts
+    ref = ModelRef(repo=spec.model_repo, subfolder=spec.subfolder, folder=submission.folder, url=facts.get("url"))
+    return ref.at(facts["commit"])
+
+
+def store_of(settings: Settings) -> StoreLocation:
+    """For intake, which reads sources in S3 and kept copies where they lie, and so caches nothing."""
+    unused = settings.state_dir / "scratch"
+    return StoreLocation(uri=settings.weights_location, s3_endpoint_url=settings.s3_endpoint_url, cache_dir=unused)

@@ -1,6 +1,6 @@
 """A developer's own models."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
@@ -46,10 +46,11 @@ class Reply(Exchange):
     model_name: str
 
 
-class Token(BaseModel):
+class Resubmission(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     hf_token: str | None = None
+    quantization: Literal["q8", "q4", "f16"] | None = None
 
 
 @router.post("/models/submit", openapi_extra=takes(SubmissionSpec))
@@ -111,14 +112,16 @@ async def chat(submission_id: str, request: Request, state: State, caller: Devel
     return Reply(**exchange.model_dump(), model_name=submission.id)
 
 
-@router.post("/models/{submission_id}/resubmit", openapi_extra=takes(Token))
+@router.post("/models/{submission_id}/resubmit", openapi_extra=takes(Resubmission))
 async def resubmit(
     submission_id: str, request: Request, state: State, caller: Developer, evaluate_only: EvaluateOnly = False
 ) -> Receipt:
-    """Submits the same repo and settings under a new id."""
+    """Submits the same repo and settings under a new id, with another `quantization` if one is given."""
     earlier = await require_own(state, caller, submission_id)
-    token = validated(parse_json(await read_bytes(request) or b"{}"), Token).hf_token
-    submission, warnings = await steering.resubmit(state, caller, earlier, token, evaluate_only=evaluate_only)
+    asked = validated(parse_json(await read_bytes(request) or b"{}"), Resubmission)
+    submission, warnings = await steering.resubmit(
+        state, caller, earlier, asked.hf_token, evaluate_only=evaluate_only, quantization=asked.quantization
+    )
     return await run_in_threadpool(_receipt, state, submission.id, warnings)
 
 

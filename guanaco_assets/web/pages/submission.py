@@ -97,7 +97,7 @@ def _page(
         record=shown,
         mine=mine,
         needs_token=submission.had_token,
-        from_a_folder=submission.folder is not None,
+        from_a_folder=bool(submission.folder or submission.facts.get("url")),
         stages=timeline(shown),
         latency_scales=latency_scales,
         wording=latency_wording,

@@ -8,7 +8,7 @@ from guanaco_assets.submission.formatter import NAMES, Formatter
 from guanaco_assets.submission.spec import GenerationParams
 
 CUSTOM = "custom"
-PLAIN = ("model_repo", "revision", "subfolder", "model_name", "quantization", "reward_repo", "hf_token")
+PLAIN = ("model_repo", "revision", "subfolder", "base_repo", "model_name", "quantization", "reward_repo", "hf_token")
 NUMBERS = {name: field.default for name, field in GenerationParams.model_fields.items() if name != "stopping_words"}
 TEMPLATES = [name for name in Formatter.model_fields if name.endswith("_template")]
 FORMATTERS = [*NAMES, CUSTOM]
