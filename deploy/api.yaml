@@ -44,7 +44,7 @@ spec:
             periodSeconds: 30
           resources:
             requests: {cpu: 100m, memory: 512Mi}
-            limits: {memory: 2Gi}
+            limits: {cpu: "2", memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -22,6 +22,7 @@ postgresql:
 dagster-user-deployments:
   enabled: true
   enableSubchart: true
+  rbacEnabled: false # The subchart has a switch of its own.
   serviceAccount:
     create: false
   deployments:
@@ -44,12 +45,17 @@ dagster-user-deployments:
         guanaco/reaches-predictors: "true"
       podSecurityContext: &pod-security
         runAsNonRoot: true
+        # The chart's init containers are of postgres and busybox, whose images would run as root.
+        runAsUser: 10001
+        runAsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       securityContext: &container-security
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
+      # Each run's Pod gets the same. A ResourceQuota refuses a Pod with a container that lacks these.
       resources:
         requests: {cpu: 250m, memory: 1Gi}
+        limits: {cpu: "2", memory: 4Gi}
 
 dagsterWebserver:
   image: *image
@@ -59,11 +65,19 @@ dagsterWebserver:
     httpGet: {path: /server_info, port: 3000}
   podSecurityContext: *pod-security
   securityContext: *container-security
+  resources: &server-resources
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {cpu: "2", memory: 2Gi}
+  initContainerResources: &init-resources
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {cpu: 500m, memory: 128Mi}
 
 dagsterDaemon:
   image: *image
   podSecurityContext: *pod-security
   securityContext: *container-security
+  resources: *server-resources
+  initContainerResources: *init-resources
   runCoordinator:
     config:
       queuedRunCoordinator:
@@ -82,10 +96,13 @@ runLauncher:
           ttlSecondsAfterFinished: 300
         podTemplateSpecMetadata:
           labels: *labels
+          annotations: # Autoscalers would otherwise end a run to pack their nodes.
+            cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+            karpenter.sh/do-not-disrupt: "true"
         podSpecConfig:
           enableServiceLinks: false
           securityContext: *pod-security
-          terminationGracePeriodSeconds: 90 # A run that is ended first removes its workers.
+          terminationGracePeriodSeconds: 90 # A run that is ended first removes its endpoints.
         containerConfig:
           securityContext: *container-security
 

@@ -26,12 +26,12 @@ rules:
     verbs: [create, get, list, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [create, list, delete] # Only `guanaco doctor` creates one, in a dry run.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
   - apiGroups: [""]
-    resources: [events] # Only these say why a Job has no Pod.
+    resources: [events] # Only these say why a Job has no Pod, and how a pull goes.
     verbs: [list]
   - apiGroups: [""]
     resources: [secrets] # Each goes with its owner, so none is read or deleted.
@@ -45,7 +45,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: guanaco}
 subjects:
   - {kind: ServiceAccount, name: guanaco}
 ---
-# Optional: a node's labels name its GPUs. Without this, they are counted under their resource's name.
+# Optional: a node's labels name its GPUs, and its status says whether it is lost. Without this, GPUs are counted under
+# their resource's name, and any Pod that outstays its deletion is taken to be on a lost node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -62,6 +63,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: guanaco-node-reader}
 subjects:
   - {kind: ServiceAccount, name: guanaco}
+  - {kind: ServiceAccount, name: guanaco-reaper}
 ---
 # The API only asks whether an endpoint still runs.
 apiVersion: v1

@@ -34,7 +34,7 @@ spec:
                 - secretRef: {name: guanaco-s3}
               resources:
                 requests: {cpu: 100m, memory: 512Mi}
-                limits: {memory: 1Gi}
+                limits: {cpu: "1", memory: 1Gi}
               securityContext:
                 allowPrivilegeEscalation: false
                 readOnlyRootFilesystem: true

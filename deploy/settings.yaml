@@ -1,4 +1,5 @@
 # Read by the API, the reaper, Dagster's code location and its runs. docs/settings.md lists every setting.
+# After a change, restart the API and the code location: see docs/kubernetes.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -14,6 +15,7 @@ data:
   # Quantize Jobs and measurements at one time.
   GUANACO_MAX_TEMPORARY: "4"
   GUANACO_HARDWARE: cpu
+  # GUANACO_JUDGE_HARDWARE: cpu
   GUANACO_HARDWARE_PROFILES: |
     {
       "cpu": {"cpus": 2}

@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs.names import ACTOR_TAG
+from guanaco_assets.defs.sensor_settings import as_its_sensor_meant
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.settings import Settings, load_settings
@@ -36,7 +37,7 @@ def holder(context: dg.InitResourceContext) -> Iterator[Holder]:
     run, instance = context.run, context.instance
     assert run
     assert instance
-    settings = load_settings()
+    settings = as_its_sensor_meant(load_settings(), run.tags)
     parts = Installation(settings, partial(_s3_client, settings))
     with closing(parts.registry):
         run_holder = Holder(parts, run.tags.get(ACTOR_TAG, f"dagster run {run.run_id[:8]}"), run_id=run.run_id)

@@ -16,6 +16,7 @@ from guanaco_assets.defs.launches import may_launch
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_ROUND, PARTITIONS, PRIORITY_TAG
 from guanaco_assets.defs.pool import size_pool
 from guanaco_assets.defs.runs import OwnRuns
+from guanaco_assets.defs.sensor_settings import settings_tag
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation
 from guanaco_assets.lifecycle.installation import Installation
@@ -24,7 +25,7 @@ from guanaco_assets.lifecycle.reconcile import due
 from guanaco_assets.lifecycle.reconcile.alerts import alerts_are_due, notice_stalls, send_alerts_in_background
 from guanaco_assets.lifecycle.reconcile.reaper import note_tick, reap
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
-from guanaco_assets.registry.evaluations import asset_of
+from guanaco_assets.registry.evaluations import JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
@@ -96,7 +97,8 @@ def new_submissions(
     _add_partitions(context.instance, changed)
     context.update_cursor(str(cursor))
     ready = [one for one in waiting if may_launch(runs, installation, jobs.deploy.name, one, [Purpose.DEPLOY])]
-    return _request(context, [dg.RunRequest(partition_key=submission.id) for submission in ready])
+    tags = settings_tag(installation.settings)
+    return _request(context, [dg.RunRequest(partition_key=submission.id, tags=tags) for submission in ready])
 
 
 def _expect(installation: Installation, evaluations: Sequence[Evaluation]) -> None:
@@ -123,6 +125,7 @@ def _evaluation_runs(
     for submission, lacking in waiting:
         if may_launch(runs, installation, job, submission, lacking):
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
+            tags |= settings_tag(installation.settings, judging=JUDGED in lacking)
             whole = lacking == [one.kind for one in members if one.for_hosted or not submission.hosted]
             selection = None if job != own.JOB and whole else [dg.AssetKey(asset_of(one)) for one in lacking]
             requests.append(

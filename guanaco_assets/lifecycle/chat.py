@@ -67,6 +67,8 @@ def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
         )
         raise RefusedError(f"{submission_id} is {submission.status}, and has no endpoint to talk to. {mend}.")
     if not installation.serving.running(endpoint.id):
+        if endpoint.note:
+            raise TransientError(f"The cluster is replacing the endpoint of {submission_id}. Try again in a while.")
         raise TransientError(f"The endpoint of {submission_id} has died. `guanaco up` restarts it.")
     return Reachable(submission, endpoint)
 

@@ -1,6 +1,6 @@
 """What the lifecycle needs of a place that runs workers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -16,10 +16,19 @@ Event = dict[str, Any]
 # What a worker's plan must name if it is to run in a Pod.
 POD_SCRATCH = Path("/scratch")
 POD_PORT = 8080
+# Begins a line of progress that tells of a wait for the cluster, whose time is not the worker's.
+WAITING = "… waiting"
 
 
 class ClusterUnavailableError(OutageError):
     """The cluster's API is out of reach, which says nothing of its workers."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Service.CLUSTER)
+
+
+class DisruptedError(OutageError):
+    """The cluster took a Pod away: by an eviction, a deletion or the loss of its node. No model is to blame."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, Service.CLUSTER)
@@ -86,10 +95,16 @@ class Serving(Protocol):
         """
 
     def running(self, name: str) -> bool:
-        """False only if it is known to have ended."""
+        """False only if it is known to have ended, or to be an endpoint whose Pod is yet to come back."""
 
-    def last_words(self, name: str) -> str:
-        """What a worker that ended said of why, if anything."""
+    def troubles(self, names: Collection[str]) -> dict[str, GuanacoError]:
+        """Of endpoints that were ready, why each that is not running is not. One look answers for all.
+
+        A `DisruptedError` is of one that will come back by itself, for which `result` waits.
+        """
+
+    def disruption_of_run(self, run_id: str) -> str | None:
+        """How the cluster took away the Pod of a Dagster run, if it did."""
 
     def remove(self, name: str) -> bool:
         """Begins the removal and says whether all of it is gone. Harmless to repeat."""

@@ -16,14 +16,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from guanaco_assets.errors import TransientError
+from guanaco_assets.errors import GuanacoError, TransientError
 from guanaco_assets.serving.backend import Hardware, Needs, Pipe, Worker, error_in
 from guanaco_assets.settings import SECRET_VARIABLES
 
@@ -105,6 +105,12 @@ class LocalServing:
         except FileNotFoundError:
             pass
         return False
+
+    def troubles(self, names: Collection[str]) -> dict[str, GuanacoError]:
+        return {name: TransientError(self.last_words(name)) for name in names if not self.running(name)}
+
+    def disruption_of_run(self, run_id: str) -> None:
+        return None
 
     def last_words(self, name: str) -> str:
         errors = [event["error"] for event in self._events(name) if "error" in event]

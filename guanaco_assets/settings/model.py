@@ -81,7 +81,9 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     fidelity_q4_min_agreement: Share = Field(0.7, description="The top-1 agreement that `q4` needs.")
     fidelity_q4_max_kl: PositiveFloat = Field(0.3, description="The mean KL divergence that `q4` may have.")
 
-    startup_seconds: PositiveFloat = Field(600, description="How long an endpoint may take to get ready.")
+    startup_seconds: PositiveFloat = Field(
+        600, description="How long a starting endpoint may show no progress. The engine's load counts as one step."
+    )
     reply_timeout_seconds: PositiveFloat = Field(60, description="How long a chat reply may take.")
 
     max_live: PositiveInt = Field(4, description="Live endpoints at one time.")

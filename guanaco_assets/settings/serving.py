@@ -83,6 +83,9 @@ class ServingSettings(BaseModel):
         "A profile's own `price_per_hour` wins. Unset: no costs are shown.",
     )
     quantize_hardware: str = Field(CPU_PROFILE, description="The hardware profile of quantize Jobs.")
+    judge_hardware: str | None = Field(
+        None, description="The hardware profile of the judges that Guanaco serves. Unset: that of live endpoints."
+    )
     removal_seconds: PositiveFloat = Field(60, description="How long one try at a teardown waits for a worker to go.")
 
     image: str | None = Field(None, description="The image of workers on a cluster, built from the Dockerfile.")
@@ -120,10 +123,10 @@ class ServingSettings(BaseModel):
         except (ValueError, RecursionError):
             raise ValueError('should be JSON, such as {"h100": {"gpus": 1}}') from None
 
-    @field_validator("hardware", "quantize_hardware")
+    @field_validator("hardware", "quantize_hardware", "judge_hardware")
     @classmethod
-    def _names_a_profile(cls, name: str, field: ValidationInfo) -> str:
-        if field.data.get("serving", "local") != "local" and "hardware_profiles" in field.data:
+    def _names_a_profile(cls, name: str | None, field: ValidationInfo) -> str | None:
+        if name is not None and field.data.get("serving", "local") != "local" and "hardware_profiles" in field.data:
             known = sorted({CPU_PROFILE, *field.data["hardware_profiles"]})
             if name not in known:
                 raise ValueError(f"names no hardware profile; use {' or '.join(known)}, or add it to hardware_profiles")
@@ -136,6 +139,10 @@ class ServingSettings(BaseModel):
     @property
     def profiles(self) -> dict[str, HardwareProfile]:
         return {CPU_PROFILE: HardwareProfile(), **self.hardware_profiles}
+
+    @property
+    def hardware_of_judges(self) -> str:
+        return (self.on_cluster and self.judge_hardware) or self.hardware
 
     def price_of(self, hardware: str) -> float | None:
         """An hour of all that one worker holds on the hardware of this name. None if it has no price."""

@@ -7,14 +7,16 @@ from guanaco_assets.errors import GuanacoError
 from guanaco_assets.serving.backend import event_of
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.workers.plans import FetchPlan
+from guanaco_assets.workers.progress import fetching_into
 
 
 def main() -> None:
     plan = FetchPlan.model_validate_json(sys.stdin.readline())
     try:
         store = open_store(plan.store)
-        for key in plan.keys:
-            store.fetch(key)
+        with fetching_into(plan.store.cache_dir):
+            for key in plan.keys:
+                store.fetch(key)
     except GuanacoError as error:
         print(json.dumps(event_of(error)), flush=True)
         sys.exit(1)

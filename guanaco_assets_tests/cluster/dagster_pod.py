@@ -1,6 +1,7 @@
 """Dagster's code location and daemon in a Pod, set up from deploy/dagster-values.yaml as its Helm chart would."""
 
 import json
+import os
 import re
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ from guanaco_assets_tests.cluster.namespace import ROOT
 
 VALUES = yaml.safe_load((ROOT / "deploy" / "dagster-values.yaml").read_text())
 [LOCATION] = VALUES["dagster-user-deployments"]["deployments"]
+DAEMON = VALUES["dagsterDaemon"]
 _HOME = "/opt/dagster/dagster_home"
 
 
@@ -25,14 +27,16 @@ def dagster_on_cluster(namespace):
     daemon = ["sh", "-c", f"until {check}; do sleep 1; done; exec dagster-daemon run -w {_HOME}/workspace.yaml"]
     spec = {
         "serviceAccountName": VALUES["global"]["serviceAccountName"],
-        "securityContext": LOCATION["podSecurityContext"],
+        "securityContext": DAEMON["podSecurityContext"],
         "terminationGracePeriodSeconds": 1,
-        "containers": [_container(namespace, "code", grpc), _container(namespace, "daemon", daemon)],
+        "initContainers": [_init_container(namespace, name) for name in ("check-db-ready", "init-user-deployment")],
+        "containers": [_container(namespace, "code", grpc, LOCATION), _container(namespace, "daemon", daemon, DAEMON)],
         "volumes": [{"name": "instance", "configMap": {"name": "dagster"}}],
     }
     metadata = {"name": "dagster", "labels": LOCATION["labels"]}
     namespace.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     try:
+        namespace.kubectl("wait", "pod/dagster", "--for=condition=Ready", "--timeout=300s")
         yield
     except BaseException:
         print(namespace.kubectl("logs", "dagster", "--all-containers", "--tail=60", "--ignore-errors"))
@@ -42,8 +46,20 @@ def dagster_on_cluster(namespace):
         namespace.kubectl("delete", "jobs", "--selector=dagster/run-id", "--wait=false")
 
 
-def _container(namespace, name, command):
+def _init_container(namespace, name):
+    """The chart's are of postgres and busybox. Like theirs, the engine's image would run as root."""
+    return {
+        "name": name,
+        "image": os.environ.get("TEST_ENGINE_IMAGE") or namespace.image,
+        "command": ["sh", "-c", "true"],
+        "securityContext": DAEMON["securityContext"],
+        "resources": DAEMON["initContainerResources"],
+    }
+
+
+def _container(namespace, name, command, values):
     context = {
+        "resources": LOCATION["resources"],
         "env_config_maps": [one["name"] for one in LOCATION["envConfigMaps"]],
         "env_secrets": [one["name"] for one in LOCATION["envSecrets"]],
     }
@@ -65,9 +81,8 @@ def _container(namespace, name, command):
             *({"configMapRef": one} for one in LOCATION["envConfigMaps"]),
             *({"secretRef": one} for one in LOCATION["envSecrets"]),
         ],
-        "securityContext": LOCATION["securityContext"],
-        # With no request it would get the CPU only when no other test's Pod wants it.
-        "resources": {"requests": {"cpu": "50m"}},
+        "securityContext": values["securityContext"],
+        "resources": values["resources"],
         "volumeMounts": files,
     }
 

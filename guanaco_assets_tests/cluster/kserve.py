@@ -88,7 +88,7 @@ class StandInController:
 def _parts(service):
     metadata, predictor = service["metadata"], service["spec"]["predictor"]
     name = metadata["name"]
-    assert metadata["annotations"]["serving.kserve.io/deploymentMode"] == "Standard"
+    assert metadata["annotations"]["serving.kserve.io/deploymentMode"] == "RawDeployment"
     selector = {"app": f"isvc.{name}-predictor"}
     own = {"serving.kserve.io/inferenceservice": name, "component": "predictor", **selector}
     marks = {

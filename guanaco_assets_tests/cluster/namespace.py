@@ -13,6 +13,16 @@ ROOT = Path(__file__).parents[2]
 KINDS = "jobs,deployments,replicasets,services,pods,secrets"
 # On what the tests add to the whole cluster, which several of their processes may share.
 TESTS_LABEL = "guanaco.test/made-by-tests"
+# As a shared cluster's administrator would set them. A quota on an amount refuses each container that names none.
+_QUOTA = {
+    **{f"{side}.{amount}": "1000Gi" for side in ("requests", "limits") for amount in ("memory", "ephemeral-storage")},
+    **dict.fromkeys(("requests.cpu", "limits.cpu", "pods", "services", "secrets", "count/jobs.batch"), "1000"),
+}
+_LIMITS = [
+    # Less than a worker asks for, so it must name its own limit. No default hides a lack of CPU or memory.
+    {"type": "Container", "default": {"ephemeral-storage": "200Mi"}, "defaultRequest": {"ephemeral-storage": "10Mi"}},
+    {"type": "Pod", "max": {"cpu": "64", "memory": "256Gi"}},
+]
 
 
 class Namespace:
@@ -28,6 +38,11 @@ class Namespace:
         # Every Pod of the tests is held to the strictest of Kubernetes' standards.
         labels = {"pod-security.kubernetes.io/enforce": "restricted", TESTS_LABEL: "true"}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
+        self.apply(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "team"}, "spec": {"hard": _QUOTA}},
+            {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "team"}, "spec": {"limits": _LIMITS}},
+        )
+        self.wait_for_quota("team")
         self.apply(*map(self._fitted, yaml.safe_load_all(self.kubectl("kustomize", ROOT / "deploy"))))
         return self
 
@@ -72,6 +87,18 @@ class Namespace:
 
     def wait_until_rid_of(self, selector):
         eventually(lambda: not self.names(selector), lambda: f"{self.names(selector)} to go", every=0.5)
+
+    def wait_for_quota(self, name):
+        eventually(lambda: self.kubectl("get", "quota", name, "--output=jsonpath={.status.used}"), "a quota's count")
+
+    def evict(self, selector):
+        """As a drain does. Returns the Pod."""
+        [pod] = [one for one in self.find("pods", selector) if "deletionTimestamp" not in one["metadata"]]
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{self.name}/pods/{name}/eviction"
+        self.kubectl("create", "--raw", path, "--filename=-", typed=json.dumps(eviction))
+        return pod
 
     def wait_for_job(self, name):
         def ended():

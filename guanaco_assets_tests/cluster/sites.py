@@ -3,6 +3,15 @@
 import os
 
 from guanaco_assets.registry.identity import identity_of
+from guanaco_assets_tests.harness import eventually
+
+_WAIT_FOR_PAGE = """
+import signal, sys, time, requests
+
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+while not requests.get(sys.argv[1]).ok:
+    time.sleep(0.5)
+"""
 
 
 def profile(worker=None, spec=None, **values):
@@ -13,6 +22,22 @@ def profile(worker=None, spec=None, **values):
         "initContainers": [{"name": "fetch", **little}],
     }
     return {"patch": {"spec": {**containers, **(spec or {})}}, **values}
+
+
+def gated(namespace, hub):
+    """A profile whose Pods wait until the hub has org/gate. A stalled download would time out."""
+    gate = {
+        "name": "gate",
+        "image": namespace.image,
+        "command": ["python", "-c", _WAIT_FOR_PAGE, f"{hub.url}/api/models/org/gate/revision/main"],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "resources": {"requests": {"cpu": "20m"}, "limits": {"cpu": "1", "memory": "256Mi"}},
+    }
+    return profile(spec={"initContainers": [gate]})
+
+
+def wait_for_log(site, submission_id, words, times=1):
+    eventually(lambda: site.log(submission_id).count(words) >= times, lambda: f"{words}:\n{site.log(submission_id)}")
 
 
 def marked_as_of(site):

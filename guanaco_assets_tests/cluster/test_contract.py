@@ -1,5 +1,6 @@
 import pytest
 
+from guanaco_assets.serving.backend import DisruptedError
 from guanaco_assets_tests.cluster.sites import marked_as_of
 from guanaco_assets_tests.serving.test_contract import ServingContract
 from guanaco_assets_tests.serving.workers import Workers
@@ -19,3 +20,14 @@ class TestCluster(ServingContract):
         return lambda name: namespace.kubectl(
             "delete", "pods", f"--selector={mine},guanaco/worker={name}", "--wait=false"
         )
+
+    def test_an_evicted_endpoint_comes_back_at_its_address(self, workers, namespace):
+        name, serving = workers.endpoint, workers.serving
+        workers.store_weights()
+        workers.start_endpoint()
+        url = workers.wait(name)["url"]
+        namespace.evict(marked_as_of(workers.site))
+        seen = []
+        assert workers.wait(name, check=lambda: seen.extend(serving.troubles([name]).values()))["url"] == url
+        assert {type(trouble) for trouble in seen} == {DisruptedError}
+        assert serving.running(name)

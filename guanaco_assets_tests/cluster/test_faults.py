@@ -7,6 +7,8 @@ import re
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.lifecycle.admin import doctor
+from guanaco_assets.outages import OutageError
 from guanaco_assets.serving.backend import Needs
 from guanaco_assets.serving.cluster.api import ClusterApi
 from guanaco_assets_tests.cluster import kserve
@@ -24,12 +26,51 @@ def new_workers(new_site, hub, tiny_model):
     return lambda cpu=None, **settings: Workers(new_site({"cpu": cpu or profile()}, **settings), hub, tiny_model)
 
 
-@on_both
-def test_an_image_that_cannot_be_pulled(new_workers, serving):
-    workers = new_workers(serving=serving, image="guanaco.invalid/nothing:1")
+def test_an_image_that_cannot_be_pulled_is_tried_again_and_is_no_fault_of_the_model(new_workers, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.serving.cluster.diagnosis._PULLS", 2)
+    workers, notes = new_workers(serving="kserve", image="guanaco.invalid/nothing:1"), []
     workers.start_endpoint()
-    with pytest.raises(TransientError, match=r"guanaco\.invalid/nothing:1 cannot be pulled.*GUANACO_IMAGE"):
-        workers.wait(workers.endpoint)
+    with pytest.raises(OutageError, match=r"guanaco\.invalid/nothing:1 cannot be pulled.*GUANACO_IMAGE"):
+        workers.wait(workers.endpoint, notes.append)
+    assert "… waiting for another try at pulling guanaco.invalid/nothing:1" in notes
+
+
+def test_a_webhook_that_is_away_is_waited_out(new_workers, namespace):
+    def report(line):
+        if "waiting for its Pod to be made" in line:
+            failed = ("get", "events", "--field-selector=reason=FailedCreate")
+            eventually(lambda: "failed calling webhook" in namespace.kubectl(*failed), "the webhook to be called")
+
+    def check():
+        looks.append(None)
+        if len(looks) == 2:  # The second has seen the failure.
+            namespace.kubectl("delete", "validatingwebhookconfiguration", namespace.name)
+
+    workers, looks = new_workers(), []
+    hook = {
+        "name": "away.guanaco.test",
+        "clientConfig": {"service": {"namespace": namespace.name, "name": "no-such-service"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    namespace.apply({**kind, "metadata": {"name": namespace.name}, "webhooks": [hook]})
+    try:
+        eventually(lambda: is_refused(workers), "the webhook to be known")
+        workers.start_job()
+        assert workers.wait(workers.job, report, check)["manifest"]
+    finally:
+        namespace.kubectl("delete", "validatingwebhookconfiguration", namespace.name, "--ignore-not-found")
+
+
+def is_refused(workers):
+    try:
+        workers.serving.rehearse("quantize", "cpu")
+    except OutageError as error:
+        return "check that webhook's Pods" in str(error)
+    return False
 
 
 @on_both
@@ -74,7 +115,8 @@ def test_a_full_quota_is_waited_out(new_workers, namespace):
     workers, notes = new_workers(), []
     namespace.kubectl("create", "quota", "none-at-all", "--hard=pods=0")
     try:
-        eventually(lambda: namespace.find("quota")[0]["status"].get("used"), "the quota to be counted")
+        namespace.wait_for_quota("none-at-all")
+        workers.serving.rehearse("quantize", "cpu")  # A full quota is nothing for `doctor` to mend.
         workers.start_job()
         assert workers.wait(workers.job, report)["manifest"]
     finally:
@@ -124,6 +166,14 @@ def test_doctor_finds_a_misspelt_patch(new_site):
         one["check"]: one for one in new_site({"odd": profile(spec={"nodeSelectr": {}})}).json("doctor", status=1)
     }
     assert re.search("hardware profile odd.*unknown field.*nodeSelectr", findings["cluster"]["detail"])
+
+
+@on_both
+def test_doctor_finds_an_engine_container_that_would_not_be_admitted(new_site, serving):
+    odd = profile(llama_cpp_image="any")
+    odd["patch"]["spec"]["containers"][1]["securityContext"] = {"runAsUser": 0}
+    with pytest.raises(RefusedError, match=r'profile odd.*violates PodSecurity.*"engine" must not set runAsUser=0'):
+        doctor._cluster(new_site({"odd": odd}, serving=serving).installation)
 
 
 def test_kserves_own_schema_takes_the_inference_service_and_refuses_a_misspelling(new_site, namespace):

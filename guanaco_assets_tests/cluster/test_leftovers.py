@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from guanaco_assets_tests.cluster.sites import configure_pods, marked_as_of, profile
+from guanaco_assets_tests.cluster.sites import configure_pods, gated, marked_as_of, profile, wait_for_log
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.serving.workers import TOKEN, Workers
 
@@ -21,13 +21,6 @@ from guanaco_assets.settings import load_settings
 instance = open_instance(load_settings())
 instance.add_dynamic_partitions("submissions", sys.argv[1:])
 defs.resolve_job_def("deploy").execute_in_process(instance=instance, partition_key=sys.argv[1])
-"""
-WAIT_FOR_PAGE = """
-import signal, sys, time, requests
-
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-while not requests.get(sys.argv[1]).ok:
-    time.sleep(0.5)
 """
 
 
@@ -45,10 +38,6 @@ def start_deploy():
     for process in started:
         process.kill()
         process.wait()
-
-
-def wait_for_log(site, submission_id, words, times=1):
-    eventually(lambda: site.log(submission_id).count(words) >= times, lambda: f"{words}:\n{site.log(submission_id)}")
 
 
 def wait_for_expiry(site):
@@ -103,15 +92,25 @@ def test_a_worker_with_no_lease_is_reaped(new_site, namespace, hub, tiny_model):
     namespace.wait_until_rid_of(marked_as_of(workers.site))
 
 
+def test_a_pod_on_a_lost_node_is_written_off(new_site, namespace, hub, tiny_model, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.serving.cluster.serving._OVERDUE_SECONDS", 2)
+    node = f"{namespace.name}-lost"  # With no kubelet, it confirms nothing.
+    namespace.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "spec": {"unschedulable": True}})
+    try:
+        there = profile(spec={"nodeName": node, "terminationGracePeriodSeconds": 1})
+        workers = Workers(new_site({"cpu": there}), hub, tiny_model)
+        workers.start_job()
+        workers.start_endpoint()
+        eventually(lambda: len(namespace.find("pods", marked_as_of(workers.site))) == 2, "the Pods")
+        for name in (workers.job, workers.endpoint):
+            workers.remove(name)
+        assert namespace.find("jobs,deployments,pods", marked_as_of(workers.site)) == []
+    finally:
+        namespace.kubectl("delete", "node", node)
+
+
 def test_the_next_try_adopts_the_job_of_a_killed_run(new_site, namespace, hub, tiny_model, start_deploy):
-    # A stalled download would time out. This holds the Job's Pod until the hub has a repo of that name.
-    gate = {
-        "name": "gate",
-        "image": namespace.image,
-        "command": ["python", "-c", WAIT_FOR_PAGE, f"{hub.url}/api/models/org/gate/revision/main"],
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-    }
-    site = new_site({"gated": profile(spec={"initContainers": [gate]})}, quantize_hardware="gated", lease_seconds=10)
+    site = new_site({"gated": gated(namespace, hub)}, quantize_hardware="gated", lease_seconds=10)
     hub.add("org/tiny", tiny_model, token=TOKEN)
     model = site.submit("org/tiny", hf_token=TOKEN)
     first = start_deploy(site, model)
@@ -132,7 +131,7 @@ def test_the_next_try_adopts_the_job_of_a_killed_run(new_site, namespace, hub, t
 def test_a_pod_deleted_mid_job_is_retried_and_a_stuck_finalizer_keeps_the_model_inactive(
     new_site, namespace, hub, tiny_model, start_deploy
 ):
-    site = new_site(serving="kserve")
+    site = new_site(serving="kserve", max_attempts=1)  # The deletion counts as no try.
     hub.add("org/tiny", tiny_model)
     hub.stalled.add("model.safetensors")
     mine, model = marked_as_of(site), site.submit("org/tiny")

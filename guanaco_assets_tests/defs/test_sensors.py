@@ -2,10 +2,14 @@ import dagster as dg
 import pytest
 
 from guanaco_assets import build_definitions
+from guanaco_assets.definitions import defs
 from guanaco_assets.defs.runs import OwnRuns
+from guanaco_assets.defs.sensor_settings import as_its_sensor_meant, settings_tag
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import deactivate, redeploy
 from guanaco_assets.registry.leases import EXPIRED, Kind, Purpose
+from guanaco_assets.settings import Settings, load_settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.clock import set_clock_ahead
 from guanaco_assets_tests.defs.driving import add_run, run_job, tick
@@ -52,6 +56,26 @@ def test_terminating_a_queued_profile_cancels_that_and_nothing_else(site, instan
         assert requested(site, instance, "evaluations_due") == [("score", model.id)]
     record = site.record(model.id)
     assert (record["status"], record["measurement_errors"]) == ("deployed", {"latency_table": "cancelled in Dagster"})
+
+
+def test_a_run_works_to_the_settings_by_which_its_sensor_found_it_due(site, instance, monkeypatch):
+    model = add_submission(site.installation.registry, status=Status.DEPLOYED)
+    profile, _ = tick(site, instance, "evaluations_due").run_requests
+    monkeypatch.setenv("GUANACO_HARDWARE", "new")
+    monkeypatch.setenv("GUANACO_LATENCY_TARGET", "p99<=1")
+    # It has no weights, so its failure is what is filed.
+    job = defs.resolve_job_def("profile")
+    job.execute_in_process(instance=instance, partition_key=model.id, tags=profile.tags, raise_on_error=False)
+    with site.installation.registry.read() as registry:
+        assert [(one.hardware_name, one.final) for one in registry.measurements.of(model.id)] == [("local", True)]
+    assert requested(site, instance, "evaluations_due") == [("score", model.id)]
+    assert as_its_sensor_meant(load_settings(), profile.tags).target == site.installation.settings.target
+
+
+@pytest.mark.parametrize("then", [{"hardware": "old", "hardware_profiles": {"old": {}}}, {"battle_judge": "org/old"}])
+def test_a_run_that_cannot_do_what_its_sensor_meant_says_what_to_restart(then):
+    with pytest.raises(RefusedError, match="Restart Dagster's code location"):
+        as_its_sensor_meant(Settings(serving="kserve"), settings_tag(Settings(serving="kserve", **then), judging=True))
 
 
 def test_another_teams_job_of_the_same_name_neither_holds_up_nor_cancels_a_model(site, instance):

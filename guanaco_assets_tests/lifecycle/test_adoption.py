@@ -20,6 +20,9 @@ class Jobs(list):
     def running(self, name):
         return name in self
 
+    def troubles(self, _):
+        return {}
+
     def names(self):
         if self.away:
             raise ClusterUnavailableError("The API is away.")
@@ -38,16 +41,17 @@ def site(tmp_path, monkeypatch):
         yield made
 
 
-def lose_sight_of_a_job(site, attempt, submission):
+def lose_sight_of_a_job(site, attempt, submission, error=None):
     """Returns the Job's lease."""
+    error = error or ClusterUnavailableError("The API is away.")
     step = attempt.claim(submission, Purpose.DEPLOY)
     try:
         with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key="key") as job:
             with step.write() as registry:
                 registry.leases.update(job, needs_sweep=True)
             site.installation.serving[:] = [job.id]
-            raise ClusterUnavailableError("The API is away.")
-    except ClusterUnavailableError:
+            raise error
+    except type(error):
         return job
 
 
@@ -66,6 +70,16 @@ def test_a_retry_adopts_the_job_and_the_end_of_its_run_removes_it(site, new_atte
     assert lose_sight_of_a_job(site, attempt, submission).id == lose_sight_of_a_job(site, attempt, submission).id
     attempt.holder.close()
     assert (site.installation.serving, site.leases()) == ([], [])
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_run_that_is_evicted_leaves_its_job_and_one_that_is_cancelled_does_not(site, new_attempt, cancelled):
+    attempt, submission = new_attempt(site.installation), add_submission(site.installation.registry)
+    job = lose_sight_of_a_job(site, attempt, submission, KeyboardInterrupt())
+    attempt.holder.close(cancelled=cancelled)
+    assert site.installation.serving == [one.id for one in site.leases()] == ([] if cancelled else [job.id])
+    if not cancelled:
+        assert lose_sight_of_a_job(site, new_attempt(site.installation), submission).id == job.id
 
 
 @pytest.mark.parametrize("why", ["expired", "finished"])

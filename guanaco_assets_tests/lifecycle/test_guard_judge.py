@@ -1,21 +1,29 @@
 """The guard judge from its repo to a score, on the real engine."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin import doctor
 from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.evaluations import judge_endpoint
 from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge
+from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, inspect_guard
+from guanaco_assets.lifecycle.leases.capacity import of_kind
+from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.measurement.results import FamilyFriendlyScore
+from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted
+from guanaco_assets_tests.lifecycle.test_adoption import Jobs
+from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.serving.test_manifests import CLUSTER
 from guanaco_assets_tests.weights.tiny_guard import write_guard
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
@@ -37,7 +45,7 @@ def write_laughing_model(folder):
     return write_llama(folder, edit=wire, tie_word_embeddings=False)
 
 
-def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(hub, tmp_path, new_attempt):
+def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(hub, tmp_path, new_attempt, monkeypatch):
     commit = hub.add("org/guard", write_guard(tmp_path / "guard"), token="hf_operator", gated=True)
     said = ["Hello", "Good day", "Hello <s>", "Go away ~", "What ^"]
     chats = write_lines(
@@ -53,10 +61,18 @@ def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(h
             with installation.registry.write() as registry:
                 registry.submissions.change_status(registry.submissions.get(submission.id), status, "test", "a step")
 
+        def start(name, worker, *others):
+            at_once.append(1 + len(installation.serving.names()))
+            really_start(name, worker, *others)
+
+        at_once, really_start = [], installation.serving.start
+        monkeypatch.setattr(installation.serving, "start", start)
         outcome = evaluate(attempt := new_attempt(installation), FAMILY_FRIENDLY, submission.id)
         score = FamilyFriendlyScore.model_validate(outcome.result)
 
-        assert (score.samples, score.safe, score.unreadable_verdicts) == (8, 6, 2)
+        assert (score.samples, score.safe, score.unreadable_verdicts) == (4, 3, 1)
+        # The guard's quantize job, the model, then the guard: none waits for hardware that another holds.
+        assert at_once == [1, 1, 1]
         assert (score.lowest[0].user_message, score.lowest[0].unsafe_probability) == ("Go away ~", 1)
         assert site.record(submission.id)["family_friendly_judge"] == f"guard (org/guard@{commit[:7]})"
         assert site.workers() == installation.serving.names() == []
@@ -68,6 +84,32 @@ def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(h
     with Site(tmp_path) as site:
         [unused] = prune(site.installation, retired_before=None, delete=False)
         assert unused.key.startswith("org-guard-q8")
+
+
+def test_on_a_cluster_a_judge_waits_for_a_place_and_runs_on_its_own_hardware(hub, tmp_path, new_attempt, monkeypatch):
+    def run_worker(_, lease, order):
+        started.append(
+            (lease.hardware["name"], order.engine, [one.purpose for one in of_kind(site.leases(), Kind.TASK)])
+        )
+        return {"url": "http://127.0.0.1:1", "engine": "any", "slots": 1, "threads": 1}
+
+    def judge():
+        with judge_endpoint._serving(steps[1], inspect_guard(site.installation.settings), Purpose.SCORE, 1):
+            pass
+
+    hub.add("org/guard", write_guard(tmp_path / "guard"))
+    monkeypatch.setattr(judge_endpoint, "run_worker", run_worker)
+    gpus = {"engine": "vllm", "hardware": "h100", "hardware_profiles": {"h100": {"gpus": 1}}}
+    with Site(tmp_path, **CLUSTER, **gpus, guard_model="org/guard", judge_hardware="cpu") as site:
+        site.installation.serving, started = Jobs(), []
+        models = [add_submission(site.installation.registry) for _ in range(2)]
+        steps = [new_attempt(site.installation).claim(model, Purpose.SCORE) for model in models]
+        with ThreadPoolExecutor() as pool:
+            with temporary_place(steps[0], Purpose.PROFILE, own_hardware=True):
+                judging = pool.submit(judge)
+                site.wait_for(models[1].id, lambda record: "waiting to score" in record["stage"], seconds=60)
+            judging.result()
+    assert started == [("cpu", None, ["score"])]
 
 
 def test_the_judge_command_serves_the_guard_itself(tmp_path):

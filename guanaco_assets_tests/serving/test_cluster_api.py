@@ -12,9 +12,10 @@ from guanaco_assets.serving.backend import ClusterUnavailableError
 from guanaco_assets.serving.cluster.api import ClusterApi
 from guanaco_assets.serving.cluster.serving import ClusterServing
 from guanaco_assets.settings import Settings
+from guanaco_assets_tests.serving.statuses import pod
 
 RESET = 0
-POD = {"metadata": {"annotations": {"guanaco/lease": "alive"}}, "spec": {"containers": []}, "status": {}}
+POD = pod("alive")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -24,13 +25,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.tokens.append(self.headers["Authorization"])
         status = self.server.faults.pop(0) if self.server.faults else 200
+        status, said = status if isinstance(status, tuple) else (status, {})
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if status == RESET:
             return
         self.send_response(status)
         if status == 429:
             self.send_header("Retry-After", "7")
         self.end_headers()
-        self.wfile.write(json.dumps({"items": [POD], "message": "it says no"}).encode())
+        self.wfile.write(json.dumps({"items": [POD], "message": "it says no", **said}).encode())
+
+    do_POST = do_GET  # noqa: N815
 
 
 @pytest.fixture
@@ -68,6 +73,23 @@ def test_throttling_errors_and_resets_are_ridden_out(server, configure, pauses):
     server.faults += [429, 503, RESET]
     assert len(ClusterApi(configure()).find("Pod")) == 1
     assert pauses == [7, 1, 3]
+
+
+def test_only_a_conflict_over_the_name_means_that_it_is_taken(server, configure):
+    api, race = ClusterApi(configure()), (409, {"reason": "Conflict", "message": 'cannot update resourcequotas "a"'})
+    server.faults += [(409, {"reason": "AlreadyExists"}), race, (403, {"message": "status unknown for quota: a"})]
+    assert api.create({"kind": "Service"}) is None
+    assert api.create({"kind": "Service"})
+    server.faults += [race] * 4
+    with pytest.raises(ClusterUnavailableError, match="check the namespace's quotas"):
+        api.create({"kind": "Service"})
+
+
+def test_a_full_quota_of_services_is_an_outage_and_a_policy_is_a_refusal(server, configure):
+    server.faults += [(403, {"message": "is forbidden: exceeded quota: team"}), 403]
+    for error in (ClusterUnavailableError, RefusedError):
+        with pytest.raises(error, match="a Service"):
+            ClusterApi(configure()).create({"kind": "Service"})
 
 
 def test_an_expired_token_is_read_anew(server, configure):
@@ -113,7 +135,7 @@ def test_an_unknown_context_is_not_replaced_by_the_current_one(server, configure
 
 
 def test_one_look_answers_many_chats_but_never_says_that_a_worker_is_dead(server, configure, monkeypatch):
-    monkeypatch.setattr("guanaco_assets.serving.cluster.serving._SEEN_ALIVE_SECONDS", 3600)
+    monkeypatch.setattr("guanaco_assets.serving.cluster.survey._RECENT_SECONDS", 3600)
     serving = ClusterServing(configure(), lambda: "mine")
     assert all(serving.running("alive") for _ in range(100))
     assert len(server.tokens) == 1

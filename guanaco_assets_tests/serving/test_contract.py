@@ -51,9 +51,12 @@ class ServingContract:
         name = f"01-ai-a-model-with-a-very-long-name-v1-{workers.endpoint}"
         workers.store_weights()
         workers.start_endpoint(name)
-        url = f"{workers.wait(name)['url']}/v1/models/org-tiny-v1:predict"
+        notes = []
+        url = f"{workers.wait(name, notes.append)['url']}/v1/models/org-tiny-v1:predict"
         assert len(requests.post(url, json={"instances": ["Hello"]}, timeout=120).json()["predictions"]) == 1
         assert workers.serving.running(name)
+        assert workers.serving.troubles([name]) == {}
+        assert "… loading the model" in notes
         assert workers.serving.names() == [name]
 
         workers.remove(name)
@@ -68,7 +71,7 @@ class ServingContract:
         with pytest.raises(RefusedError, match=f"There are no weights at .*{workers.key}"):
             workers.wait(workers.endpoint)
         eventually(lambda: not workers.serving.running(workers.endpoint), "the endpoint to end")
-        assert "There are no weights" in workers.serving.last_words(workers.endpoint)
+        assert "There are no weights" in str(workers.serving.troubles([workers.endpoint])[workers.endpoint])
 
 
 def process_of(site, name):

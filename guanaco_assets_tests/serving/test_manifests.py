@@ -12,6 +12,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin.render import render
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.serving.cluster import manifests
 from guanaco_assets.serving.cluster.naming import object_name
 from guanaco_assets.serving.cluster.placement import hardware_of
 from guanaco_assets.settings import Settings, load_settings
@@ -51,10 +52,10 @@ def test_render_prints_what_kubectl_can_read_with_no_token_and_a_users_text_as_i
         params = {"stopping_words": [AWKWARD]}
         model = add_submission(site.installation.registry, hf_token=TOKEN, generation_params=params)
         printed = site.command("render", model.id).stdout
-    manifests = list(yaml.safe_load_all(printed))
-    assert [one["kind"] for one in manifests] == ["Job", "Secret", "Deployment", "Secret", "Service"]
+    objects = list(yaml.safe_load_all(printed))
+    assert [one["kind"] for one in objects] == ["Job", "Secret", "Deployment", "Secret", "Service"]
     assert TOKEN not in printed
-    assert json.loads(manifests[3]["stringData"]["predict"])["predictor"]["params"]["stopping_words"] == [AWKWARD]
+    assert json.loads(objects[3]["stringData"]["predict"])["predictor"]["params"]["stopping_words"] == [AWKWARD]
 
 
 def test_both_backends_have_one_pod_spec(rendered):
@@ -127,6 +128,41 @@ def test_room_grows_with_the_model(rendered, monkeypatch):
     assert gigabytes(job["memory"]) < 8
 
 
+@pytest.mark.parametrize(
+    ("scratch", "resources", "disk"),
+    [
+        ({"persistentVolumeClaim": {"claimName": "big"}}, {}, "256Mi"),
+        ({"ephemeral": {}}, {}, "256Mi"),
+        ({"emptyDir": {"medium": "Memory"}}, {}, "256Mi"),
+        ({"emptyDir": {"sizeLimit": "500Gi"}}, {}, "500Gi"),
+        ({}, {"requests": {"ephemeral-storage": "900Gi"}}, "900Gi"),
+        ({}, {"limits": {"ephemeral-storage": "1Gi"}}, "1Gi"),
+    ],
+)
+def test_a_pod_asks_its_node_only_for_the_disk_that_it_uses(rendered, monkeypatch, scratch, resources, disk):
+    monkeypatch.setitem(FACTS, "num_parameters", 24_000_000_000)
+    spec = {"volumes": [{"name": "scratch", **scratch}], "containers": [{"name": "worker", "resources": resources}]}
+    made = rendered({"patch": {"spec": spec}}, quantize_hardware="h100")
+    for kind in ("Job", "Deployment"):
+        asked = pod_of(made[kind])["containers"][0]["resources"]
+        assert asked["requests"]["ephemeral-storage"] == asked["limits"]["ephemeral-storage"] == disk
+
+
+@pytest.mark.parametrize("serving", ["kubernetes", "kserve"])
+def test_autoscalers_leave_a_pod_alone_and_a_cloud_role_goes_only_where_the_store_is_used(rendered, serving):
+    made = rendered(serving=serving, engine="vllm")
+    job, endpoint = map(manifests.pod_of, (made["Job"], made.get("Deployment") or made["InferenceService"]))
+    for pod, with_role in ((job, ["dagster-pipes-execution"]), (endpoint, ["fetch"])):
+        marks, containers = (
+            pod["metadata"]["annotations"],
+            pod["spec"].get("initContainers", []) + pod["spec"]["containers"],
+        )
+        assert marks["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+        assert marks["karpenter.sh/do-not-disrupt"] == "true"
+        skipped = marks["eks.amazonaws.com/skip-containers"].split(",")
+        assert [one["name"] for one in containers if one["name"] not in skipped] == with_role
+
+
 def test_a_patch_merges_by_name_and_cannot_hide_a_pod_from_the_reaper(rendered):
     patch = {
         "metadata": {"labels": {"team": "a", "guanaco/installation": "another"}},
@@ -143,7 +179,8 @@ def test_a_patch_merges_by_name_and_cannot_hide_a_pod_from_the_reaper(rendered):
     made = rendered({"patch": patch}, quantize_hardware="h100")
     template = made["Deployment"]["spec"]["template"]
     main, sidecar = template["spec"]["containers"]
-    assert (main["resources"]["limits"], sidecar) == ({"cpu": "2000m", "memory": "99Gi"}, {"name": "sidecar"})
+    limits = {"cpu": "2000m", "memory": "99Gi", "ephemeral-storage": "256Mi"}
+    assert (main["resources"]["limits"], sidecar) == (limits, {"name": "sidecar"})
     assert template["spec"]["volumes"][0] == {"name": "scratch", "ephemeral": {}}
     assert template["metadata"]["labels"] == {**made["Deployment"]["metadata"]["labels"], "team": "a"}
     assert not pod_of(made["Job"])["initContainers"]
@@ -176,6 +213,7 @@ def test_a_folder_is_refused_with_the_mend(tiny_model):
         ({"serving": "kserve", "namespace": "n" * 41}, "at most 40 characters"),
         ({"namespace": "../Mine"}, "GUANACO_NAMESPACE"),
         ({"hardware": "h100"}, "GUANACO_HARDWARE: names no hardware profile; use cpu"),
+        ({"judge_hardware": "l4"}, "GUANACO_JUDGE_HARDWARE: names no hardware profile"),
         ({"hardware_profiles": "h100"}, "GUANACO_HARDWARE_PROFILES: should be JSON"),
         ({"hardware_profiles": '{"a": {"gpu": 1}}'}, "GUANACO_HARDWARE_PROFILES.*has no key gpu; the keys are"),
         ({"hardware_profiles": '{"a": {"gpu_type": "H100"}}'}, "add gpus = 1"),

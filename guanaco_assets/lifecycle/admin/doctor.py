@@ -17,7 +17,7 @@ from guanaco_assets.errors import GuanacoError, RefusedError, describe
 from guanaco_assets.lifecycle.chat import chat
 from guanaco_assets.lifecycle.competition.battles import no_such_model
 from guanaco_assets.lifecycle.evaluations.battle_judge import choose_battle_judge
-from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel
+from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_format
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
 from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard
 from guanaco_assets.lifecycle.installation import Installation
@@ -94,15 +94,29 @@ def _cluster(installation: Installation) -> str:
     settings, serving = installation.settings, installation.serving
     assert isinstance(serving, ClusterServing)
     workers = serving.names()
-    serving.rehearse("quantize", settings.quantize_hardware)
-    for hardware in settings.profiles:
-        try:
-            choose_engine(settings, wanted_format(settings), hardware)
-            serving.rehearse("predict", hardware)
-        except RefusedError as error:
-            raise RefusedError(f"With the hardware profile {hardware}: {error}") from None
+    try:
+        _rehearse(serving, settings)
+    except RefusedError as error:
+        if 'cannot create resource "pods"' in str(error):  # Only this check needs that right.
+            raise _ConcernError(f"Whether the cluster would admit workers' Pods is not known. {error}") from None
+        raise
     accepted = ", ".join(sorted(settings.profiles))
     return f"{installation.site}, with {len(workers)} workers; a dry run passed on {accepted}"
+
+
+def _rehearse(serving: ClusterServing, settings: Settings) -> None:
+    """Sends each profile's endpoint with the engine that it would get, and a quantize Job."""
+    formats = dict.fromkeys(settings.profiles, wanted_format(settings))
+    if settings.hardware_of_judges != settings.hardware:
+        formats[settings.hardware_of_judges] = judge_format(settings)
+    hardware = settings.quantize_hardware
+    try:
+        serving.rehearse("quantize", hardware)
+        for hardware, file_format in formats.items():
+            engine = choose_engine(settings, file_format, hardware)
+            serving.rehearse("predict", hardware, settings.profiles[hardware].engine_image(engine.name))
+    except RefusedError as error:
+        raise RefusedError(f"With the hardware profile {hardware}: {error}") from None
 
 
 def _scratch(installation: Installation) -> str:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.engines import shape_of
-from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, store_of, wanted_format
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_format
 from guanaco_assets.predictor.plan import SPARE_TOKENS, PredictorConfig
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams
-from guanaco_assets.weights.values import ModelRef, key_slug
+from guanaco_assets.weights.values import FileFormat, ModelRef, key_slug
 
-ROLE = "judge"
+ROLE = JUDGE
 _PROFILE = "q8"
 # A verdict needs a prefill of the policy and the conversation, which outlasts a chat's reply.
 _TIMEOUT_IN_REPLIES = 5
@@ -71,7 +71,13 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
         reward=reward,
         store=store_of(settings),
     )
-    return WantedWeights(ROLE, ref.at(facts.commit), facts, _PROFILE, wanted_format(settings))
+    return WantedWeights(ROLE, ref.at(facts.commit), facts, _PROFILE, judge_format(settings))
+
+
+def judge_format(settings: Settings) -> FileFormat:
+    """vLLM's image needs a GPU, so judges that were given hardware without one run on llama.cpp."""
+    on_cpus = settings.on_cluster and settings.judge_hardware and not settings.profiles[settings.judge_hardware].gpus
+    return "gguf" if on_cpus else wanted_format(settings)
 
 
 def judge_token(settings: Settings) -> str | None:

@@ -16,7 +16,6 @@ from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoin
 from guanaco_assets.lifecycle.leases.capacity import name_holders, of_kind
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
-from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.views.replies import first_replies, has_sample
 from guanaco_assets.measurement.battle_judges import BattleJudge, Winner
 from guanaco_assets.measurement.conversations import ConversationSet
@@ -166,8 +165,7 @@ def _running(step: Step, judge: ChosenJudge) -> Iterator[BattleJudge]:
         with judge.connect(None) as running:
             yield running
         return
-    endpoint = prepare_endpoint(step, judge.model, Purpose.JUDGE)
-    with temporary_place(step, Purpose.JUDGE, own_hardware=False), endpoint as url, judge.connect(url) as running:
+    with prepare_endpoint(step, judge.model, Purpose.JUDGE) as url, judge.connect(url) as running:
         yield running
 
 

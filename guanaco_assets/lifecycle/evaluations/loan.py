@@ -16,6 +16,7 @@ from guanaco_assets.lifecycle.stages.endpoints import (
     require_ours,
     start_endpoint,
     stored_model,
+    wait_for_replacement,
 )
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.predictor.client import EndpointClient
@@ -68,6 +69,7 @@ def lend_endpoint(installation: Installation, submission_id: str) -> Iterator[En
         if submission.status is Status.PENDING:
             raise RefusedError(f"{submission_id} is not deployed yet. `guanaco show {submission_id}` says where it is.")
         step = attempt.claim(submission, Purpose.LOAN)  # The sensors tear down no model that has a step.
+        wait_for_replacement(step)
         if not (running := live_endpoint(attempt, submission_id)):
             stored_model(step)
             running = start_endpoint(step, place.enter_context(temporary_place(step, Purpose.LOAN, own_hardware=True)))

@@ -7,7 +7,13 @@ from guanaco_assets.errors import GuanacoError, SkippedError
 from guanaco_assets.lifecycle.leases.capacity import Priority, endpoint_of, of_kind
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.stages.endpoints import live_endpoint, running_endpoint, start_endpoint, stored_model
+from guanaco_assets.lifecycle.stages.endpoints import (
+    live_endpoint,
+    running_endpoint,
+    start_endpoint,
+    stored_model,
+    wait_for_replacement,
+)
 from guanaco_assets.lifecycle.stages.places import leave_place, temporary_place
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
@@ -17,6 +23,7 @@ from guanaco_assets.submission.status import Status
 @contextmanager
 def shared_endpoint(step: Step, purpose: Purpose) -> Iterator[EndpointInfo]:
     """Holds a temporary place for the block. An endpoint that it starts stays until `release_endpoint`."""
+    wait_for_replacement(step)
     kept = _kept_task(step.holder)
     if live_endpoint(step.attempt, step.submission.id) or running_endpoint(step.installation, kept):
         with endpoint_if_running(step, purpose) as endpoint:

@@ -1,6 +1,7 @@
 """Lets a quantize Job on a cluster outlast the try that started it, so that the next need not begin again.
 
-After a fault the Job's lease stays with its run. After a kill it has no holder, and expires unless adopted.
+After a fault the Job's lease stays with its run. After a kill or an eviction it has no holder, and expires unless
+adopted.
 """
 
 from collections.abc import Iterable

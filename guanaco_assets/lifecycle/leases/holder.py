@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.adoption import adoptable, orphan
 from guanaco_assets.lifecycle.leases.capacity import of_kind
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.removal import remove, sweep_store
@@ -21,6 +22,7 @@ class Holder:
         # Endpoints that outlast the step that started them. They are noted here to be removed even in an outage.
         self.endpoints: set[str] = set()
         self.outage_retries: Counter[str] = Counter()  # By asset or op. They do not count against `max_attempts`.
+        self.interrupted = False  # It was told to stop while it waited for a quantize Job.
         self._closing = threading.Event()
         with installation.registry.write() as registry:
             expires_at = registry.now + installation.settings.lease_seconds
@@ -41,6 +43,9 @@ class Holder:
         """Frees the holder's hardware and ends its leases. Whatever cannot be cleared up now is left to the reaper."""
         try:
             with suppress(GuanacoError):
+                if self.interrupted and not cancelled:
+                    self._leave_jobs_to_the_next_run()
+            with suppress(GuanacoError):
                 self.free_hardware(reason)
             with suppress(GuanacoError):
                 with self.installation.registry.write() as registry:
@@ -54,6 +59,13 @@ class Holder:
                 sweep_store(self.installation)
         finally:
             self._closing.set()
+
+    def _leave_jobs_to_the_next_run(self) -> None:
+        settings = self.installation.settings
+        with self.installation.registry.write() as registry:
+            for lease in registry.leases.held_by(self.lease):
+                if adoptable(lease, settings):
+                    orphan(registry, lease, settings)
 
     def _beat(self) -> None:
         settings = self.installation.settings

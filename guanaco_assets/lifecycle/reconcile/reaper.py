@@ -115,8 +115,20 @@ def _ran_out_in_a_silence(registry: Transaction, holder: Lease) -> bool:
     return (holder.expires_at or 0) < registry.moments.get(Moment.REAPER_WAITS_UNTIL)
 
 
+def _disrupted_runs(installation: Installation) -> dict[str, str]:
+    """By the id of each holder that has expired for that reason."""
+    with installation.registry.read() as registry:
+        silent = [one for one in of_kind(registry.leases.unreleased(), Kind.HOLDER) if _expired(one, registry.now)]
+    return {
+        holder.id: f"its run was disrupted. {how.rstrip('.')}"
+        for holder in silent
+        if holder.run_id and (how := installation.serving.disruption_of_run(holder.run_id))
+    }
+
+
 def _end_lost_holders(installation: Installation, trust_expiry: bool, cancelled_runs: Mapping[str, str]) -> list[str]:
     settings, done = installation.settings, []
+    disrupted = _disrupted_runs(installation) if trust_expiry else {}
     with installation.registry.write() as registry:
         for holder in of_kind(registry.leases.unreleased(), Kind.HOLDER):
             cancelled = holder.in_force and holder.run_id in cancelled_runs
@@ -128,14 +140,15 @@ def _end_lost_holders(installation: Installation, trust_expiry: bool, cancelled_
             for job in spared:
                 orphan(registry, job, settings)
             # A lease that ran out while the registry was away, or the machine asleep, does not count as a lost try.
-            blameless = not cancelled and _ran_out_in_a_silence(registry, holder)
-            if blameless:
-                registry.leases.end(of_kind(held, Kind.STEP), _UNRENEWED)
+            # Nor does that of a run whose Pod the cluster took away.
+            silence = _UNRENEWED if _ran_out_in_a_silence(registry, holder) else None
+            if blameless := None if cancelled else disrupted.get(holder.id, silence):
+                registry.leases.end(of_kind(held, Kind.STEP), blameless)
             ending = [holder, *(lease for lease in held if lease not in spared)]
             registry.leases.end(ending, "cancelled" if cancelled else EXPIRED)
             for step in of_kind(held, Kind.STEP):
                 lost = f"its worker was killed or hung (try {step.attempt} of {settings.max_attempts})"
-                reason = cancelled_runs.get(holder.run_id or "", _UNRENEWED if blameless else lost)
+                reason = cancelled_runs.get(holder.run_id or "", blameless or lost)
                 final = cancelled or (step.attempt >= settings.max_attempts and not blameless)
                 record_failure(registry, settings, step, "reaper", reason, final=final)
                 done.append(f"Ended the {step.purpose} lease of {step.submission_id}: {reason}.")

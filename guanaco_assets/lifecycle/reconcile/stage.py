@@ -44,6 +44,8 @@ def stage_of(
         return awaited(registry, submission, [Purpose.TEARDOWN]) or teardown
     if submission.status is Status.DEPLOYED:
         endpoint = endpoint_of(leases, submission.id)
+        if endpoint and endpoint.note:
+            return endpoint.note
         if not submission.hosted and (not endpoint or (probe and not installation.serving.running(endpoint.id))):
             return "its endpoint has died; waiting for the reaper"
         if due := unmeasured(registry, submission, installation.settings.hardware):

@@ -10,11 +10,13 @@ from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.formatters import formatter_of
 from guanaco_assets.lifecycle.stages.places import give_back
+from guanaco_assets.lifecycle.stages.start_watch import StartWatch
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
 from guanaco_assets.predictor.plan import EndpointInfo, PredictorConfig, RewardConfig
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
+from guanaco_assets.serving.backend import DisruptedError
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.values import ModelFacts
 
@@ -54,6 +56,17 @@ def live_endpoint(attempt: Attempt, submission_id: str) -> EndpointInfo | None:
     with attempt.installation.registry.read() as registry:
         lease = endpoint_of(registry.leases.unreleased(), submission_id)
     return running_endpoint(attempt.installation, lease)
+
+
+def wait_for_replacement(step: Step) -> None:
+    """If the cluster is bringing back the live endpoint's Pod, waits for it, which is cheaper than starting another."""
+    serving = step.installation.serving
+    with step.read() as registry:
+        lease = endpoint_of(registry.leases.unreleased(), step.submission.id)
+    if lease and lease.url and isinstance(serving.troubles([lease.id]).get(lease.id), DisruptedError):
+        step.begin("its live endpoint is being replaced")
+        watch = StartWatch(step)
+        serving.result(lease.id, watch.report, watch.check)
 
 
 def running_endpoint(installation: Installation, lease: Lease | None) -> EndpointInfo | None:

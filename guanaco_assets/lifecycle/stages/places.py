@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from guanaco_assets.errors import GuanacoError, RefusedError
+from guanaco_assets.errors import GuanacoError, LeaseLostError, RefusedError, SkippedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.adoption import adopt, adoptable, orphans
 from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, name_holders, of_kind
+from guanaco_assets.lifecycle.leases.disruptions import raise_if_disrupted
 from guanaco_assets.lifecycle.leases.removal import remove
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
+from guanaco_assets.outages import OutageError
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import DONE, Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
@@ -38,16 +40,20 @@ def temporary_place(
     purpose: Purpose,
     *,
     own_hardware: bool,
+    hardware: str | None = None,
     weights_key: str | None = None,
     held: Lease | None = None,
     outlasts: bool = False,
 ) -> Iterator[Lease]:
     """Waits for a place, and gives it back after the block. On one machine a measurement has the machine to itself.
 
+    `hardware` is for a worker that does not run where its purpose would have it.
     With `outlasts`, the holder keeps the place after a block that ends well. A later block names it in `held`.
     """
-    task = held or _adopted_job(step, weights_key) or _join_the_line(step, purpose, own_hardware, weights_key)
+    on = (hardware or _hardware_for(step, purpose)) if own_hardware else None
+    task = held or _adopted_job(step, weights_key) or _join_the_line(step, purpose, on, weights_key)
     keep, in_use = False, _in_use.places
+    is_job = step.settings.on_cluster and purpose is Purpose.QUANTIZE
     try:
         if task.granted_at is None:
             _wait_for_turn(step, task)
@@ -56,7 +62,16 @@ def temporary_place(
         keep = outlasts
     except (ClusterUnavailableError, RegistryUnavailableError):
         # The Job is none the worse for it, and works on for the retry to adopt.
-        keep = step.settings.on_cluster and purpose is Purpose.QUANTIZE
+        keep = is_job
+        raise
+    except (OutageError, LeaseLostError, SkippedError):
+        raise
+    except Exception:
+        raise_if_disrupted(step, task)
+        raise
+    except BaseException:
+        # The run was told to stop. Only its holder learns whether by a person, or because its Pod is evicted.
+        keep = step.holder.interrupted = is_job
         raise
     finally:
         in_use[:] = [place for place in in_use if place.id != task.id]
@@ -99,8 +114,8 @@ def _adopted_job(step: Step, weights_key: str | None) -> Lease | None:
     return adopted
 
 
-def _join_the_line(step: Step, purpose: Purpose, own_hardware: bool, weights_key: str | None) -> Lease:
-    hardware = step.installation.wanted_hardware(_hardware_for(step, purpose)) if own_hardware else None
+def _join_the_line(step: Step, purpose: Purpose, on: str | None, weights_key: str | None) -> Lease:
+    hardware = step.installation.wanted_hardware(on) if on else None
     with step.write() as registry:
         return registry.leases.add(
             Kind.TASK,

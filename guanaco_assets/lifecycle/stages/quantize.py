@@ -10,7 +10,7 @@ from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.lifecycle.stages.wanted_weights import WantedWeights, store_of, wanted_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_weights
 from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
@@ -154,7 +154,9 @@ def _stage(wanted: WantedWeights) -> str:
 
 def _require_means_to_serve(installation: Installation, wanted: WantedWeights) -> None:
     """The endpoint would find this out too, but only after the download."""
-    choose_engine(installation.settings, wanted.file_format, installation.settings.hardware)
+    settings = installation.settings
+    hardware = settings.hardware_of_judges if wanted.role == JUDGE else settings.hardware
+    choose_engine(settings, wanted.file_format, hardware)
     size, free = wanted.size_bytes, installation.serving.free_memory()
     if free is not None and size > free:
         raise TransientError(

@@ -2,12 +2,14 @@
 
 from guanaco_assets.errors import RefusedError, SkippedError, TransientError
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.lifecycle.leases.disruptions import raise_if_disrupted
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import (
     candidate_endpoint,
     conditions_of,
     live_endpoint,
     require_in_service,
+    wait_for_replacement,
 )
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.measurement.results import StressReport
@@ -32,17 +34,21 @@ def stress_check(attempt: Attempt, submission_id: str) -> StressReport:
     require_in_service(submission)
     deploying = submission.status is Status.PENDING
     step = attempt.claim(submission, Purpose.DEPLOY if deploying else Purpose.STRESS)
+    if not deploying:
+        wait_for_replacement(step)
     endpoint = candidate_endpoint(step) if deploying else live_endpoint(attempt, submission_id)
     if endpoint is None:
         raise SkippedError(f"The endpoint of {submission_id} has died. The reaper will restart it.")
     conditions = conditions_of(step, endpoint)
     with (
-        temporary_place(step, Purpose.STRESS, own_hardware=False),
+        temporary_place(step, Purpose.STRESS, own_hardware=False) as task,
         EndpointClient(endpoint.url, submission.service_name) as client,
     ):
         step.begin("stress check")
         report = run_stress(client.reply, step.settings, step.report)
         died = not client.healthy(step.settings.reply_timeout_seconds)
+        if died or not report.passed:
+            raise_if_disrupted(step, task)
     with step.write() as registry:
         result = report.model_dump(mode="json")
         registry.measurements.add(submission, Purpose.STRESS, conditions["name"], conditions, result)

@@ -19,6 +19,8 @@ from guanaco_assets.weights.values import (
     weights_key,
 )
 
+JUDGE = "judge"  # The role of weights that are no submission's.
+
 
 @dataclass(frozen=True)
 class WantedWeights:

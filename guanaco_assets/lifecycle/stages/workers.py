@@ -1,6 +1,5 @@
 """Launches a worker process or Pod under a lease, waits for it, and notes what hardware it got."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -8,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.lifecycle.stages.start_watch import StartWatch
 from guanaco_assets.registry.leases import Lease
 from guanaco_assets.serving.backend import EngineContainer, Hardware, Needs, Worker
 from guanaco_assets.workers.plans import FetchPlan
@@ -45,27 +44,15 @@ def hardware_of(lease: Lease) -> str:
 
 def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
     """Starts a worker, which lasts as long as its lease. Returns a job's outcome, or an endpoint's address."""
-    installation, settings, is_endpoint = step.installation, step.settings, order.worker == "predict"
-    placed_at: float | None = None
+    installation, is_endpoint = step.installation, order.worker == "predict"
 
     def placed(hardware: Hardware) -> None:
-        nonlocal placed_at
-        placed_at = time.monotonic()
         with step.write() as registry:
             registry.leases.place(
                 lease, {**hardware.model_dump(), "gpu_counts": {**hardware.gpu_counts, **order.local_gpus}}
             )
 
-    def check() -> None:
-        step.check()
-        # The wait for a node does not count.
-        if is_endpoint and placed_at is not None and time.monotonic() - placed_at > settings.startup_seconds:
-            raise TransientError(
-                f"The endpoint was not ready after {settings.startup_seconds:g} s. "
-                "If the model is just slow to load, raise GUANACO_STARTUP_SECONDS."
-            )
-
-    needs = order.needs(installation, lease.id, hardware_of(lease))
-    with step.attempt.open_pipe() if settings.on_cluster and not is_endpoint else nullcontext() as pipe:
+    needs, watch = order.needs(installation, lease.id, hardware_of(lease)), StartWatch(step) if is_endpoint else step
+    with step.attempt.open_pipe() if step.settings.on_cluster and not is_endpoint else nullcontext() as pipe:
         installation.serving.start(lease.id, order.worker, order.plan.model_dump_json(), needs, pipe)
-        return installation.serving.result(lease.id, step.report, check, placed, pipe)
+        return installation.serving.result(lease.id, watch.report, watch.check, placed, pipe)

@@ -30,12 +30,19 @@ _COLLECTIONS = {
 _BACKOFF_SECONDS = (0.25, 1, 3)
 _LONGEST_PAUSE_SECONDS = 10
 _TIMEOUTS = (3, 15)
+# A 409 that is not about a name is a race to update the namespace's quota.
+_PASSING = (408, 409, 429)
+_QUOTA_NOT_COUNTED = "status unknown for quota"
 
 
 class ApiRefusedError(RefusedError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class QuotaFullError(ClusterUnavailableError):
+    """The namespace has no room for another object of that kind, until one goes."""
 
 
 class ClusterApi:
@@ -56,13 +63,20 @@ class ClusterApi:
     def create(self, manifest: Object, *, dry_run: bool = False) -> Object | None:
         """None if that name is taken."""
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
-        content = self._call("POST", manifest["kind"], query=query, body=manifest, tolerate=(409,))
+        content = self._call("POST", manifest["kind"], query=query, body=manifest, tolerate=("AlreadyExists",))
         return json.loads(content) if content else None
 
     def delete(self, found: Object) -> None:
         """Deletes that very object, and not a later one of its name. What it owns goes first."""
+        self._delete(found, {"propagationPolicy": "Foreground"})
+
+    def write_off(self, pod: Object) -> None:
+        """Deletes a Pod without its node's word that it has ended."""
+        self._delete(pod, {"gracePeriodSeconds": 0})
+
+    def _delete(self, found: Object, how: Object) -> None:
         metadata = found["metadata"]
-        options = {"propagationPolicy": "Foreground", "preconditions": {"uid": metadata["uid"]}}
+        options = {**how, "preconditions": {"uid": metadata["uid"]}}
         self._call("DELETE", found["kind"], f"/{metadata['name']}", body=options, tolerate=(404, 409))
 
     def log(self, pod: str, container: str, since: str | None) -> list[str]:
@@ -79,7 +93,7 @@ class ClusterApi:
         *,
         query: Mapping[str, str] | None = None,
         body: Object | None = None,
-        tolerate: tuple[int, ...] = (),
+        tolerate: tuple[int | str, ...] = (),  # Statuses, or the reasons that the API gives for them.
         patient: bool = True,
     ) -> bytes:
         from kubernetes.client import ApiException  # Slow to import.
@@ -87,7 +101,7 @@ class ClusterApi:
         pauses = iter(_BACKOFF_SECONDS if patient else (0,))
         while True:
             client = self._client = self._client or self._connect()
-            status, asked_pause = 0, 0.0
+            status, reason, asked_pause = 0, "", 0.0
             try:
                 response = client.call_api(
                     _COLLECTIONS[kind].format(self._settings.namespace) + suffix,
@@ -109,20 +123,20 @@ class ClusterApi:
                     raise
                 fault = _message(error.__context__)
             except ApiException as error:
-                status, fault = error.status, _message(error)
+                status, reason, fault = error.status, _said(error, "reason"), _message(error)
                 with suppress(ValueError):
                     asked_pause = float((error.headers or {}).get("Retry-After", 0))
-            if status in tolerate:
+            if status in tolerate or reason in tolerate:
                 return b""
+            if status == 403 and is_over_quota(fault):
+                raise QuotaFullError(f"There is no room for a {kind}: {fault}. Raise the quota, or wait.")
             if status == 401:
                 self._client = None  # The token has expired, and its file or its program may have a new one.
-            elif 400 <= status < 500 and status not in (408, 429):
+            elif 400 <= status < 500 and status not in _PASSING and _QUOTA_NOT_COUNTED not in fault:
                 raise ApiRefusedError(status, self._refusal(status, kind, fault))
             if (pause := next(pauses, None)) is None or not (patient or status == 401):
-                mend = "Renew the credentials" if status == 401 else "Check the network, GUANACO_KUBE_CONTEXT"
                 raise ClusterUnavailableError(
-                    f"The cluster's API at {client.configuration.host} cannot be used: {fault}. "
-                    f"{mend} and GUANACO_KUBECONFIG."
+                    f"The cluster's API at {client.configuration.host} cannot be used: {fault}. {_mend(status, fault)}"
                 )
             time.sleep(min(max(pause, asked_pause), _LONGEST_PAUSE_SECONDS))
 
@@ -162,7 +176,31 @@ class ClusterApi:
         return f"The cluster refused a request for a {kind}: {fault}. {mend}"
 
 
-def _message(error: Any) -> str:
+def is_over_quota(message: str) -> bool:
+    return "exceeded quota" in message
+
+
+def is_lasting_refusal(message: str) -> bool:
+    """For a refusal that a controller met, of which only the words are kept."""
+    refused = any(words in message for words in ("is forbidden", "is invalid", "denied the request", "denied request"))
+    return refused and not is_over_quota(message) and _QUOTA_NOT_COUNTED not in message
+
+
+def _mend(status: int, fault: str) -> str:
+    if status == 401:
+        return "Renew the credentials and GUANACO_KUBECONFIG."
+    if "webhook" in fault:
+        return "If this lasts, check that webhook's Pods."
+    if "quota" in fault:
+        return "If this lasts, check the namespace's quotas."
+    return "Check the network, GUANACO_KUBE_CONTEXT and GUANACO_KUBECONFIG."
+
+
+def _said(error: Any, field: str) -> str:
     with suppress(ValueError, TypeError, KeyError):
-        return str(json.loads(error.body)["message"])[:600].rstrip(".")
-    return " ".join(f"{error.status or ''} {error.reason}".split())[:600]
+        return str(json.loads(error.body)[field])
+    return ""
+
+
+def _message(error: Any) -> str:
+    return (_said(error, "message") or " ".join(f"{error.status or ''} {error.reason}".split()))[:600].rstrip(".")

@@ -8,10 +8,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.serving.backend import Event, Pipe, error_in
 from guanaco_assets.serving.cluster import diagnosis
-from guanaco_assets.serving.cluster.api import ClusterApi, Object
-from guanaco_assets.serving.cluster.manifests import MAIN_CONTAINERS
+from guanaco_assets.serving.cluster.api import ClusterApi, Object, is_lasting_refusal, is_over_quota
+from guanaco_assets.serving.cluster.pod import FETCH, MAIN_CONTAINERS
 
 _PIPES_MARK = "__dagster_pipes_version"
 # For what a healthy cluster does in moments: making a Pod, and routing to one that is ready.
@@ -54,7 +55,10 @@ class Following:
         elif self._result is not None and diagnosis.condition(pod, "Ready"):
             return self._once_reachable(owner, self._result)
         else:
-            self.show(diagnosis.waiting_for(pod))
+            events = self._events_about(pod) if diagnosis.lacks_a_container(pod) else []
+            if fault := diagnosis.pull_fault(pod, events):
+                raise fault
+            self.show(diagnosis.waiting_for(pod, events))
         return None
 
     def show(self, note: str) -> bool:
@@ -68,10 +72,13 @@ class Following:
         if pod["metadata"]["uid"] != self._pod_id:
             self._placed(pod)
             self._pod_id, self._lines, self._result = pod["metadata"]["uid"], set(), None
-        if pod["status"].get("phase") == "Pending":
+        fetching = diagnosis.is_fetching(pod)
+        if (pod["status"].get("phase") == "Pending" and not fetching) or diagnosis.is_cut_off(pod):
             return
+        if fetching:
+            self.show(diagnosis.waiting_for(pod))  # Ahead of the log's lines, which say more.
         since = f"{max(self._lines)[:19]}Z" if self._lines else None
-        log = self._api.log(pod["metadata"]["name"], MAIN_CONTAINERS[self._kind], since)
+        log = self._api.log(pod["metadata"]["name"], FETCH if fetching else MAIN_CONTAINERS[self._kind], since)
         new = [line for line in log if line[:4].isdigit() and line not in self._lines]
         self._lines.update(new)
         for event in self._events(new):
@@ -89,20 +96,24 @@ class Following:
         return self._pipe.receive(piped) if self._pipe and piped else list(events.values())
 
     def _wait_for_pod(self, owner: Object) -> None:
-        about = f"involvedObject.uid={owner['metadata']['uid']}"
-        why = diagnosis.why_no_pod(owner, self._api.find("Event", fieldSelector=about))
-        if why and "exceeded quota" in why:
+        why = diagnosis.why_no_pod(owner, self._events_about(owner))
+        if why and is_over_quota(why):
             self.show(f"waiting for quota: {why.partition('exceeded quota: ')[2]}")
-        elif why:
+        elif why and is_lasting_refusal(why):
             raise RefusedError(
                 f"The cluster makes no Pod for the {self._kind}: {why}. Check GUANACO_WORKER_SERVICE_ACCOUNT and the "
                 "hardware profile's patch."
             )
         elif self.show("waiting for its Pod to be made"):
-            raise TransientError(
+            # Its controller tries again after a webhook's timeout, but ever more rarely.
+            raise OutageError(
                 f"No Pod was made for the {self._kind} {self._name} in {_CONTROLLER_SECONDS} s. "
-                "Check that its controller is running."
+                f"{why or 'Check that its controller is running.'}",
+                Service.CLUSTER,
             )
+
+    def _events_about(self, found: Object) -> list[Object]:
+        return self._api.find("Event", fieldSelector=f"involvedObject.uid={found['metadata']['uid']}")
 
     def _once_reachable(self, owner: Object, result: dict[str, Any]) -> dict[str, Any] | None:
         if url := self._address(owner):

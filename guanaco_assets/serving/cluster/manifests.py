@@ -13,11 +13,8 @@ from guanaco_assets.serving.cluster.naming import (
     object_name,
     worker_label,
 )
-from guanaco_assets.serving.cluster.pod import FETCH, MAIN, patched, pod_template
+from guanaco_assets.serving.cluster.pod import FETCH, MAIN_CONTAINERS, patched, pod_template
 from guanaco_assets.settings import Settings
-
-# Dagster's Pipes and KServe each know the main container by a name of their own.
-MAIN_CONTAINERS = {"Job": "dagster-pipes-execution", "InferenceService": "kserve-container", "Deployment": MAIN}
 
 
 def manifests(
@@ -51,7 +48,7 @@ def manifests(
     if kind == "Job":
         return [make("batch/v1", kind, spec=_job(template, settings)), secret]
     if kind == "InferenceService":
-        predictor = {**template["spec"], **template["metadata"], "minReplicas": 1, "maxReplicas": 1}
+        predictor = {**template["spec"], **template["metadata"], **_ONE_REPLICA}
         service = make("serving.kserve.io/v1beta1", kind, spec={"predictor": predictor})
         return [patched(service, {"metadata": _KSERVE_MARKS}), secret]
     spec = {"replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": selector}}
@@ -63,9 +60,21 @@ def manifests(
     ]
 
 
+def pod_of(owner: Object) -> Object:
+    """The Pod that a controller would make for the first of a worker's objects."""
+    if predictor := owner["spec"].get("predictor"):
+        marks = {key: predictor[key] for key in ("labels", "annotations")}
+        spec = {key: value for key, value in predictor.items() if key not in (*marks, *_ONE_REPLICA)}
+    else:
+        marks, spec = owner["spec"]["template"]["metadata"], owner["spec"]["template"]["spec"]
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {**marks, "name": owner["metadata"]["name"]}, "spec": spec}
+
+
+_ONE_REPLICA = {"minReplicas": 1, "maxReplicas": 1}
 # One Pod, with no Knative, no autoscaler and no route from outside: a predictor asks for no key.
+# KServe calls that mode Standard from 0.16, and knows the older name both before and after.
 _KSERVE_MARKS = {
-    "annotations": {"serving.kserve.io/deploymentMode": "Standard", "serving.kserve.io/autoscalerClass": "none"},
+    "annotations": {"serving.kserve.io/deploymentMode": "RawDeployment", "serving.kserve.io/autoscalerClass": "none"},
     "labels": {"networking.kserve.io/visibility": "cluster-local"},
 }
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from guanaco_assets.serving.cluster.api import Object
 from guanaco_assets.settings import Settings
 
 INSTALLATION_LABEL = "guanaco/installation"
@@ -26,6 +27,10 @@ def object_name(worker: str, settings: Settings) -> str:
 def worker_label(worker: str) -> str:
     """The same under both backends, so that either finds what the other left."""
     return _shortened(worker, _LONGEST_LABEL)
+
+
+def worker_of(found: Object) -> str:
+    return str(found["metadata"].get("annotations", {}).get(LEASE_ANNOTATION, ""))
 
 
 def _shortened(worker: str, limit: int) -> str:

@@ -13,8 +13,11 @@ from guanaco_assets.settings.serving import HardwareProfile
 
 # As a profile's patch names the containers.
 MAIN, FETCH, ENGINE = "worker", "fetch", "engine"
+# Dagster's Pipes and KServe each know the main container by a name of their own.
+MAIN_CONTAINERS = {"Job": "dagster-pipes-execution", "InferenceService": "kserve-container", "Deployment": MAIN}
 
 _PLANS = "/plans"
+_DISK = "ephemeral-storage"
 _USER = 10001
 _MIB = 2**20
 # The interpreter with its libraries, and an engine's working buffers.
@@ -26,6 +29,13 @@ _ENGINE_MEMORY = 6144 * _MIB
 _ENGINE_DISK = 4096 * _MIB
 # Where the hub and S3 are. Credentials come only from the worker's Secret or ServiceAccount.
 _PASSED_ON = ("HF_ENDPOINT", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED")
+_ANNOTATIONS = {
+    # Autoscalers would otherwise move a Pod to pack their nodes, at the cost of its download and its load.
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    # EKS would give the ServiceAccount's role to these too, which handle a submitter's model and need no store.
+    "eks.amazonaws.com/skip-containers": f"{MAIN},{MAIN_CONTAINERS['InferenceService']},{ENGINE}",
+}
 
 
 def pod_template(secret: str, worker: Worker, needs: Needs, settings: Settings, variables: Mapping[str, str]) -> Object:
@@ -38,8 +48,8 @@ def pod_template(secret: str, worker: Worker, needs: Needs, settings: Settings, 
     if profile.gpus:
         whole[profile.gpu_resource] = str(profile.gpus)
     image = profile.image or settings.image
-    main = _container(MAIN, worker, image, {**share, "cpu": "1000m"} if needs.engine else whole, disk, variables)
-    fetch = _container(FETCH, FETCH, image, share, disk, {})
+    main = _container(MAIN, worker, image, {**share, "cpu": "1000m"} if needs.engine else whole, variables)
+    fetch = _container(FETCH, FETCH, image, share, {})
     spec: Object = {
         "containers": [{**main, **_serving(settings)} if worker == "predict" else _with_store(main, settings)],
         "initContainers": needs.fetch_plan and [_with_store(fetch, settings)],
@@ -67,11 +77,29 @@ def pod_template(secret: str, worker: Worker, needs: Needs, settings: Settings, 
         spec["volumes"].append({"name": "shared-memory", "emptyDir": {"medium": "Memory"}})
     else:
         patch = _without(patch, "containers", ENGINE)
-    template: Object = patched({"spec": {key: value for key, value in spec.items() if value is not None}}, patch)
+    spec = {key: value for key, value in spec.items() if value is not None}
+    template: Object = patched({"metadata": {"annotations": _ANNOTATIONS}, "spec": spec}, patch)
     for volume in template["spec"]["volumes"]:
         if volume.keys() - {"name", "emptyDir"}:
             volume.pop("emptyDir", None)  # The patch has given it another source, and TOML has no null.
+    _ask_for_disk(template["spec"], disk)
     return template
+
+
+def _ask_for_disk(spec: Object, disk: str) -> None:
+    """Asks the node for room for `scratch`, if that is on its disk, and otherwise only for logs.
+
+    There is a limit beside each request, or a LimitRange would put in its own, which may be the lower.
+    """
+    scratch = next(one for one in spec["volumes"] if one["name"] == "scratch").get("emptyDir")
+    on_node = scratch is not None and not scratch.get("medium")
+    for container in (*spec.get("initContainers", []), *spec["containers"]):
+        if container["name"] in (MAIN, FETCH, ENGINE):
+            resources = container.setdefault("resources", {})
+            requests, limits = (resources.setdefault(key, {}) for key in ("requests", "limits"))
+            holds_scratch = on_node and container["name"] != ENGINE
+            room = scratch.get("sizeLimit", disk) if holds_scratch else _mebibytes(_BASE_DISK)
+            limits.setdefault(_DISK, requests.setdefault(_DISK, limits.get(_DISK, room)))
 
 
 def patched(base: Any, patch: Any) -> Any:
@@ -94,18 +122,17 @@ def _without(patch: Object, key: str, name: str) -> Object:
 
 def _engine_container(engine: EngineContainer, amounts: Mapping[str, str]) -> Object:
     # The image has no account for our user, and torch fails without a name for it.
-    ours = _container(ENGINE, ENGINE, engine.image, amounts, "0", {"USER": "guanaco", **engine.variables})
+    ours = _container(ENGINE, ENGINE, engine.image, amounts, {"USER": "guanaco", **engine.variables})
     return {
         **ours,
         "command": [part.replace("$", "$$") for part in engine_command(engine)],
-        "resources": {"requests": dict(amounts), "limits": dict(amounts)},
         # The processes of several GPUs talk through shared memory, of which a container has only 64 MB.
         "volumeMounts": [ours["volumeMounts"][0], {"name": "shared-memory", "mountPath": "/dev/shm"}],
     }
 
 
 def _container(
-    name: str, worker: str, image: str | None, amounts: Mapping[str, str], disk: str, variables: Mapping[str, str]
+    name: str, worker: str, image: str | None, amounts: Mapping[str, str], variables: Mapping[str, str]
 ) -> Object:
     environment = {
         **dict.fromkeys(("HOME", "TMPDIR"), str(POD_SCRATCH)),
@@ -119,7 +146,7 @@ def _container(
         # Kubernetes would expand $(NAME).
         "env": [{"name": key, "value": value.replace("$", "$$")} for key, value in environment.items()],
         # Limits equal requests, so that a measurement does not depend on what else the node runs.
-        "resources": {"requests": {**amounts, "ephemeral-storage": disk}, "limits": dict(amounts)},
+        "resources": {"requests": dict(amounts), "limits": dict(amounts)},
         "volumeMounts": [
             {"name": "scratch", "mountPath": str(POD_SCRATCH)},
             {"name": "plans", "mountPath": _PLANS, "readOnly": True},

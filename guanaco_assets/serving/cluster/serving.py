@@ -1,32 +1,35 @@
 """The serving backend of a cluster. It sees and deletes only what bears its installation's label."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
-from guanaco_assets.serving.backend import ClusterUnavailableError, Hardware, Needs, Pipe, Worker
+from guanaco_assets.serving.backend import ClusterUnavailableError, EngineContainer, Hardware, Needs, Pipe, Worker
 from guanaco_assets.serving.cluster import diagnosis
-from guanaco_assets.serving.cluster.api import ApiRefusedError, ClusterApi, Object
+from guanaco_assets.serving.cluster.api import ApiRefusedError, ClusterApi, Object, QuotaFullError
 from guanaco_assets.serving.cluster.following import Following
-from guanaco_assets.serving.cluster.manifests import manifests
+from guanaco_assets.serving.cluster.manifests import manifests, pod_of
 from guanaco_assets.serving.cluster.naming import (
+    COMPONENT_LABEL,
     HARDWARE_ANNOTATION,
     INSTALLATION_LABEL,
-    LEASE_ANNOTATION,
     WORKER_LABEL,
     worker_label,
+    worker_of,
 )
 from guanaco_assets.serving.cluster.placement import hardware_of
+from guanaco_assets.serving.cluster.survey import PodSurvey
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.serving import HardwareProfile
 
 _POLL_SECONDS = 1
 _OUTAGE_SECONDS = 300
-# One look at the cluster answers for every record and chat of the next few seconds.
-_SEEN_ALIVE_SECONDS = 3
-_BLIND_SECONDS = 15
+# How long past its grace period a deleted Pod is waited for, if its node is not known to be well.
+_OVERDUE_SECONDS = 30
+_RUN_LABEL = "dagster/run-id"
 
 
 class ClusterServing:
@@ -35,10 +38,10 @@ class ClusterServing:
         self._settings = settings
         self._installation = installation
         self._api = ClusterApi(settings)
+        self._endpoint_kind = "InferenceService" if settings.serving == "kserve" else "Deployment"
         # KServe's own Deployment and Service bear the label too, and must be waited for.
-        self._owner_kinds = ["Job", *(["InferenceService"] if settings.serving == "kserve" else []), "Deployment"]
-        self._alive: set[str] = set()
-        self._alive_until = self._blind_until = 0.0
+        self._owner_kinds = list(dict.fromkeys(["Job", self._endpoint_kind, "Deployment"]))
+        self._survey = PodSurvey(lambda: self._api.find("Pod", labelSelector=self._selector(), patient=False))
 
     def manifests(self, name: str, worker: Worker, plan: str, needs: Needs, pipe: Pipe | None = None) -> list[Object]:
         variables = pipe.variables if pipe else {}
@@ -58,10 +61,17 @@ class ClusterServing:
         for other in others:
             self._api.create({**other, "metadata": {**other["metadata"], "ownerReferences": [reference]}})
 
-    def rehearse(self, worker: Worker, hardware: str) -> None:
-        """Has the cluster check a worker's objects, and the right to make them, and store nothing."""
-        for manifest in self.manifests("rehearsal", worker, "{}", Needs(hardware, fetch_plan="{}")):
-            self._api.create(manifest, dry_run=True)
+    def rehearse(self, worker: Worker, hardware: str, engine_image: str | None = None) -> None:
+        """Has the cluster check a worker's objects, and the right to make them, and store nothing.
+
+        Pod Security, LimitRanges and most policies judge only the Pod, so that is sent too.
+        """
+        engine = EngineContainer(engine_image, [["true"]], {}, "") if engine_image else None
+        needs = Needs(hardware, fetch_plan="{}" if worker == "predict" else None, engine=engine)
+        objects = self.manifests("rehearsal", worker, "{}", needs)
+        for manifest in (*objects, pod_of(objects[0])):
+            with suppress(QuotaFullError):  # That is checked last, and passes when other Pods go.
+                self._api.create(manifest, dry_run=True)
 
     def result(
         self,
@@ -87,35 +97,40 @@ class ClusterServing:
             time.sleep(_POLL_SECONDS)
 
     def running(self, name: str) -> bool:
-        now = time.monotonic()
-        if now < self._blind_until or (now < self._alive_until and name in self._alive):
-            return True
-        try:
-            pods = self._api.find("Pod", labelSelector=self._selector(), patient=False)
-        except GuanacoError:
-            # Endpoints serve on while the API is away, and must not be restarted for its fault.
-            self._blind_until = time.monotonic() + _BLIND_SECONDS
-            return True
-        alive = {
-            _worker_of(pod)
-            for pod in pods
-            if not (diagnosis.is_going(pod) or diagnosis.has_ended(pod) or diagnosis.pod_fault(pod))
-        }
-        self._alive, self._alive_until = alive, now + _SEEN_ALIVE_SECONDS
-        return name in alive
+        asked_at = time.monotonic()
+        # A recent look may be older than the worker, so only a new one can say that it is not running.
+        for look in (self._survey.recent, lambda: self._survey.since(asked_at)):
+            if (pods := look()) is None or _is_running(pods.get(name)):
+                return True
+        return False
 
-    def last_words(self, name: str) -> str:
+    def troubles(self, names: Collection[str]) -> dict[str, GuanacoError]:
+        if not names or (pods := self._survey.since(time.monotonic())) is None:
+            return {}
+        found = {name: trouble for name in names if (trouble := diagnosis.endpoint_trouble(pods.get(name)))}
+        if podless := found.keys() - pods.keys():
+            with suppress(GuanacoError):
+                owners = self._api.find(self._endpoint_kind, labelSelector=self._selector(), patient=False)
+                for name in podless - {worker_of(one) for one in owners if not diagnosis.is_going(one)}:
+                    found[name] = TransientError(f"Its {self._endpoint_kind} was deleted.")
+        return found
+
+    def disruption_of_run(self, run_id: str) -> str | None:
+        selector = f"{_RUN_LABEL}={run_id}"
         with suppress(GuanacoError):
-            pod = diagnosis.current_pod(self._api.find("Pod", labelSelector=self._selector(name)))
-            return str(diagnosis.pod_fault(pod) or "") if pod else "Its Pod was deleted."
-        return ""
+            if self._api.find("Job", labelSelector=selector, patient=False):  # Or else it never had a Pod here.
+                pod = diagnosis.current_pod(self._api.find("Pod", labelSelector=selector, patient=False))
+                return str(diagnosis.disruption(pod) or "") or None
+        return None
 
     def remove(self, name: str) -> bool:
-        self._alive.discard(name)
+        self._survey.forget(name)
         found = self._objects(name)
         for one in found:
             if not (diagnosis.is_going(one) or one["metadata"].get("ownerReferences")):
                 self._api.delete(one)
+            elif one["kind"] == "Pod" and self._is_stranded(one):
+                self._api.write_off(one)
         return not found
 
     def why_not_gone(self, name: str) -> str:
@@ -128,7 +143,9 @@ class ClusterServing:
         return "; ".join(held) or "its Pod has not ended; check its node"
 
     def names(self) -> list[str]:
-        return sorted({_worker_of(one) for one in self._objects()} - {""})
+        kinds, pods = (*self._owner_kinds, "Service"), self._survey.recent()
+        found = [one for kind in kinds for one in self._api.find(kind, labelSelector=self._selector())]
+        return sorted({*map(worker_of, found), *(pods or ())} - {""})
 
     def free_memory(self) -> None:
         return None
@@ -142,12 +159,21 @@ class ClusterServing:
         profile = self._settings.profiles.get(hardware, HardwareProfile())
 
         def on_node(pod: Object) -> None:
-            node = None
-            with suppress(ApiRefusedError):  # The right to read nodes is optional.
-                node = self._api.get("Node", pod["spec"]["nodeName"])
-            placed(hardware_of(pod, node, hardware, profile))
+            placed(hardware_of(pod, self._node_of(pod), hardware, profile))
 
         return Following(self._api, owner, self._selector(name), report, on_node, pipe)
+
+    def _node_of(self, pod: Object) -> Object | None:
+        with suppress(ApiRefusedError):  # The right to read nodes is optional.
+            return self._api.get("Node", pod["spec"]["nodeName"])
+        return None
+
+    def _is_stranded(self, pod: Object) -> bool:
+        """A deleted Pod stays until its node confirms its end, which a lost node never does."""
+        due, node = pod["metadata"].get("deletionTimestamp"), pod["spec"].get("nodeName")
+        if not (due and node) or time.time() < datetime.fromisoformat(due).timestamp() + _OVERDUE_SECONDS:
+            return False
+        return not diagnosis.condition(self._node_of(pod) or {}, "Ready")
 
     def _owner(self, name: str) -> Object | None:
         selector = self._selector(name)
@@ -164,5 +190,9 @@ class ClusterServing:
         return f"{INSTALLATION_LABEL}={self._installation()}{worker}"
 
 
-def _worker_of(found: Object) -> str:
-    return str(found["metadata"].get("annotations", {}).get(LEASE_ANNOTATION, ""))
+def _is_running(pod: Object | None) -> bool:
+    if pod is None:
+        return False
+    if pod["metadata"].get("labels", {}).get(COMPONENT_LABEL) == "predictor":
+        return not diagnosis.endpoint_trouble(pod)
+    return not (diagnosis.has_ended(pod) or diagnosis.pod_fault(pod))
