@@ -41,9 +41,9 @@ def pairs_in(registry):
     return list(total_columns(*registry.battles.pair_columns()))
 
 
-def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local"):
+def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local", disturbed=None, **more):
     """A latency table that holds little else. With no `within`, it has no interval."""
     ends = {"low": rate * (1 - within), "high": rate * (1 + within)} if within else {}
-    table = {"capacity": {"target": target, "requests_per_second": rate, **ends}}
+    table = {"capacity": {"target": target, "requests_per_second": rate, **ends, **more}, "disturbed": disturbed}
     with registry.write() as writing:
         writing.measurements.add(writing.submissions.get(name), Purpose.PROFILE, hardware, {"gpu_counts": {}}, table)

@@ -52,9 +52,9 @@ def latency_lines(profile: Record) -> Iterator[RenderableType]:
     if not profile.get("capacity"):  # The record is from an older server.
         profile = {**profile, "capacity": own_capacity(profile).model_dump()}
     yield capacity_line(profile["capacity"])
+    yield from table_notes(profile)
     if disturbed := profile.get("disturbed"):
         yield Text(printable(disturbed), style="yellow")
-    yield from table_notes(profile)
     numbers = ["batch", "requests/s", "mean s", "± 95%", "p50 s", "p90 s", "samples"]
     measures = ("throughput", "latency_mean", "latency_mean_error", "latency_p50", "latency_p90")
     cells = [
@@ -68,7 +68,7 @@ def latency_lines(profile: Record) -> Iterator[RenderableType]:
     ]
     yield table([*numbers, "ended"], cells, numbers)
     if any(TOO_FEW in line for line in cells):
-        yield Text(f"{TOO_FEW} too few samples", style="dim")
+        yield Text("A dash stands for a figure with too few samples.", style="dim")
 
 
 def told_apart_by(record: Record) -> str:

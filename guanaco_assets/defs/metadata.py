@@ -116,7 +116,7 @@ def of_latency(outcome: Outcome) -> Metadata:
     rows = [{heading: row[name] for name, heading in _LATENCY_COLUMNS.items()} for row in shown_rows(table)]
     return {
         "summary": " ".join(
-            filter(None, [f"{capacity_line(table['capacity'])}.", profile.disturbed, *table_notes(table)])
+            filter(None, [f"{capacity_line(table['capacity'])}.", *table_notes(table), profile.disturbed])
         ),
         **_readable({name: value for name, value in figures.items() if value is not None}),
         "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),

@@ -108,7 +108,7 @@ class Mover:
 
     def _bring_up(self, name: str, members: Members) -> None:
         registry = self.registry
-        in_a_run = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND))
+        in_a_run = held_by_a_run(registry)
         for submission in map(registry.submissions.get, members):
             if submission.id in in_a_run:
                 raise RefusedError(f"`guanaco run` is at work on {submission.id}. Let it end, and then move {name}.")
@@ -126,6 +126,11 @@ class Mover:
                 f"{alias.name} had no model before, so there is nothing to roll back to. Move it with "
                 f"`guanaco alias set`, or stop its promotions with `guanaco alias follow {alias.name} --stop`."
             )
+        for deleted in filter(self.registry.submissions.was_deleted, earlier.members):
+            raise RefusedError(
+                f"{alias.name} cannot be rolled back, since {deleted}, which it had before, was deleted. "
+                f"`guanaco alias list {alias.name}` shows its earlier models, and `guanaco alias set` moves it to one."
+            )
         return earlier
 
     def _cancel_waiting(self, name: str, why: str) -> None:
@@ -138,6 +143,11 @@ def moving(installation: Installation, actor: str) -> Iterator[Mover]:
     running = running_endpoints(installation)
     with installation.registry.write() as registry:
         yield Mover(registry, actor, running)
+
+
+def held_by_a_run(registry: Transaction) -> set[str]:
+    """The models that `guanaco run` is at work on. It may yet tear them down, so no alias moves to one."""
+    return submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND))
 
 
 def settle_moves(installation: Installation) -> list[str]:

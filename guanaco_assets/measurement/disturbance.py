@@ -17,6 +17,7 @@ _CORES_LOST = 0.15
 _SLOWER = 1.2
 # For one pair of visits. A table has dozens of pairs.
 _FALSE_ALARMS = 0.0005
+_MEND = "Profile it again at a quiet time."
 
 
 class Load(BaseModel):
@@ -47,17 +48,17 @@ def interference(before: Load | None, after: Load | None) -> str | None:
 
 
 def disturbance(visits: Sequence[Visit], curve: Curve) -> str | None:
-    """Why the table should not be trusted, in one sentence. None if nothing was noticed."""
+    """Why the table should not be trusted, and what to do. None if nothing was noticed."""
     if seen := [visit for visit in visits if visit.interference]:
         sizes = sorted({visit.batch_size for visit in seen})
         longest = max(seen, key=lambda visit: visit.seconds)
         where = f"batch size{'s' * (len(sizes) > 1)} {', '.join(map(str, sizes))}"
-        return f"Other load disturbed {where}: at {longest.batch_size}, {longest.interference}."
+        return f"Other load disturbed {where}: {longest.interference}. {_MEND}"
     if pair := next(filter(_differ, _comparable(visits, curve)), None):
         slow, quick = pair.slow, pair.quick
         return (
             f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
-            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}."
+            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}. {_MEND}"
         )
     return None
 

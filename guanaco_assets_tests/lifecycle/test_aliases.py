@@ -181,6 +181,31 @@ def test_votes_promote_once_with_evidence_and_an_alert_and_a_rollback_stops_the_
 
     assert field.do("rollback")["follows"] is None
     assert (field.promote(), field.members()) == ([], {field.a: 1})
+    field.do("follow")
+    assert field.promote() == []  # The votes that promoted b are still there.
+    field.play(field.c, wins=100, against=field.a)
+    assert (len(field.promote()), field.members()) == (1, {field.c: 1})
+
+
+def test_a_winner_is_promoted_only_once_guanaco_run_has_done_with_it(field):
+    field.do("set", field.a)
+    field.do("follow")
+    field.play(field.b, wins=100, against=field.a)
+    with field.registry.write() as registry:
+        run = registry.leases.add(Kind.STEP, Purpose.FOREGROUND, registry.submissions.get(field.b))
+    assert field.promote() == []
+    with field.registry.write() as registry:
+        registry.leases.end([run], "done")
+        registry.leases.release(run)
+    assert (len(field.promote()), field.members()) == (1, {field.b: 1})
+
+
+def test_a_rollback_to_a_deleted_model_says_how_to_go_on(field):
+    field.do("set", field.a)
+    field.do("set", field.b)
+    field.site.command("delete", field.a)
+    assert "`guanaco alias set` moves it" in field.refusal("alias", "rollback", "production")
+    assert field.members() == {field.b: 1}
 
 
 def test_a_model_that_the_alias_has_left_is_not_promoted_back_and_a_split_is_left_alone(field):

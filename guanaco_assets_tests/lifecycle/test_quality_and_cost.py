@@ -66,6 +66,16 @@ def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(
     assert ("&lt;b&gt;best_of=1" in report, "<b>best_of" in report) == (True, False)
 
 
+def test_a_cost_that_other_load_or_the_slots_raised_is_flagged(field):
+    names = [
+        model(field, "quiet", 100, 10),
+        noisy := model(field, "noisy", 100, 2, disturbed="Other load disturbed it."),
+        narrow := model(field, "narrow", 100, 2, limited_by_slots=True),
+    ]
+    notes = [note for note in frontier_table(compare(field, names)).notes if "may be cheaper" in note]
+    assert [note.split()[0] for note in notes] == [noisy, narrow]
+
+
 def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
     a, b, c, d, e = (model(field, name, rate=rate) for name, rate in zip("abcde", (2, 1, 1, 1, 1), strict=True))
     found = compare(field, [a, b])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guanaco_assets.arena.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
-from guanaco_assets.lifecycle.aliases import Mover
+from guanaco_assets.lifecycle.aliases import Mover, held_by_a_run
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.competition.matchmaking import in_arena
 from guanaco_assets.lifecycle.leases.holder import Holder
@@ -32,11 +32,12 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
     if not following:
         return []
     # Nothing sends users' chats to someone else's server unasked.
-    fit = [one.id for one in registry.submissions.among(in_arena(registry, settings)) if not one.hosted]
+    ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if not one.hosted}
+    fit = ours - held_by_a_run(registry)
     found = []
     for alias in following:
         [incumbent] = alias.members
-        challengers = sorted(set(fit) - {incumbent} - _passed_over(registry, alias))
+        challengers = sorted(fit - {incumbent} - _passed_over(registry, alias))
         if alias.follows == "judge":
             challenges = _before_the_judge(registry, settings, incumbent, challengers)
         else:
@@ -109,17 +110,21 @@ def _passed_over(registry: Transaction, alias: Alias) -> set[str]:
     """The models that the alias has had since it began to follow, and those whose promotion was called off.
 
     Going back to one would undo an operator's move, or go round in circles among models that beat one another.
+    A promotion that was rolled back stays so when the alias follows again, since the same votes would repeat it.
     """
     had: set[str] = set()
-    members: set[str] = set()
+    rejected: set[str] = set()
+    last = None
     for change in registry.aliases.history(alias.name):
         if change.action == Action.FOLLOW:
-            had = set(members)
+            had = set(last.members if last else ())
         elif change.state == State.DONE and change.members:
-            had |= (members := set(change.members))
+            if change.action == Action.ROLLBACK and last and last.action == Action.PROMOTE:
+                rejected |= set(last.members)
+            had, rejected, last = had | set(change.members), rejected - set(change.members), change
         elif (change.action, change.state) == (Action.PROMOTE, State.CANCELLED):
             had |= set(change.members)
-    return had
+    return had | rejected
 
 
 def _before_the_judge(
