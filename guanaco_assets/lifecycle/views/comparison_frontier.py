@@ -75,8 +75,10 @@ def _notes(frontier: Found, records: Mapping[str, Found]) -> list[str]:
             )
         elif capacity and capacity["reason"]:
             notes.append(f"{name}: {capacity['reason']}")
-        if disturbed := (record["latency_profile"] or {}).get("disturbed"):
+        if not capacity or capacity["requests_per_second"] is None:
+            continue
+        if disturbed := record["latency_profile"].get("disturbed"):
             notes.append(f"{name} may be cheaper than it looks. {disturbed}")
-        if capacity and capacity["limited_by_slots"]:
+        if capacity["limited_by_slots"]:
             notes.append(f"{name} may be cheaper with more GUANACO_ENGINE_SLOTS: its slots set its limit.")
     return notes
