@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from guanaco_assets.errors import TransientError
+from guanaco_assets.measurement.closed_loop import run_closed_loop
 from guanaco_assets.measurement.completions import CompletionsClient
 from guanaco_assets.measurement.disturbance import interference
 from guanaco_assets.measurement.results import Workload
@@ -74,6 +75,18 @@ def test_the_profiler_learns_the_slots_and_sees_requests_that_are_not_its_own(en
     client.chat.completions.create(model=ID, messages=CHAT, max_completion_tokens=1)
     assert before.slots == 4
     assert interference(before, asyncio.run(profiler.load())) == "the endpoint answered 1 other request"
+
+
+def test_requests_that_wait_for_slots_are_answered_in_turn(endpoint):
+    profiler, answered = CompletionsClient(endpoint.url, Workload(input_tokens=4, output_tokens=2, best_of=4), None), []
+
+    def record(timing):
+        answered.append(timing.client)
+        return "enough" if len(answered) == 32 else None
+
+    asyncio.run(profiler.prepare(60))
+    asyncio.run(run_closed_loop(profiler, 8, 300, record))
+    assert min(map(answered.count, range(8))) >= 3
 
 
 def test_kserve_answers_conversations_and_texts_in_order(endpoint):

@@ -50,7 +50,7 @@ async def running_engine(
         server = (
             VllmServer(session, control_tokens, end_tokens)
             if plan.choice.name == "vllm"
-            else LlamaCppServer(session, control_tokens)
+            else LlamaCppServer(session, control_tokens, plan.slots)
         )
         while not await server.healthy():
             if process and process.returncode is not None:

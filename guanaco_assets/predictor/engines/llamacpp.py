@@ -1,11 +1,14 @@
 """Requests to llama.cpp's server."""
 
+import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
+
+import aiohttp
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.engine import Candidate, Draw
@@ -20,17 +23,22 @@ _FORCING, _FAVOURING = 1000, 45
 
 
 class LlamaCppServer(EngineServer):
+    def __init__(self, session: aiohttp.ClientSession, control_tokens: Collection[str], slots: int) -> None:
+        super().__init__(session, control_tokens)
+        self._slots, self._free_slots, self._first_in_line = slots, asyncio.Semaphore(slots), asyncio.Lock()
+
     async def version(self) -> str:
         return f"llama.cpp {(await self._ask('/props'))['build_info']}"
 
     async def complete(self, draw: Draw) -> list[Candidate]:
-        answer = await self._ask(_COMPLETION, self._body(draw, stream=False))
+        async with self._turn(draw):
+            answer = await self._ask(_COMPLETION, self._body(draw, stream=False))
         return [self._candidate(choice) for choice in (answer if isinstance(answer, list) else [answer])]
 
     async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         # Tokens that may begin a stopping word. The engine drops their text if the reply ends at its limit first.
         held: dict[int, list[int]] = {}
-        async with aclosing(self._events(_COMPLETION, self._body(draw, stream=True))) as choices:
+        async with self._turn(draw), aclosing(self._events(_COMPLETION, self._body(draw, stream=True))) as choices:
             async for choice in choices:
                 stretch = self._candidate(choice)
                 earlier = held.pop(stretch.index, [])
@@ -81,6 +89,19 @@ class LlamaCppServer(EngineServer):
         answers = await self._ask("/embeddings", {"input": inputs, "embd_normalize": -1})
         states = [one["embedding"][0] for one in sorted(answers, key=lambda one: one["index"])]
         return [[math.nan if value is None else value for value in state] for state in states]
+
+    @asynccontextmanager
+    async def _turn(self, draw: Draw) -> AsyncIterator[None]:
+        """Draws wait for their slots here, in order.
+
+        In the engine's own line, a draw of several candidates can be overtaken again and again. A latency table would
+        then miss the very requests that wait longest.
+        """
+        async with AsyncExitStack() as held:
+            async with self._first_in_line:
+                for _ in range(min(draw.params.best_of, self._slots)):
+                    await held.enter_async_context(self._free_slots)
+            yield
 
     def _body(self, draw: Draw, *, stream: bool) -> dict[str, Any]:
         params = draw.params
