@@ -17,6 +17,7 @@ from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.web.measured import add_results
 
 
 class Production(Field):
@@ -198,6 +199,13 @@ def test_a_winner_is_promoted_only_once_guanaco_run_has_done_with_it(field):
         registry.leases.end([run], "done")
         registry.leases.release(run)
     assert (len(field.promote()), field.members()) == (1, {field.b: 1})
+
+
+def test_pointing_an_alias_at_a_model_that_is_not_coherent_gives_a_warning(field):
+    with field.registry.write() as registry:
+        add_results(registry, registry.submissions.get(field.b), coherent=False)
+    assert field.do("set", field.a)["warnings"] == []
+    assert f"{field.b} is not coherent" in field.site.command("alias", "set", "production", field.b).stderr
 
 
 def test_a_rollback_to_a_deleted_model_says_how_to_go_on(field):

@@ -13,6 +13,7 @@ from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.aliases import MOVES, Alias, Change, Members, State
+from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.feedback import Thumbs
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -91,11 +92,14 @@ def _challengers(registry: Transaction, settings: Settings, alias: Alias) -> lis
 
 def _warnings(registry: Transaction, settings: Settings, alias: Alias, waiting: Change | None) -> list[str]:
     found, members = [], registry.submissions.among([*alias.members, *(waiting.members if waiting else ())])
+    not_coherent = registry.measurements.failing(COHERENCE, [one.id for one in members])
     for one in members:
         if one.status not in (Status.PENDING, Status.DEPLOYED):
             found.append(f"{one.id} is {one.status}, and takes no chats. `guanaco redeploy {one.id}` brings it back.")
         elif missed := [short for short in shortfalls_of(registry, settings, one) if short.missed]:
             found.append(f"{one.id} misses GUANACO_REQUIRE, which asks for {'; '.join(map(str, missed))}.")
+        if one.id in not_coherent:
+            found.append(f"{one.id} is not coherent. `guanaco show {one.id}` says why.")
         if alias.follows == "votes" and one.id == alias.incumbent and (why := why_kept_out(registry, settings, one)):
             found.append(f"The arena brings no votes on {one.id}, since {why}.")
     if alias.follows and len(alias.members) > 1:
