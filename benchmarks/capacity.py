@@ -17,7 +17,7 @@ from benchmarks.simulated_servers import Batches, Continuous, Server, Slots, sim
 from guanaco_assets.settings import Settings
 
 RUNS = 200
-# The last release that read `throughput_3p7s` from the two levels around it.
+# A commit that still reads `throughput_3p7s` from the two levels around it.
 EARLIER = "00cefce"
 ROOT = Path(__file__).parents[1]
 TARGETS = {"mean<=3.7": (None, 3.7), "p90<=2": (0.9, 2), "p90<=5": (0.9, 5)}
@@ -59,7 +59,7 @@ def coverage() -> None:
 
 
 def throughputs() -> dict[str, list[tuple[float | None, float]]]:
-    """`throughput_3p7s` and the seconds that it took, by whichever release is on the path."""
+    """`throughput_3p7s` and the seconds that it took, by whichever version is on the path."""
     runs = {name: [simulated_profile(one, Settings(), seed) for seed in range(RUNS)] for name, one in SERVERS.items()}
     return {name: [(one.throughput_3p7s, one.seconds) for one in profiles] for name, profiles in runs.items()}
 

@@ -1,6 +1,6 @@
 """Servers in simulated time, whose capacity is known from a long run, and the real profiler run against them.
 
-It uses only what the profiler has had since its first release, so that an earlier one can be run on the same servers.
+It uses only what the profiler had before it fitted a curve, so that that version can be run on the same servers.
 """
 
 import heapq

@@ -136,7 +136,7 @@ def _latency(record: Record) -> Iterator[RenderableType]:
         hardware = profile["hardware"]
         gpus = "".join(f"{count} {kind}, " for kind, count in hardware["gpu_counts"].items())
         yield (
-            f"On {name}: {gpus}{hardware['threads']} threads of {hardware['cpu']}; "
+            f"On {name}: {gpus}{hardware['threads']} thread{'s' * (hardware['threads'] != 1)} of {hardware['cpu']}; "
             f"{hardware['engine']}, {hardware['slots']} slots"
         )
         yield from latency_lines(profile)
