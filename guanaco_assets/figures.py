@@ -23,3 +23,7 @@ def money(amount: float) -> str:
 
 def figures(numbers: Mapping[str, float | None]) -> str:
     return "; ".join(f"{name} {figure(number)}" for name, number in numbers.items())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

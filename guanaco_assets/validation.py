@@ -14,6 +14,14 @@ HALF_A_CHARACTER = "holds half of a Unicode character (a lone surrogate); remove
 _LONGEST_QUOTE = 60
 # Pydantic's own words for these name Python's types.
 _PLAIN_WORDS = {
+    "bool_parsing": "should be true or false",
+    "finite_number": "should be a number",
+    "float_parsing": "should be a number, like 0.5",
+    "float_type": "should be a number",
+    "int_from_float": "should be a whole number",
+    "int_parsing": "should be a whole number",
+    "int_parsing_size": "is too large",
+    "int_type": "should be a whole number",
     "missing": "is required",
     "model_type": "should be a mapping of keys to values",
     "string_too_short": "should not be empty",
@@ -68,12 +76,12 @@ def problems(error: ValidationError, model: type[BaseModel]) -> list[str]:
     lines = []
     for found in error.errors():
         path = [str(part)[:_LONGEST_QUOTE] for part in found["loc"]]
-        message = _unknown_key(path, model) if found["type"] == "extra_forbidden" else _wrong_value(found)
+        message = _unknown_key(path, model) if found["type"] == "extra_forbidden" else wrong_value(found)
         lines.append(f"{'.'.join(path)}: {message}" if path else message)
     return lines
 
 
-def _wrong_value(found: Mapping[str, Any]) -> str:
+def wrong_value(found: Mapping[str, Any]) -> str:
     if plain := _PLAIN_WORDS.get(found["type"]):
         return f"{plain}."
     message = re.sub(r"^(Value error,|Input|String|List) | after validation", "", found["msg"]).rstrip(".")

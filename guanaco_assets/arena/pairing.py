@@ -20,7 +20,7 @@ def choose_pair(
     """
     doubts = {name: _doubt(ratings.get(name)) for name in sorted(live)}
     if len(doubts) < 2:
-        raise RefusedError(f"A battle needs two live models, and the arena has {len(doubts)}. Deploy another.")
+        raise RefusedError(f"A battle needs two live models, and the arena has {len(doubts)}. Try again later.")
     to_beat = [name for name in incumbents if name in doubts]
     defends = bool(to_beat) and rng.random() < INCUMBENT_SHARE
     first = rng.choice(to_beat) if defends else _draw(doubts, rng)

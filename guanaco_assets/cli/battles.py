@@ -113,8 +113,8 @@ def void(
 ) -> None:
     """Take votes out of the ratings, without deleting them. A model that they retired stays, if there is still time."""
     from guanaco_assets.cli.output import progress, show, show_json
-    from guanaco_assets.cli.vote_lines import void_lines
     from guanaco_assets.lifecycle.competition.voiding import void_votes
+    from guanaco_assets.lifecycle.views.voiding import void_lines
     from guanaco_assets.lifecycle.views.votes import as_stored
     from guanaco_assets.registry.votes import Chosen
 

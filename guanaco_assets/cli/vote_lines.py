@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from guanaco_assets.cli.output import out, say, show, table
 
 if TYPE_CHECKING:
-    from guanaco_assets.lifecycle.competition.voiding import VoidSummary
     from guanaco_assets.lifecycle.competition.vote_import import ImportSummary
 
 Row = Mapping[str, Any]
@@ -42,21 +41,6 @@ def overlap_warning(summary: "ImportSummary") -> str:
         f"{earlier['votes']:,} of these votes seem to repeat import {', '.join(map(str, numbers))}, and now count "
         f"twice. If this file replaces what came before, run {commands}."
     )
-
-
-def void_lines(done: "VoidSummary", *, undo: bool, erase: bool) -> Iterator[str]:
-    yield f"{'Restored' if undo else 'Voided'} {_votes(done.changed)}, and refitted the ratings."
-    if unchanged := done.votes - done.changed - done.still_void:
-        yield f"Already {'counting' if undo else 'void'}: {unchanged:,}."
-    if done.still_void:
-        yield f"Still void, by another command that is not undone or cannot be: {done.still_void:,}."
-    if erase:
-        feedback = f", and from {done.erased_feedback:,} of feedback" if done.erased_feedback else ""
-        yield f"Erased the voter's id and text from {_votes(done.votes)}{feedback}. Backups still hold them."
-    for one in done.retirements:
-        name = one["submission_id"]
-        mend = "It stays deployed." if one["stays"] else f"It is {one['status']}: run `guanaco redeploy {name}`."
-        yield f"The retirement of {name} no longer holds. {mend}"
 
 
 def export_line(counts: Counter[str], *, judged: bool) -> str:

@@ -15,6 +15,7 @@ from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets.submission.status import RETIRED, Status
 
 OUTSIDE = "outside"  # In place of a status.
+ANY_RETIRED = "retired"  # In a selection, in place of two.
 _Value = TypeVar("_Value")
 
 
@@ -87,11 +88,26 @@ class Ranking:
         """The places, and how many match in all."""
         chosen = [_matches(word) for word in printable(selection.words).split()]
         if selection.status:
-            chosen.append(_FIELD.c.status == printable(selection.status))
+            statuses = RETIRED if selection.status == ANY_RETIRED else [printable(selection.status)]
+            chosen.append(_FIELD.c.status.in_(statuses))
         query = sa.select(_FIELD, sa.func.count().over()).where(*chosen)
         query = query.order_by(*_order(selection, basis), _FIELD.c.name).offset(offset).limit(limit)
         rows = self._connection.execute(query).all()
         return [Place(*row[:-1]) for row in rows], rows[0][-1] if rows else 0
+
+    def best(self, limit: int) -> list[str]:
+        return list(self._connection.execute(sa.select(standings.c.name).order_by(*_BY_RATING).limit(limit)).scalars())
+
+    def counts(self) -> dict[str, int]:
+        """How many models the leaderboard has, by status."""
+        query = sa.select(_FIELD.c.status, sa.func.count()).group_by(_FIELD.c.status)
+        return dict(self._connection.execute(query).all())
+
+    def extent(self) -> list[float]:
+        """Of the linked models: the lowest end of an interval, the lowest and highest rating, and the highest end."""
+        c, low, high = standings.c, sa.func.min, sa.func.max
+        query = sa.select(low(c.low), low(c.rating), high(c.rating), high(c.high)).where(c.connected)
+        return [end or 0 for end in self._connection.execute(query).one()]
 
     def retired(self, won_between: tuple[float, float]) -> tuple[int, int]:
         """How many rated models are retired, and how many of those won such a share of their battles."""

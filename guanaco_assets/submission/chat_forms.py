@@ -31,7 +31,7 @@ class ChatMessage(BaseModel):
                 return {**given, "role": "system"}
         return given
 
-    @field_validator("content", mode="before")
+    @field_validator("content", mode="before", json_schema_input_type=str | list[TextPart] | None)
     @classmethod
     def _text_is_one_part(cls, content: Any) -> Any:
         if not isinstance(content, str | list):

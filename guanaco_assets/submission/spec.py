@@ -13,19 +13,21 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
-from guanaco_assets.submission.formatter import Formatter, FormatterChoice, read_choice
+from guanaco_assets.submission.formatter import NAMES, Formatter, FormatterChoice, read_choice
 from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
 MAX_BEST_OF = 16
 MAX_NAME_LENGTH = 100
 _MAX_FAULTS_SHOWN = 40
+_AS_GIVEN: Any = Annotated[str, WithJsonSchema({"enum": list(NAMES)})] | Formatter | None  # For the API's documents.
 # Controls, line breaks, and marks that reverse the text after them. Joiners are allowed: emoji hold them.
 _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -102,7 +104,9 @@ class SubmissionSpec(_Section):
     hf_token: SecretStr | None = Field(None, exclude=True)
 
     # Read here, so that a fault is told once, and not for each member of the union.
-    _formatters = field_validator("formatter", "reward_formatter", mode="before")(read_choice)
+    _formatters = field_validator("formatter", "reward_formatter", mode="before", json_schema_input_type=_AS_GIVEN)(
+        read_choice
+    )
 
     @field_validator("quantization", mode="before")
     @classmethod

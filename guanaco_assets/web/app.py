@@ -16,9 +16,19 @@ from guanaco_assets.origins import OwnSiteOnly
 from guanaco_assets.web import faults
 from guanaco_assets.web.api import aliases, arena, battles, feedback, leaderboard, models, monitoring, openai
 from guanaco_assets.web.bodies import SCHEMAS
+from guanaco_assets.web.pages import (
+    admin_aliases,
+    admin_keys,
+    admin_votes,
+    compare,
+    judged,
+    reference,
+    sign_in,
+    submission,
+    submit,
+)
 from guanaco_assets.web.pages import arena as arena_page
 from guanaco_assets.web.pages import leaderboard as leaderboard_page
-from guanaco_assets.web.pages import reference, sign_in, submission, submit
 from guanaco_assets.web.pages.rendering import error_page
 from guanaco_assets.web.safety_headers import SafetyHeaders
 from guanaco_assets.web.state import ServerState
@@ -28,6 +38,7 @@ _THREADS = 8
 # Routes are tried in this order, so the busiest come first.
 _API = [routes.router for routes in (arena, battles, models, leaderboard, feedback, aliases, monitoring)]
 _PAGES = [pages.router for pages in (leaderboard_page, submission, submit, arena_page, sign_in, reference)]
+_PAGES += [pages.router for pages in (judged, compare, admin_aliases, admin_keys, admin_votes)]
 ROUTERS = [openai.router, *_API, *_PAGES]
 
 

@@ -18,6 +18,7 @@ from guanaco_assets.predictor.openai_routes import error_body
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.aliases import UnknownAliasError
 from guanaco_assets.registry.database import RegistryUnavailableError
+from guanaco_assets.validation import wrong_value
 
 EXPECTED = (GuanacoError, HTTPException, RequestValidationError, PoolTimeoutError, ClientDisconnect)
 _TRY_AGAIN = {"Retry-After": "5"}
@@ -34,10 +35,13 @@ def explain(error: Exception) -> Fault:
     match error:
         case HTTPException(detail="Not Found"):
             return Fault(404, "Nothing is at that address. /docs lists the routes.")
+        case HTTPException(status_code=405):
+            mend = "In a browser, go back and use the page's buttons; /docs lists the API's routes."
+            return Fault(405, f"That address does not take this kind of request. {mend}", error.headers)
         case HTTPException():
             return Fault(error.status_code, error.detail, error.headers)
         case RequestValidationError():
-            return Fault(400, " ".join(f"{found['loc'][-1]}: {found['msg']}." for found in error.errors()))
+            return Fault(400, " ".join(f"{found['loc'][-1]}: {wrong_value(found)}" for found in error.errors()))
         case QuotaError():
             return Fault(429, str(error))
         case UnknownAliasError():

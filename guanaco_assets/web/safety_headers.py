@@ -1,5 +1,6 @@
 """The headers on every response, which keep text from running."""
 
+from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _ON_EVERY_RESPONSE = [
@@ -9,7 +10,6 @@ _ON_EVERY_RESPONSE = [
     ),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"private, no-cache"),
 ]
 
 
@@ -21,6 +21,7 @@ class SafetyHeaders:
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), *_ON_EVERY_RESPONSE]
+                MutableHeaders(scope=message).setdefault("Cache-Control", "private, no-cache")
             await send(message)
 
         await self._app(scope, receive, send_guarded)

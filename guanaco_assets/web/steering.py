@@ -7,7 +7,7 @@ from anyio import to_thread
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases import teardown
 from guanaco_assets.lifecycle.stages.intake import Intake, check_request
-from guanaco_assets.lifecycle.stages.submit import request_again, require_room_in_queue, submit
+from guanaco_assets.lifecycle.stages.submit import request_again, require_room_in_queue, submit, twin_of
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
@@ -23,9 +23,20 @@ async def check(state: ServerState, request: SubmissionRequest) -> Intake:
 
 
 async def queue(
-    state: ServerState, caller: Submitter, request: SubmissionRequest, *, evaluate_only: bool
+    state: ServerState,
+    caller: Submitter,
+    request: SubmissionRequest,
+    *,
+    evaluate_only: bool,
+    copy_of: Submission | None = None,
+    once_since: float | None = None,
 ) -> tuple[Submission, list[str]]:
-    """The submission, and its warnings."""
+    """The submission, and its warnings. A copy belongs to the developer of its original, whoever makes it.
+
+    With `once_since`, the same submission made since that time is returned in place of a second one.
+    """
+    by_another = copy_of and copy_of.developer_uid != caller.developer_uid
+    owner = Submitter(copy_of.developer_uid, copy_of.by_admin) if copy_of and by_another else caller
 
     def require_room() -> None:
         with state.registry.read() as registry:
@@ -33,12 +44,24 @@ async def queue(
 
     def store(intake: Intake) -> Submission:
         with state.registry.write() as registry:
+            if once_since is not None and (twin := twin_of(registry, intake, owner, evaluate_only, once_since)):
+                return twin
             require_room_in_queue(registry, state.settings, caller)  # Others may have passed intake meanwhile.
-            return submit(registry, intake, caller, evaluate_only=evaluate_only)
+            submission = submit(registry, intake, owner, evaluate_only=evaluate_only)
+            if copy_of:
+                registry.logs.add(submission.id, f"{caller.developer_uid} made it from {copy_of.id}.")
+            return submission
 
     await to_thread.run_sync(require_room)
     intake = await check(state, request)
     return await to_thread.run_sync(store, intake), intake.warnings
+
+
+def request_from_afar(earlier: Submission, token: str | None, quantization: str | None = None) -> SubmissionRequest:
+    request = request_again(earlier, token, quantization)
+    if request.places:
+        raise RefusedError(f"{earlier.id} came from a folder on the server, or from S3. Run `guanaco resubmit` there.")
+    return request
 
 
 async def resubmit(
@@ -50,10 +73,8 @@ async def resubmit(
     evaluate_only: bool,
     quantization: str | None = None,
 ) -> tuple[Submission, list[str]]:
-    request = request_again(earlier, token, quantization)
-    if request.places:
-        raise RefusedError(f"{earlier.id} came from a folder on the server, or from S3. Run `guanaco resubmit` there.")
-    return await queue(state, caller, request, evaluate_only=evaluate_only)
+    request = request_from_afar(earlier, token, quantization)
+    return await queue(state, caller, request, evaluate_only=evaluate_only, copy_of=earlier)
 
 
 def steer(state: ServerState, caller: Submitter, submission_id: str, action: Action, *, force: bool = False) -> str:

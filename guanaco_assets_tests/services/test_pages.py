@@ -1,13 +1,19 @@
-"""The pages in a real browser. Screenshots are left in the test's folder."""
+"""One journey through the pages in a real browser, on PostgreSQL. Screenshots are left in the test's folder."""
 
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from guanaco_assets_tests.harness import SMALL
+from guanaco_assets_tests.harness import SMALL, Site
 
 pytestmark = pytest.mark.services
+
+
+@pytest.fixture
+def site(tmp_path, postgres):
+    with Site(tmp_path, database_url=postgres.new_database()) as made:
+        yield made
 
 
 def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page, site, hub, tiny_model, tmp_path):
@@ -18,7 +24,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
 
     def look(name):
         """Also on a phone in the dark, where nothing may need scrolling sideways."""
-        for width, scheme in ((375, "dark"), (1200, "light")):
+        for width, scheme in ((360, "dark"), (1200, "light")):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)
             page.screenshot(path=tmp_path / f"{name}-{scheme}.png", full_page=True)
@@ -57,7 +63,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
 
         heading = page.get_by_role("heading", level=1)
         expect(heading).to_have_text("org-tiny_v1 pending")
-        expect(heading).to_have_text(headed("org-tiny_v1 deployed"))
+        expect(heading).to_have_text(headed("org-tiny_v1 live"))
         expect(page.locator("#log")).to_contain_text("the stress check passed")
         page.get_by_label("Your message").fill("<i>Hello</i>")
         press("Send")
@@ -65,8 +71,14 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         expect(page.get_by_role("img", name="Latency by batch size")).to_be_visible()
         expect(page.locator("#chat li.user p")).to_have_text("<i>Hello</i>")  # The page's updates left the chat alone.
         look("submission")
-        press("Resubmit")
-        expect(heading).to_have_text(headed("org-tiny_v2 deployed"))
+        page.get_by_role("link", name="Read its sample replies").click()
+        expect(page.locator(".reply").first).to_be_visible()
+        page.get_by_role("link", name="org-tiny_v1").click()
+        page.get_by_role("link", name="Resubmit").click()
+        expect(page.get_by_label("best_of")).to_have_value(str(SMALL["best_of"]))
+        page.get_by_label("temperature").fill("0.9")
+        page.get_by_role("button", name="Submit").dblclick()
+        expect(heading).to_have_text(headed("org-tiny_v2 live"))
 
         go("Leaderboard")
         expect(page.get_by_text("no battles yet")).to_have_count(2)
@@ -79,11 +91,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         assert "org-tiny" not in page.content()
         look("duel")
         press("B is better")
-        winner, loser = (
-            page.get_by_role("status").get_by_role("link").nth(0),
-            page.get_by_role("status").get_by_role("link").nth(1),
-        )
-        names = [winner.inner_text(), loser.inner_text()]
+        names = [page.get_by_role("status").get_by_role("link").nth(place).inner_text() for place in (1, 0)]
         expect(page.get_by_label("Your message")).to_be_focused()
 
         go("Leaderboard")
@@ -92,13 +100,20 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         assert first > 1000 > second
         look("leaderboard")
 
+        go("Compare")
+        page.get_by_label("One model").fill(names[0])
+        page.get_by_label("Another model").fill(names[1])
+        press("Compare")
+        expect(page.get_by_role("status")).to_contain_text("100% of 1 battle")
+        look("compare")
+
         page.get_by_role("link", name=names[1]).click()
         press("Deactivate")
-        expect(heading).to_have_text(headed(f"{names[1]} inactive"))
+        expect(heading).to_have_text(headed(f"{names[1]} retired"))
         press("Tear down now")
-        expect(heading).to_have_text(headed(f"{names[1]} torndown"))
+        expect(page.locator(".timeline .is-done").last).to_contain_text("Torn down")
         press("Redeploy")
-        expect(heading).to_have_text(headed(f"{names[1]} deployed"))
+        expect(heading).to_have_text(headed(f"{names[1]} live"))
         for name in ("Submissions", "API"):
             go(name)
             expect(heading).to_have_text(re.compile(name, re.IGNORECASE))

@@ -30,7 +30,9 @@ PAGES = {
     **dict.fromkeys(["GET /", "GET /docs", "GET /submissions/{}", "GET /signin", "POST /signin"], ANYONE),
     **dict.fromkeys(["GET /arena", "POST /arena/say", "POST /arena/choose", "POST /signout"], ANYONE),
     **dict.fromkeys(["GET /submissions", "GET /submit", "POST /submit", "POST /submit/preview"], DEVELOPER),
-    **dict.fromkeys(["POST /submissions/{}/chat", "POST /submissions/{}/resubmit", "POST /submissions/{}/{}"], OWNER),
+    **dict.fromkeys(["POST /submissions/{}/chat", "GET /submissions/{}/replies", "POST /submissions/{}/{}"], OWNER),
+    **dict.fromkeys(["GET /judged", "GET /compare"], ANYONE),
+    **{f"{method} /admin/{name}": ADMIN for method in ("GET", "POST") for name in ("aliases", "keys", "votes")},
 }
 LET_IN = {
     ANYONE: {None, "revoked", "other", "owner", "admin"},
@@ -89,7 +91,7 @@ def test_each_page_lets_in_only_whom_it_should(sqlite_door, hub):
         for who, browser in browsers.items() if path not in ("/signin", "/signout") else ():
             response = getattr(browser, method.lower())(path.format(model, "deactivate"))
             sent_away = response.headers.get("Location", "").startswith("/signin")
-            assert (sent_away or response.status_code == 403) == (who not in LET_IN[rule]), (route, who)
+            assert (sent_away or response.status_code in (401, 403)) == (who not in LET_IN[rule]), (route, who)
             assert response.status_code < 500
             if who not in LET_IN[rule]:
                 assert door.site.statuses(model) == ["pending", "deployed"]
@@ -118,6 +120,9 @@ def test_a_form_from_another_site_changes_nothing(sqlite_door, forgery):
     browser, path = door.browser("owner"), f"/submissions/{model}/deactivate"
     assert browser.post(path, **forgery).status_code == 403
     assert door.site.record(model)["status"] == "deployed"
+    admin = door.browser("admin")
+    for other in ("/submit", "/admin/aliases", "/admin/keys", "/admin/votes"):
+        assert admin.post(other, name="mallory", **forgery).status_code == 403
     assert browser.post(path, headers={"Origin": door.url}).status_code == 303
     assert door.site.record(model)["status"] == "inactive"
 

@@ -12,6 +12,7 @@ import pytest
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.reconcile.health import restart_unhealthy
+from guanaco_assets.web.api.shapes import Completion
 from guanaco_assets.web.server import listen, serving
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
@@ -92,6 +93,8 @@ def test_the_openai_package_gets_the_same_reply_whole_and_streamed(door):
     assert whole.usage.completion_tokens > 0
     with pytest.raises(openai.NotFoundError, match="no submission gpt-4"):
         client.chat.completions.create(model="gpt-4", **GREEDY)
+    whole = door.call("POST", "/v1/chat/completions", "owner", json={"model": A, **GREEDY})
+    Completion.model_validate_json(whole.text, strict=True, extra="forbid")  # As /docs describes it.
     with pytest.raises(openai.BadRequestError, match="temperature"):
         client.chat.completions.create(model=A, **{**GREEDY, "temperature": -1})
 
@@ -125,8 +128,8 @@ def test_the_arena_works_without_scripts_and_is_blind_until_the_vote(door):
     assert (said.status_code, "tiny" in said.text, "&lt;b&gt;eggs" in said.text) == (200, False, True)
     revealed = browser.post("/arena/choose", **hidden(said), winner="model_b")
     assert len(set(re.findall(r"local-tiny_v\d", revealed.text))) == 2
-    again = browser.post("/arena/choose", **hidden(said), winner="model_b")
-    assert (again.status_code, hidden(again), door.battles()) == (409, hidden(revealed), before + 1)
+    again = browser.post("/arena/choose", **hidden(said), winner="model_a")
+    assert ("was counted" in again.text, hidden(again), door.battles()) == (True, hidden(revealed), before + 1)
     assert browser.post("/arena/say", **hidden(revealed), message="And then?").status_code == 200
 
 

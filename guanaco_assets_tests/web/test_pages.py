@@ -22,10 +22,6 @@ def listed(browser, **query):
     return [html.unescape(cell) for cell in cells]
 
 
-def errors(page):
-    return {name: html.unescape(text) for name, text in re.findall(r'id="(\w+)-note" class="error">(.*?)<', page.text)}
-
-
 def test_a_models_page_shows_its_evaluations_to_anyone_and_their_names_as_text(door):
     model = add_submission(door.registry, status=Status.DEPLOYED)
     with door.registry.write() as registry:
@@ -91,7 +87,7 @@ def test_the_leaderboard_gives_speeds_within_the_installations_target(door, monk
                 add_results(registry, submission, 3.0, capacity=capacity)
     browser = door.browser()
     assert listed(browser, sort="throughput") == order
-    assert re.findall(r'<td class="number wide">([^<]*)', browser.get("/?sort=throughput").text)[2::4] == cells
+    assert re.findall(r'<td class="number sorted">([^<]*)', browser.get("/?sort=throughput").text) == cells
 
 
 def test_the_leaderboard_sorts_filters_and_pages(door, monkeypatch):
@@ -202,45 +198,9 @@ def test_no_page_names_another_host(sqlite_door):
         assert (page.status_code, re.findall(r"https?://|[\"'(]//", page.text)) == (200, []), path
 
 
-@pytest.mark.parametrize(
-    ("form", "expected"),
-    [
-        ({"model_repo": ""}, {"model_repo": "Is required"}),
-        ({"model_repo": "org/missing"}, {"model_repo": "org/missing"}),
-        ({"reward_repo": "org/tiny"}, {"reward_repo": "reward"}),
-        ({"max_input_tokens": "8000"}, {"max_input_tokens": "context"}),
-        (
-            {"model_repo": "/etc", "top_p": "2", "best_of": "many", "formatter": "chatmel"},
-            {"model_repo": "not a Hugging Face", "top_p": "not 2", "best_of": "integer", "formatter": "chatml?"},
-        ),
-    ],
-)
-def test_the_forms_errors_stand_beside_their_fields(sqlite_door, hub, tiny_model, form, expected):
-    hub.add("org/tiny", tiny_model)
-    page = sqlite_door.browser("owner").post("/submit", **{"model_repo": "org/tiny", "model_name": "Kept", **form})
-    assert (page.status_code, errors(page).keys()) == (400, expected.keys())
-    assert [words for name, words in expected.items() if words not in errors(page)[name]] == []
-    assert 'value="Kept"' in page.text
-
-
-def test_the_form_submits_what_its_preview_showed(sqlite_door, hub, tiny_model):
-    hub.add("org/tiny", tiny_model)
-    browser = sqlite_door.browser("owner")
-    templates = {"user_template": "Q {message}\\n", "response_template": "A\\\\n"}
-    form = {
-        "model_repo": " org/tiny ",
-        "formatter": "custom",
-        "stopping_words": "\\n\r\nYou:\r\n",
-        "top_k": " 7",
-        **templates,
-    }
-    assert browser.post("/submit/preview", **form).text == "Q My boat sprang a leak.\nA\\n"
-    assert "It can be submitted" in browser.post("/submit", **form, check="yes").text
-    assert browser.post("/submit", **form, best_of="").headers["Location"] == "/submissions/org-tiny_v1"
-    record = sqlite_door.site.record("org-tiny_v1")
-    assert [record["generation_params"][name] for name in ("stopping_words", "top_k", "best_of")] == [
-        ["\n", "You:"],
-        7,
-        8,
-    ]
-    assert (record["formatter"]["user_template"], record["formatter"]["bot_template"]) == ("Q {message}\n", "")
+def test_a_voter_with_no_two_models_to_meet_is_asked_only_to_come_back(sqlite_door):
+    add_submission(sqlite_door.registry, status=Status.DEPLOYED)
+    browser = sqlite_door.browser()
+    said = browser.post("/arena/say", character="cook", message="eggs")
+    for page in (browser.get("/arena"), browser.get("/arena", character="cook"), said):
+        assert re.search(r"the arena has 1\. (Come back|Try again) later\.<", page.text)

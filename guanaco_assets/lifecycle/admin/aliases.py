@@ -4,15 +4,23 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.aliases import moving
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.views.aliases import View, read_alias
+from guanaco_assets.lifecycle.views.aliases import View, read_alias, version_of
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 
 
 def change_alias(
-    installation: Installation, name: str, request: AliasRequest, actor: str, *, from_afar: bool = False
+    installation: Installation,
+    name: str,
+    request: AliasRequest,
+    actor: str,
+    *,
+    from_afar: bool = False,
+    seen: str | None = None,
 ) -> View:
-    """From afar, a model's name finds only the actor's own."""
+    """From afar, a model's name finds only the actor's own. With `seen`, the alias must still have that version."""
     with moving(installation, actor) as mover:
+        if seen is not None and seen != version_of([one.state for one in mover.registry.aliases.history(name)]):
+            raise RefusedError(f"{name} had changed since you saw it, so nothing was done. Look again.")
         match request:
             case SetAlias():
                 mover.set(name, request.members, request.reason, names_of=actor if from_afar else None)

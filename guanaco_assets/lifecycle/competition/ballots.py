@@ -21,6 +21,7 @@ class Ballot(NamedTuple):
     voter: str | None = None
     network: str | None = None  # Of a visitor with no key. Only its salted hash is stored.
     conversation_id: str | None = None
+    battle_id: str | None = None
 
 
 def count_ballots(installation: Installation, ballots: Sequence[Ballot]) -> list[Battle | SpentTicketError]:
@@ -38,6 +39,7 @@ def _battle(ballot: Ballot, ticket: Ticket, salt: str) -> Battle:
         ticket.model_a,
         ticket.model_b,
         ballot.score_a,
+        ballot.battle_id,
         at=ticket.issued_at,  # Dated by its replies, so that it is not held against a model that was redeployed since.
         voter=ballot.voter or visitor,
         conversation_id=ballot.conversation_id,

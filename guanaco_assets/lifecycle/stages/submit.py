@@ -13,6 +13,8 @@ from guanaco_assets.submission.spec import Location, SubmissionRequest, parse_sp
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.values import ModelFacts
 
+_TWINS_SOUGHT = 20
+
 
 def submit(registry: Transaction, intake: Intake, submitter: Submitter, *, evaluate_only: bool) -> Submission:
     submission = registry.submissions.add(
@@ -25,6 +27,17 @@ def submit(registry: Transaction, intake: Intake, submitter: Submitter, *, evalu
     for warning in intake.warnings:
         registry.logs.add(submission.id, warning, "WARNING")
     return submission
+
+
+def twin_of(
+    registry: Transaction, intake: Intake, submitter: Submitter, evaluate_only: bool, since: float
+) -> Submission | None:
+    """The same submission, made since that time and not ended, as the first half of a double click leaves it."""
+    wanted = (intake.spec.model_dump(), intake.facts.commit, evaluate_only)
+    for one in registry.submissions.newest(_TWINS_SOUGHT, [Status.PENDING, Status.DEPLOYED], submitter.developer_uid):
+        if one.created_at >= since and (one.spec.model_dump(), one.facts.get("commit"), one.evaluate_only) == wanted:
+            return one
+    return None
 
 
 def require_room_in_queue(registry: Transaction, settings: Settings, submitter: Submitter, more: int = 1) -> None:

@@ -1,5 +1,6 @@
 """An alias as `guanaco alias list --json` prints it: its members, their feedback, its challengers and its history."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -30,6 +31,11 @@ def read_aliases(installation: Installation) -> list[View]:
 def read_alias(installation: Installation, name: str) -> View:
     with installation.registry.read() as registry:
         return _view(installation, registry, registry.aliases.get(name))
+
+
+def version_of(states: Sequence[str]) -> str:
+    """Of an alias whose history has these states. It differs after every change, a cancelled move included."""
+    return f"{len(states)}.{states.count(State.WAITING)}"
 
 
 def _view(installation: Installation, registry: Transaction, alias: Alias) -> View:

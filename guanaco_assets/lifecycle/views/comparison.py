@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows
+from guanaco_assets.lifecycle.competition.leaderboard import rating_fields
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.conclusion import conclusion
 from guanaco_assets.lifecycle.views.quality_and_cost import compared_frontier
@@ -58,6 +59,21 @@ def read_comparison(installation: Installation, names: Sequence[str], set_versio
     }
     found["better"], found["conclusion"] = conclusion(found)
     found["frontier"] = compared_frontier(found, settings)
+    return found
+
+
+def read_votes_between(installation: Installation, a: str, b: str) -> Comparison:
+    """The part of a comparison that needs only people's votes, which is all that an outside model has."""
+    with installation.registry.read() as registry:
+        met = head_to_head(registry, a, b, installation.settings.voter_cap)
+        rated = registry.leaderboard.of([a, b])
+        named = {one.id: one.spec.model_name for one in registry.submissions.among([a, b])}
+    models = [
+        {"submission_id": one, "model_name": named.get(one), "measurement_errors": {}, **rating_fields(rated.get(one))}
+        for one in (a, b)
+    ]
+    found: Comparison = {"models": models, "votes": [met] if met else [], "judged": [], "unreadable_battles": 0}
+    found["better"], found["conclusion"] = conclusion(found)
     return found
 
 

@@ -41,6 +41,10 @@ def model_rows(found: Found) -> list[list[str]]:
     return [[cell or _NO_FIGURE for cell in row] for row in rows if any(row[1:])]
 
 
+def rating_row(found: Found) -> list[str]:
+    return ["People's rating", *(_rating(one) or _NO_FIGURE for one in found["models"])]
+
+
 def _cells(record: Found, judged: Found | None, characters: float) -> dict[str, str | None]:
     coherence, safety, latencies = record["coherence"] or {}, record["family_friendly"], record["latencies"]
     score = safety and f"{record['family_friendly_score']:.3f}, {safety['low']:.3f} to {safety['high']:.3f}"
@@ -50,7 +54,7 @@ def _cells(record: Found, judged: Found | None, characters: float) -> dict[str, 
         "Model": f"{record['model_repo']} ({kind})",
         "Judged rating, at equal length": _rating(judged),
         "People's rating": _rating(record),
-        "Characters in a reply": f"{characters:,.0f}",
+        "Characters in a reply": _number(characters or None, ",.0f"),
         "Coherent": coherence_verdict(record),
         "Bits a byte, on plain text": _number(coherence.get("bits_per_byte"), ".2f"),
         "Bits a byte, on your replies": _number(coherence.get("reference_bits_per_byte"), ".3f"),

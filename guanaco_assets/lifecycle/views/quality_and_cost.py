@@ -11,6 +11,7 @@ from guanaco_assets.arena.cost_axis import CostAxis, cost_axis
 from guanaco_assets.arena.frontier import Estimate, Placed, Point, frontier
 from guanaco_assets.figures import money
 from guanaco_assets.measurement.cost import cost_per_1000
+from guanaco_assets.measurement.latency_wording import target_text
 from guanaco_assets.measurement.stored_capacity import capacity_for
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -70,7 +71,7 @@ def leaderboard_plot(registry: Transaction, settings: Settings, costs: Mapping[s
 
 
 def cost_basis(price: float | None, target: str, hardware: str) -> str:
-    where = f"within {target} on the hardware {hardware}, with prompts and replies of full length"
+    where = f"within {target_text(target)} on the hardware {hardware}, with prompts and replies of full length"
     if price is None:
         return f"Requests a second stand in for cost: {where}. Set GUANACO_PRICE_PER_HOUR to see money."
     return f"Cost is that of an endpoint at {money(price)} an hour, kept busy {where}."

@@ -9,20 +9,21 @@ from guanaco_assets.lifecycle.admin.aliases import change_alias
 from guanaco_assets.lifecycle.views.aliases import read_alias, read_aliases
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 from guanaco_assets.web.access import Developer, require_admin
+from guanaco_assets.web.api.shapes import Alias, gives
 from guanaco_assets.web.bodies import parse_json, read_bytes, takes, validated
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Aliases"])
 
 
-@router.get("/aliases")
+@router.get("/aliases", responses=gives(list[Alias]))
 def aliases(state: State, caller: Developer) -> list[dict[str, Any]]:
     """Every alias, with its members, their feedback and its history. Admins only."""
     require_admin(caller)
     return read_aliases(state.installation)
 
 
-@router.get("/aliases/{name}")
+@router.get("/aliases/{name}", responses=gives(Alias))
 def alias(name: str, state: State, caller: Developer) -> dict[str, Any]:
     """One alias, even if it was removed. Admins only."""
     require_admin(caller)
@@ -39,7 +40,11 @@ def _add_change(shape: type[AliasRequest]) -> None:
 
     description = f"{shape.__doc__} Admins only."
     router.post(
-        f"/aliases/{{name}}/{shape.action}", name=shape.action, description=description, openapi_extra=takes(shape)
+        f"/aliases/{{name}}/{shape.action}",
+        name=shape.action,
+        description=description,
+        openapi_extra=takes(shape),
+        responses=gives(Alias),
     )(change)
 
 

@@ -22,6 +22,7 @@ from guanaco_assets.lifecycle.views.votes import TEXT, as_stored, vote_row, vote
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.web.access import Developer, require_admin
+from guanaco_assets.web.api.shapes import Votes, VoteSummary, gives
 from guanaco_assets.web.bodies import Receipt, ignored_fields, parse_json, read_body, read_bytes, takes, validated
 from guanaco_assets.web.dates import span
 from guanaco_assets.web.state import State
@@ -73,6 +74,10 @@ class Voiding(BaseModel):
     undo: bool = False
     erase: bool = Field(False, description="Also remove the voter's id and text, for good.")
 
+    @property
+    def chosen(self) -> Chosen:
+        return Chosen(voter=self.voter and (identifier(self.voter) or ""), import_id=self.import_id, id=self.id)
+
 
 def _chosen(
     state: State,
@@ -109,7 +114,7 @@ async def post_battles(request: Request, state: State, caller: Developer) -> Cou
     return Counted(added=added, repeated_ids=len(votes) - added, ignored_fields=ignored)
 
 
-@router.get("/battles")
+@router.get("/battles", responses=gives(Votes))
 def list_battles(
     state: State,
     chosen: Choosing,
@@ -122,7 +127,7 @@ def list_battles(
         return Listed(total=registry.votes.count(chosen), battles=list(map(vote_row, newest)))
 
 
-@router.get("/battles/summary")
+@router.get("/battles/summary", responses=gives(VoteSummary))
 def summarize_battles(state: State, chosen: Choosing) -> dict[str, list[dict[str, Any]]]:
     """The sources, the busiest voters and the imports. Admins only."""
     with state.registry.read() as registry:
@@ -134,8 +139,7 @@ async def void_battles(request: Request, state: State, caller: Developer) -> Voi
     """Takes votes out of the ratings or puts them back, as `guanaco battles void` does. Admins only."""
     require_admin(caller)
     asked = await read_body(request, Voiding)
-    voter = asked.voter and (identifier(asked.voter) or "")
-    chosen = Chosen(voter=voter, import_id=asked.import_id, id=asked.id)
+    chosen = asked.chosen
     work = partial(void_votes, state.installation, chosen, caller.developer_uid, undo=asked.undo, erase=asked.erase)
     return await to_thread.run_sync(work, limiter=state.import_threads)
 

@@ -16,6 +16,7 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.chat_forms import ChatMessage
 from guanaco_assets.web.access import Anyone, KeyHolder, only_for_its_alias, own, visible
+from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.bodies import Receipt, ignored_fields, read_object, takes, validated
 from guanaco_assets.web.state import ServerState, State
 
@@ -68,6 +69,16 @@ class Collected(BaseModel):
     thumbs_down: int
 
 
+class Feedback(Verdict):
+    model_name: str
+
+
+class FeedbackPage(BaseModel):
+    feedback: dict[str, Feedback] = Field(description="By conversation.")
+    thumbs_up: int
+    thumbs_down: int
+
+
 class Stored(Receipt):
     conversation_id: str
     thumbs_up: int
@@ -86,7 +97,7 @@ def _verdict_in(given: dict[str, Any]) -> Verdict:
     return validated(given, Verdict)
 
 
-@router.get("/feedback/{submission_id}")
+@router.get("/feedback/{submission_id}", responses=gives(FeedbackPage))
 def read_feedback(
     submission_id: str,
     state: State,

@@ -12,6 +12,8 @@ from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.lifecycle.views.votes import head_to_head
+from guanaco_assets.web.api.record_shape import LatestLeaderboard, Record
+from guanaco_assets.web.api.shapes import HeadToHead, JudgedStanding, Standing, gives
 from guanaco_assets.web.dates import span
 from guanaco_assets.web.state import State
 
@@ -20,7 +22,7 @@ Start = Annotated[str | None, Query(description="Submitted on or after this date
 End = Annotated[str | None, Query(description="Submitted on or before this date or time, in UTC.")]
 
 
-@router.get("/leaderboard")
+@router.get("/leaderboard", responses=gives(dict[str, Record]))
 async def leaderboard(state: State, start_date: Start = None, end_date: End = None) -> Response:
     """The public record of every submission that was ever deployed or rated, by id."""
     since = span("start_date", start_date)[0] if start_date else -math.inf
@@ -28,7 +30,7 @@ async def leaderboard(state: State, start_date: Start = None, end_date: End = No
     return Response((await state.board.public_records(since, before))[0], media_type="application/json")
 
 
-@router.get("/latest_leaderboard")
+@router.get("/latest_leaderboard", responses=gives(LatestLeaderboard))
 async def latest_leaderboard(state: State) -> Response:
     """The same as `leaderboard_dict`, with the `timestamp` at which it was read."""
     listed, at = await state.board.public_records(-math.inf, math.inf)
@@ -36,7 +38,7 @@ async def latest_leaderboard(state: State) -> Response:
     return Response(body, media_type="application/json")
 
 
-@router.get("/standings")
+@router.get("/standings", responses=gives(list[Standing]))
 def standings(state: State) -> list[dict[str, Any]]:
     """Every rated model, outside ones too, best first, as `guanaco leaderboard --json` gives them."""
     state.board.catch_up()
@@ -44,7 +46,7 @@ def standings(state: State) -> list[dict[str, Any]]:
         return leaderboard_rows(registry)
 
 
-@router.get("/judged_standings")
+@router.get("/judged_standings", responses=gives(list[JudgedStanding]))
 def judged_standings(state: State) -> list[dict[str, Any]]:
     """The battle judge's ratings as they were last fitted, as `guanaco leaderboard --judged --json` gives them."""
     state.board.catch_up()
@@ -52,7 +54,7 @@ def judged_standings(state: State) -> list[dict[str, Any]]:
         return judged_rows(registry, state.settings)
 
 
-@router.get("/head_to_head")
+@router.get("/head_to_head", responses=gives(HeadToHead))
 async def between(state: State, model_a: str, model_b: str) -> dict[str, Any]:
     """The wins, losses and ties of `model_a` against `model_b` in people's votes, and its win rate with an interval."""
 

@@ -16,6 +16,8 @@ from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import steering
 from guanaco_assets.web.access import Developer, own, require_own, require_use
+from guanaco_assets.web.api.record_shape import Records, RecordWithLogs
+from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.bodies import parse_json, read_body, read_bytes, read_object, takes, validated
 from guanaco_assets.web.state import ServerState, State
 
@@ -68,14 +70,14 @@ async def check(request: Request, state: State, _: Developer) -> Checked:
     return Checked(prompt=intake.sample_prompt.text, warnings=intake.warnings)
 
 
-@router.get("/models/")
+@router.get("/models/", responses=gives(dict[str, Status]))
 def statuses(state: State, caller: Developer) -> dict[str, str]:
     """The status of each of the caller's submissions, by id."""
     with state.registry.read() as registry:
         return registry.submissions.statuses_of(caller.developer_uid)
 
 
-@router.get("/records")
+@router.get("/records", responses=gives(Records))
 def newest_records(
     state: State,
     caller: Developer,
@@ -91,7 +93,7 @@ def newest_records(
     return Listing(records=found, total=sum(counts[one] for one in set(status or Status)))
 
 
-@router.get("/models/{submission_id}")
+@router.get("/models/{submission_id}", responses=gives(RecordWithLogs))
 def record(submission_id: str, state: State, caller: Developer) -> dict[str, Any]:
     """The record, with `logs`, a list of `{timestamp, level, entry}` that only grows."""
     with state.registry.read() as registry:

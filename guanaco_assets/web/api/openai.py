@@ -8,6 +8,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.bodies import ChatBody, SamplingBody
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.access import KeyHolder, may_use, only_for_its_alias, require_own, require_use
+from guanaco_assets.web.api.shapes import Completion, ModelList, gives
 from guanaco_assets.web.bodies import read_object, takes, validated
 from guanaco_assets.web.replies import passed_on
 from guanaco_assets.web.state import State
@@ -15,7 +16,7 @@ from guanaco_assets.web.state import State
 router = APIRouter(tags=["OpenAI"], responses={"4XX": {"description": "Refused, in OpenAI's form"}})
 
 
-@router.get("/v1/models")
+@router.get("/v1/models", responses=gives(ModelList))
 def models(state: State, caller: KeyHolder) -> dict[str, Any]:
     """The caller's deployed models. An admin gets everyone's, and the aliases. An alias's key gets that alias."""
     whose = None if caller.is_admin else caller.developer_uid
@@ -29,7 +30,7 @@ def models(state: State, caller: KeyHolder) -> dict[str, Any]:
     return {"object": "list", "data": data}
 
 
-@router.post("/v1/chat/completions", openapi_extra=takes(ChatBody))
+@router.post("/v1/chat/completions", openapi_extra=takes(ChatBody), responses=gives(Completion, "text/event-stream"))
 async def chat_completions(request: Request, state: State, caller: KeyHolder) -> Response:
     """A reply, whole or streamed. What the request leaves out comes from the submission.
 

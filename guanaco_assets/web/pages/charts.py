@@ -24,10 +24,10 @@ class Scale:
         return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
-def rating_scale(intervals: Sequence[tuple[float, float]]) -> Scale:
-    """In percent of the column's width."""
-    lows, highs = zip(*intervals, strict=True) if intervals else ((0,), (1,))
-    return Scale(min(lows), max(highs), 3, 97)
+def rating_scale(lowest_end: float, lowest: float, highest: float, highest_end: float) -> Scale:
+    """For a whole field, in percent of the column's width. A newcomer's interval can dwarf the field, so it is cut."""
+    reach = max((highest - lowest) / 4, 150)
+    return Scale(max(lowest_end, lowest - reach), min(highest_end, highest + reach), 3, 97)
 
 
 def latency_scales(rows: Sequence[Mapping[str, float]], limit: float) -> tuple[Scale, Scale]:

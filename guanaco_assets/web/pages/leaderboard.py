@@ -8,21 +8,18 @@ from fastapi import APIRouter, Query, Response
 
 from guanaco_assets.arena.near_equal import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
-from guanaco_assets.lifecycle.record_fields import model_size
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.measurement.latency_wording import capacity_figure, target_text
 from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.registry.evaluations import COHERENCE
-from guanaco_assets.registry.ranking import OUTSIDE, Basis, Order, Selection
-from guanaco_assets.submission.status import Status
+from guanaco_assets.registry.ranking import Basis, Order, Selection
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
+from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.visitors import Visiting
 from guanaco_assets.web.state import State
 
 router = APIRouter()
-ROWS_A_PAGE = 50
 
 
 class _LogScale(Scale):
@@ -39,7 +36,7 @@ def show(
     status: Annotated[str, Query(max_length=20)] = "",
     sort: Order = Order.RATING,
     reverse: bool = False,
-    page: Annotated[int, Query(ge=1, le=10**6)] = 1,
+    page: PageNumber = 1,
 ) -> Response:
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
@@ -52,6 +49,7 @@ def show(
         measured = registry.ranking.measured(names, basis)
         not_coherent = registry.measurements.failing(COHERENCE, names)
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
+        extent, counts = registry.ranking.extent(), registry.ranking.counts()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
 
     def link(**changes: object) -> str:
@@ -66,21 +64,19 @@ def show(
         measured=measured,
         not_coherent=not_coherent,
         too_narrow=TOO_NARROW if near_equal else "",
-        scale=rating_scale([(one.low, one.high) for one in places if one.low is not None and one.high is not None]),
+        scale=rating_scale(*extent),
         selection=selection,
-        statuses=[*Status, OUTSIDE],
-        orders=Order,
+        counts=counts,
         total=total,
         page=page,
         pages=math.ceil(total / ROWS_A_PAGE),
         link=link,
-        model_size=model_size,
         hardware=hardware,
         target=target_text(basis.target),
         capacity_figure=lambda table: capacity_figure(own_capacity(table).model_dump()),
         battles=fit.battles,
         uncounted=battles - fit.battles,
-        fitted_at=timestamp(fit.at),
+        fitted_at=fit.at,
         plot=plot,
         **(_drawing(plot) if plot else {}),
     )

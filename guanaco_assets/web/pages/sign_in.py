@@ -2,17 +2,16 @@
 
 import re
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from guanaco_assets.registry.sessions import SESSION_SECONDS
-from guanaco_assets.web.faults import Fault
+from guanaco_assets.web import faults
 from guanaco_assets.web.pages.rendering import page
-from guanaco_assets.web.pages.visitors import Form, Visiting, cookie_name
+from guanaco_assets.web.pages.visitors import Form, Visiting, cookie_name, open_session, set_cookie
 from guanaco_assets.web.state import State
 
 router = APIRouter()
-_OWN_PAGE = re.compile(r"(/[\w-]+)+", re.ASCII)
+_OWN_PAGE = re.compile(r"(/[\w.-]+)+(\?[\w=&%+.-]*)?", re.ASCII)
 
 
 @router.get("/signin")
@@ -23,29 +22,21 @@ def show(visitor: Visiting, link: str = "", then: str = "") -> Response:
 
 @router.post("/signin")
 def sign_in(request: Request, state: State, visitor: Visiting, form: Form) -> Response:
-    link, then = form.get("link", ""), form.get("then", "")
-    with state.registry.write() as registry:
-        key = registry.sessions.use_link(link) if link else registry.keys.find(form.get("key", "").strip())
-        if key and key.alias:
-            fault = Fault(403, f"That key is only for an app's chats with {key.alias}. Sign in with a developer's.")
-            return page("sign_in.html", visitor, fault, link="", then=then)
-        secret = registry.sessions.open(key) if key else None
-    if not secret:
-        message = (
-            "That link was used or has expired. Sign in with a key." if link else "That key is unknown or was revoked."
-        )
-        return page("sign_in.html", visitor, Fault(401, message), link="", then=then)
+    then = form.get("then", "")
+    try:
+        visitor = open_session(state, visitor.path, secret=form.get("key", ""), link=form.get("link", ""))
+    except HTTPException as refusal:
+        return page("sign_in.html", visitor, faults.explain(refusal), link="", then=then)
     response = RedirectResponse(then if _OWN_PAGE.fullmatch(then) else "/submissions", 303)
-    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
-    response.set_cookie(cookie_name(request), secret, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    set_cookie(request, response, visitor)
     return response
 
 
 @router.post("/signout")
-def sign_out(request: Request, state: State, _: Form) -> Response:
-    if secret := request.cookies.get(cookie_name(request)):
+def sign_out(request: Request, state: State, visitor: Visiting, _: Form) -> Response:
+    if visitor.session:
         with state.registry.write() as registry:
-            registry.sessions.close(secret)
+            registry.sessions.close(visitor.session)
     response = RedirectResponse("/", 303)
     response.delete_cookie(cookie_name(request))
     return response

@@ -1,45 +1,74 @@
 """A submission's page, and the list of one's own."""
 
 import math
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
 from guanaco_assets.lifecycle.views.visibility import may_see, owns, public_record
 from guanaco_assets.measurement import latency_wording
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
-from guanaco_assets.web.access import no_such_submission, require_own
+from guanaco_assets.web.access import no_such_submission, own, require_own
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import latency_scales
-from guanaco_assets.web.pages.timeline import timeline
+from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
+from guanaco_assets.web.pages.submit_form import settings_of
+from guanaco_assets.web.pages.timeline import condition, explanation, timeline
 from guanaco_assets.web.pages.transcript import Character, characters, history_in, message_in
 from guanaco_assets.web.pages.visitors import Form, Visiting, Visitor
 from guanaco_assets.web.state import ServerState, State
 
 router = APIRouter()
-_ROWS_A_PAGE = 50
 _LOG_LINES = 500
 
 
 @router.get("/submissions")
-def listing(state: State, visitor: Visiting, page: Annotated[int, Query(ge=1, le=10**6)] = 1) -> Response:
+def listing(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
     who = visitor.require_sign_in("/submissions")
     whose = None if who.is_admin else who.developer_uid
     with state.registry.read() as registry:
-        some = registry.submissions.newest(_ROWS_A_PAGE, (), whose, (page - 1) * _ROWS_A_PAGE)
+        some = registry.submissions.newest(ROWS_A_PAGE, (), whose, (page - 1) * ROWS_A_PAGE)
         found, total = records(state.installation, registry, some), sum(registry.submissions.counts(whose).values())
-    return rendering.page("submissions.html", visitor, records=found, page=page, pages=math.ceil(total / _ROWS_A_PAGE))
+    return rendering.page(
+        "submissions.html",
+        visitor,
+        rows=list(zip(some, found, strict=True)),
+        settings_of=settings_of,
+        condition=condition,
+        page=page,
+        pages=math.ceil(total / ROWS_A_PAGE),
+    )
 
 
 @router.get("/submissions/{submission_id}")
 def show(submission_id: str, state: State, visitor: Visiting) -> Response:
     return _page(state, visitor, submission_id)
+
+
+@router.get("/submissions/{submission_id}/replies")
+def replies(submission_id: str, state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
+    who = visitor.require_sign_in(f"/submissions/{submission_id}/replies")
+    with state.registry.read() as registry:
+        submission = own(registry, who, submission_id)
+        rows = reply_rows(registry, submission.id)
+    return rendering.page(
+        "replies.html",
+        visitor,
+        submission=submission,
+        rows=rows[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE],
+        total=len(rows),
+        page=page,
+        pages=math.ceil(len(rows) / ROWS_A_PAGE),
+    )
 
 
 @router.post("/submissions/{submission_id}/chat")
@@ -58,17 +87,13 @@ async def chat(submission_id: str, state: State, visitor: Visiting, form: Form) 
     return await run_in_threadpool(_page, state, visitor, submission_id, history=history, prompt=exchange.model_input)
 
 
-@router.post("/submissions/{submission_id}/resubmit")
-async def resubmit(submission_id: str, state: State, visitor: Visiting, form: Form) -> Response:
-    who = visitor.require_sign_in(f"/submissions/{submission_id}")
-    earlier = await require_own(state, who, submission_id)
-    new, _ = await steering.resubmit(state, who, earlier, form.get("hf_token"), evaluate_only=False)
-    return RedirectResponse(f"/submissions/{new.id}", 303)
-
-
 @router.post("/submissions/{submission_id}/{action}")
 def steer(submission_id: str, action: steering.Action, state: State, visitor: Visiting, _: Form) -> Response:
-    steered = steering.steer(state, visitor.require_sign_in(f"/submissions/{submission_id}"), submission_id, action)
+    who = visitor.require_sign_in(f"/submissions/{submission_id}")
+    try:
+        steered = steering.steer(state, who, submission_id, action)
+    except RefusedError as refusal:
+        return _page(state, visitor, submission_id, faults.explain(refusal))
     return RedirectResponse(f"/submissions/{steered}", 303)
 
 
@@ -89,6 +114,8 @@ def _page(
         [record] = records(state.installation, registry, [submission])
         log = registry.logs.of(submission_id) if mine else []
         thumbs, attended = registry.feedback.thumbs(submission_id), daemon_is_running(registry)
+        tally = registry.battles.tallies([submission_id]).get(submission_id, Tally())
+        sampled = mine and bool(samples_of(registry, submission_id))
     shown = record if mine else public_record(record)
     return rendering.page(
         "submission.html",
@@ -96,9 +123,13 @@ def _page(
         fault,
         record=shown,
         mine=mine,
-        needs_token=submission.had_token,
-        from_a_folder=bool(submission.folder or submission.facts.get("url")),
-        stages=timeline(shown),
+        from_a_folder=record["source"] is not None,
+        evaluate_only=submission.evaluate_only,
+        condition=condition(record),
+        explanation=explanation(record, evaluate_only=submission.evaluate_only, mine=mine),
+        stages=timeline(shown, cancelled=condition(record) == "cancelled"),
+        tally=tally,
+        sampled=sampled,
         latency_scales=latency_scales,
         wording=latency_wording,
         target=state.installation.settings.target,

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from guanaco_assets.submission.formatter import NAMES, Formatter
-from guanaco_assets.submission.spec import GenerationParams
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.submission.formatter import AUTO, NAMES, PRESETS, Formatter, FormatterChoice
+from guanaco_assets.submission.spec import GenerationParams, SubmissionSpec
 
 CUSTOM = "custom"
 PLAIN = ("model_repo", "revision", "subfolder", "base_repo", "model_name", "quantization", "reward_repo", "hf_token")
@@ -14,12 +15,66 @@ TEMPLATES = [name for name in Formatter.model_fields if name.endswith("_template
 FORMATTERS = [*NAMES, CUSTOM]
 _FIELDS = {*PLAIN, *NUMBERS, *TEMPLATES, "stopping_words", "formatter", "reward_formatter"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
+# The hub and intake do not name a field first. These words of theirs say which one is meant.
+_TELLTALES = {
+    "revision": "has no revision",
+    "subfolder": "Set subfolder",
+    "base_repo": "base_repo",
+    "hf_token": "is gated",
+    "max_input_tokens": "max_input_tokens is",
+    "formatter": "The formatter",
+}
 
 
 def blank_form() -> dict[str, str]:
-    defaults = Formatter()
-    templates = {name: _escaped(getattr(defaults, name)) for name in TEMPLATES}
-    return {**templates, "stopping_words": "\n".join(map(_escaped, GenerationParams().stopping_words))}
+    return _templates(Formatter()) | _stopping_words(GenerationParams())
+
+
+def form_like(earlier: Submission) -> dict[str, str]:
+    spec = earlier.spec
+    return {
+        **{name: getattr(spec, name) or "" for name in PLAIN if name != "hf_token"},
+        **{name: str(getattr(spec.generation_params, name)) for name in NUMBERS},
+        **_stopping_words(spec.generation_params),
+        **_templates(spec.formatter if isinstance(spec.formatter, Formatter) else Formatter()),
+        **{name: "on" for name in ("evaluate_only", "had_token") if getattr(earlier, name)},
+        "formatter": _name_of(spec.formatter),
+        "reward_formatter": _name_of(spec.reward_formatter) if spec.reward_formatter else "",
+        "like": earlier.id,
+        "developer": earlier.developer_uid,
+    }
+
+
+def customized(form: Mapping[str, str]) -> dict[str, str]:
+    """With the chosen preset's templates as those of a custom formatter."""
+    if form.get("formatter") not in PRESETS:
+        return dict(form)
+    rest = {name: value for name, value in form.items() if name != "truncate_by_message"}
+    return {**rest, **_templates(Formatter.model_validate(form["formatter"])), "formatter": CUSTOM}
+
+
+def settings_of(spec: SubmissionSpec) -> list[str]:
+    """In a few words, what tells it from other submissions of the same model."""
+    params = spec.generation_params
+    changed = params.model_dump(exclude_defaults=True)
+    if "stopping_words" in changed:
+        changed["stopping_words"] = ", ".join(map(_escaped, params.stopping_words))[:60] or "none"
+    changed |= spec.model_dump(include={"revision", "subfolder", "base_repo", "reward_repo"}, exclude_none=True)
+    return [spec.quantization, f"{_name_of(spec.formatter)} formatter", *(f"{key} {changed[key]}" for key in changed)]
+
+
+def _name_of(formatter: FormatterChoice) -> str:
+    presets = (name for name in PRESETS if Formatter.model_validate(name) == formatter)
+    return AUTO if formatter == AUTO else next(presets, CUSTOM)
+
+
+def _templates(formatter: Formatter) -> dict[str, str]:
+    ticked = {"truncate_by_message": "on"} if formatter.truncate_by_message else {}
+    return {name: _escaped(getattr(formatter, name)) for name in TEMPLATES} | ticked
+
+
+def _stopping_words(params: GenerationParams) -> dict[str, str]:
+    return {"stopping_words": "\n".join(map(_escaped, params.stopping_words))}
 
 
 def formatter_in(form: Mapping[str, str]) -> str | dict[str, Any]:
@@ -29,17 +84,19 @@ def formatter_in(form: Mapping[str, str]) -> str | dict[str, Any]:
     return {**templates, "truncate_by_message": "truncate_by_message" in form}
 
 
-def values_in(form: Mapping[str, str]) -> dict[str, Any]:
-    """An empty field is one left out."""
+def values_in(form: Mapping[str, str], earlier: Submission | None) -> dict[str, Any]:
+    """An empty field is one left out. A reward model's custom formatter has no fields, and is the `earlier` one."""
     params: dict[str, Any] = {name: form[name].strip() for name in NUMBERS if form.get(name, "").strip()}
     if "stopping_words" in form:
         params["stopping_words"] = [_unescaped(line) for line in form["stopping_words"].split("\n") if line]
-    plain = {name: form[name] for name in (*PLAIN, "reward_formatter") if form.get(name, "").strip()}
+    plain: dict[str, Any] = {name: form[name] for name in (*PLAIN, "reward_formatter") if form.get(name, "").strip()}
+    if earlier and plain.get("reward_formatter") == CUSTOM:
+        plain["reward_formatter"] = earlier.spec.model_dump()["reward_formatter"]
     return {**plain, "generation_params": params, "formatter": formatter_in(form)}
 
 
-def errors_by_field(refusal: str) -> dict[str, str]:
-    """The schema's faults come one to a line, after their field's path. Any other is the repo's, or names a field."""
+def errors_by_field(refusal: str, form: Mapping[str, str]) -> dict[str, str]:
+    """The schema's faults come one to a line, after their field's path. Any other is one sentence, on one field."""
     _, *lines = refusal.split("\n  ")
     errors: dict[str, str] = {}
     for line in lines:
@@ -47,13 +104,22 @@ def errors_by_field(refusal: str) -> dict[str, str]:
         field = next((part for part in reversed(path.split(".")) if part in _FIELDS), None)
         message = fault[:1].upper() + fault[1:] if field else line
         errors[field or "model_repo"] = f"{errors.get(field or 'model_repo', '')} {message}".strip()
-    first_word = re.split(r"\W", refusal, maxsplit=1)[0]
-    return errors or {first_word if first_word in _FIELDS else "model_repo": refusal}
+    return errors or {_field_meant(refusal, form): refusal}
+
+
+def _field_meant(refusal: str, form: Mapping[str, str]) -> str:
+    if (first_word := re.split(r"[ :]", refusal, maxsplit=1)[0]) in _FIELDS:
+        return first_word
+    if (subfolder := form.get("subfolder", "").strip(" /")) and f"/{subfolder} has no" in refusal:
+        return "subfolder"
+    return next((name for name, words in _TELLTALES.items() if words in refusal), "model_repo")
 
 
 def _escaped(text: str) -> str:
     """A line break at a template's end would not show in a field."""
-    return text.replace("\\", "\\\\").replace("\n", "\\n")
+    for letter, character in reversed(_ESCAPES.items()):  # The backslash goes first.
+        text = text.replace(character, f"\\{letter}")
+    return text
 
 
 def _unescaped(text: str) -> str:

@@ -2,27 +2,41 @@
 
 import hashlib
 import hmac
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated
 from urllib.parse import urlencode
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
 
+from guanaco_assets.registry.keys import Key
+from guanaco_assets.registry.sessions import SESSION_SECONDS
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.web.bodies import read_form
-from guanaco_assets.web.state import State
+from guanaco_assets.web.state import ServerState, State
 
 
 @dataclass(frozen=True)
 class Visitor:
     path: str
-    who: Submitter | None = None
-    form_token: str = ""
+    key: Key | None = None
+    session: str = field(default="", repr=False)  # The cookie's secret.
+
+    @property
+    def who(self) -> Submitter | None:
+        return self.key.submitter if self.key else None
+
+    @property
+    def form_token(self) -> str:
+        return hmac.new(self.session.encode(), b"form", hashlib.sha256).hexdigest() if self.key else ""
 
     def require_sign_in(self, then: str) -> Submitter:
         if self.who is None:
             raise HTTPException(303, "Sign in first.", {"Location": f"/signin?{urlencode({'then': then})}"})
         return self.who
+
+    def was_given(self, form: Mapping[str, str]) -> bool:
+        return not self.key or hmac.compare_digest(form.get("form_token", "").encode(), self.form_token.encode())
 
 
 def cookie_name(request: Request) -> str:
@@ -31,27 +45,50 @@ def cookie_name(request: Request) -> str:
     return f"guanaco_session_{port}" if port.isascii() and port.isdecimal() else "guanaco_session"
 
 
-def _visitor(request: Request, state: State) -> Visitor:
+def open_session(state: ServerState, path: str, *, secret: str = "", link: str = "") -> Visitor:
+    """With a key's secret, or else the admin's link."""
+    with state.registry.write() as registry:
+        key = registry.sessions.use_link(link) if link else registry.keys.find(secret.strip())
+        if key and not key.alias:
+            return Visitor(path, key, registry.sessions.open(key))
+    if key:
+        raise HTTPException(403, f"That key is only for an app's chats with {key.alias}. Sign in with a developer's.")
+    raise HTTPException(
+        401, "That link was used or has expired. Sign in with a key." if link else "That key is unknown or was revoked."
+    )
+
+
+def set_cookie(request: Request, response: Response, visitor: Visitor) -> None:
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
+    name = cookie_name(request)
+    response.set_cookie(name, visitor.session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+
+
+def visitor_of(request: Request, state: State) -> Visitor:
     visitor = Visitor(request.url.path)
     if secret := request.cookies.get(cookie_name(request)):
         with state.registry.read() as registry:
-            key = registry.sessions.find(secret)
-        if key:
-            visitor = Visitor(
-                visitor.path, key.submitter, hmac.new(secret.encode(), b"form", hashlib.sha256).hexdigest()
-            )
+            visitor = Visitor(visitor.path, registry.sessions.find(secret), secret)
     request.state.visitor = visitor  # For the error page.
     return visitor
 
 
-Visiting = Annotated[Visitor, Depends(_visitor)]
+Visiting = Annotated[Visitor, Depends(visitor_of)]
 
 
 async def _form(request: Request, visitor: Visiting) -> dict[str, str]:
-    form = await read_form(request)
-    if visitor.who and not hmac.compare_digest(form.get("form_token", "").encode(), visitor.form_token.encode()):
+    if not visitor.was_given(form := await read_form(request)):
         raise HTTPException(403, "That form is from another sign-in, or another site. Reload the page, and try again.")
     return form
 
 
 Form = Annotated[dict[str, str], Depends(_form)]
+
+
+def _admin(visitor: Visiting) -> Submitter:
+    if not (who := visitor.require_sign_in(visitor.path)).is_admin:
+        raise HTTPException(403, "This page is for admins. Sign out, and sign in with an admin's key.")
+    return who
+
+
+Admin = Annotated[Submitter, Depends(_admin)]

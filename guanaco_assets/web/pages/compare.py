@@ -1,0 +1,114 @@
+"""Any two models side by side, from what is already known. Unlike `guanaco compare`, it starts no work."""
+
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.judged_board import current_judge
+from guanaco_assets.lifecycle.record_fields import Record
+from guanaco_assets.lifecycle.views.comparison import read_comparison, read_votes_between
+from guanaco_assets.lifecycle.views.comparison_frontier import frontier_table
+from guanaco_assets.lifecycle.views.comparison_tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
+from guanaco_assets.lifecycle.views.replies import samples_of
+from guanaco_assets.lifecycle.views.visibility import may_see, owns
+from guanaco_assets.redaction import printable
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.submission.status import Status
+from guanaco_assets.web import faults
+from guanaco_assets.web.pages.rendering import page
+from guanaco_assets.web.pages.visitors import Visiting, Visitor
+from guanaco_assets.web.state import ServerState, State
+
+router = APIRouter()
+Name = Annotated[str, Query(max_length=200)]
+_SUGGESTED = 100
+
+
+@router.get("/compare")
+async def show(state: State, visitor: Visiting, a: Name = "", b: Name = "") -> Response:
+    return await to_thread.run_sync(_page, state, visitor, a.strip(), b.strip(), limiter=state.vote_reading_threads)
+
+
+def _page(state: ServerState, visitor: Visitor, a: str, b: str) -> Response:
+    state.board.catch_up()
+    with state.registry.read() as registry:
+        form: dict[str, Any] = {"a": a, "b": b, "suggested": _suggested(registry, visitor.who), "found": None}
+    if not (a and b):
+        return page("compare.html", visitor, **form)
+    try:
+        return page("compare.html", visitor, **form | _compared(state, visitor.who, a, b))
+    except faults.EXPECTED as error:
+        return page("compare.html", visitor, faults.explain(error), **form)
+
+
+def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[str, Any]:
+    with state.registry.read() as registry:
+        names = [_model(registry, who, name) for name in given]
+        if names[0] == names[1]:
+            raise RefusedError("Name two different models.")
+        submissions = registry.submissions.among(names)
+        version = _conversations(registry, state, names[0])
+    served = len(submissions) == len(names)
+    found = (
+        read_comparison(state.installation, names, version)
+        if served
+        else read_votes_between(state.installation, *names)
+    )
+    return {
+        "found": True,
+        "models": [(one["submission_id"], one["model_name"]) for one in found["models"]],
+        "outside": set(names) - {one.id for one in submissions},
+        "conclusion": found["conclusion"],
+        "decided": found["better"] is not None,
+        "ahead": _far_ahead(*found["models"]),
+        "pair_headings": PAIR_HEADINGS,
+        "pairs": pair_rows(found),
+        "rows": [row for row in model_rows(found) if row[0] != "Name"] if served else [rating_row(found)],
+        "notes": footnotes(found),
+        "frontier": frontier_table(found) if served else None,
+        # Replies are their owner's alone.
+        "examples": found["examples"] if served and all(owns(who, one) for one in submissions) else [],
+        "can_be_judged": served and not found["judged"] and bool(who and who.is_admin),
+    }
+
+
+def _far_ahead(a: Record, b: Record) -> str | None:
+    """The one whose rating's interval lies wholly above the other's. That needs no vote between the two."""
+    for one, other in ((a, b), (b, a)):
+        if a["connected"] and b["connected"] and one["celo_rating_low"] > other["celo_rating_high"]:
+            return str(one["submission_id"])
+    return None
+
+
+def _model(registry: Transaction, who: Submitter | None, given: str) -> str:
+    """By its id, or by the name that the leaderboard shows. One that the visitor may not see is as good as none."""
+    kept = registry.competitors.spellings([given := printable(given)]).get(given)
+    if kept and not registry.submissions.find(kept):
+        return kept
+    named = registry.submissions.among([kept] if kept else registry.submissions.named(given, None)[:_SUGGESTED])
+    match sorted(one.id for one in named if may_see(registry, who, one)):
+        case []:
+            raise HTTPException(404, f"No model is called “{given}”. Pick one from the list, or from the leaderboard.")
+        case [only]:
+            return only
+        case several:
+            raise RefusedError(f"Several models are called “{given}”. Name one by its id: {', '.join(several[:10])}.")
+
+
+def _conversations(registry: Transaction, state: ServerState, name: str) -> str:
+    """The version of the conversation set: the judge's, or else the one that the model answered last."""
+    if judge := current_judge(registry, state.settings):
+        return judge.set_version
+    return next((one.result["conversations_version"] for one in samples_of(registry, name)[-1:] if one.result), "")
+
+
+def _suggested(registry: Transaction, who: Submitter | None) -> dict[str, str | None]:
+    """Names by id: the visitor's own, the live ones and the best."""
+    own = registry.submissions.newest(_SUGGESTED, (), who.developer_uid) if who else []
+    best = registry.ranking.best(_SUGGESTED)
+    known = [*own, *registry.submissions.newest(_SUGGESTED, [Status.DEPLOYED]), *registry.submissions.among(best)]
+    names = {one.id: one.spec.model_name for one in known}
+    return names | {name: None for name in best if name not in names}
