@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests' processes. They spend part of their time waiting, so there are more than cores. 0 runs the tests in one.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 
-.PHONY: setup demo demo-arena lint test services test-services test-cluster test-soak test-vllm bench constraints
+.PHONY: setup demo demo-arena lint test services test-services test-cluster test-soak test-vllm test-gpu bench constraints
 
 setup: .venv/installed
 
@@ -48,6 +48,10 @@ test-soak: setup services
 test-vllm: setup
 	bash guanaco_assets_tests/vllm/install.sh
 	$(BIN)/pytest -m vllm
+
+# Needs a GPU, and vllm or llama-server. MODEL and PROFILES are optional.
+test-gpu: setup
+	@$(BIN)/python -m guanaco_assets_tests.gpu.lifecycles $(if $(MODEL),--model '$(MODEL)') $(if $(PROFILES),--profiles $(PROFILES))
 
 # For a machine that is otherwise idle. docs/performance.md has the figures, and the other benchmarks.
 bench: setup

@@ -26,6 +26,7 @@ class EngineChoice(BaseModel):
     program: str | None = None  # None is the bundled llama.cpp.
     options: tuple[str, ...] = ()
     gpus: int = 0
+    gpu_bytes: int = 0  # Of the largest, if known.
     own_container: bool = False
 
 
@@ -33,6 +34,11 @@ class ModelShape(BaseModel):
     kv_bytes_per_token: int = 0
     # The numbers of GPUs among which each layer can be divided.
     gpu_splits: tuple[int, ...] = (1,)
+    # 0 where not known.
+    layers: int = 0
+    width: int = 0
+    kv_heads: int = 0
+    vocab_size: int = 0
 
 
 class RewardConfig(BaseModel):
@@ -92,6 +98,9 @@ class EnginePlan(BaseModel):
     model_path: Path
     slots: int
     tokens_per_slot: int
+    # A request takes this many slots, whose prompt is the same and at most this long.
+    candidates: int = 1
+    prompt_tokens: int = 0
     threads: int
     api_key: str
     for_scoring: bool = False

@@ -6,14 +6,17 @@ from typing import Literal
 from pydantic import BaseModel, Field, PositiveInt, field_validator
 
 EngineName = Literal["llama.cpp", "vllm"]
+DEFAULT_SLOTS = 16
 
 
 class EngineSettings(BaseModel):
     engine: EngineName = Field(
         "llama.cpp", description="`llama.cpp` or `vllm`. A model stays on the engine that its weights were made for."
     )
-    engine_slots: PositiveInt = Field(
-        16, description="Sequences that an engine decodes at once; raised to `best_of` if lower."
+    engine_slots: PositiveInt | None = Field(
+        None,
+        description="Sequences that an engine decodes at once; raised to `best_of`, and lowered to what a GPU holds. "
+        f"Unset: {DEFAULT_SLOTS}, or on a GPU what its memory allows, up to 256.",
     )
     engine_threads: PositiveInt | None = Field(
         None, description="Threads for each engine. Unset: the cores that this process may use."

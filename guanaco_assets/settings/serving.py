@@ -31,6 +31,7 @@ class HardwareProfile(BaseModel):
     gpu_resource: str = "nvidia.com/gpu"
     gpu_label: str = "nvidia.com/gpu.product"
     gpu_type: str | None = None
+    gpu_memory_gib: Annotated[float, Field(gt=0, le=1024)] | None = None  # of each GPU
     node_selector: dict[str, str] = {}
     tolerations: list[dict[str, Any]] = []
     image: str | None = None

@@ -72,6 +72,10 @@ class ModelFacts(_Value):
     kv_bytes_per_token: int = Field(description="The size of an f16 attention cache.")
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")
     gpu_splits: tuple[int, ...] = Field(default=(1,), description="Among how many GPUs a layer can be divided.")
+    # These three are 0 in what earlier releases stored.
+    layers: int = 0
+    width: int = 0
+    kv_heads: int = 0
     chat_template: str | None = None
     special_tokens: dict[str, str] = Field(default={}, description="Those a template may name, such as eos_token.")
     bos_token_id: int | None = Field(default=None, description="What goes first in a prompt, if anything.")

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import psutil
 
-from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, variables_of
+from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, environment_of
 from guanaco_assets.predictor.plan import EnginePlan
 
 _POLL_SECONDS = 0.2
@@ -32,7 +32,7 @@ def main() -> int:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **variables_of(plan)},
+            env=environment_of(plan, os.environ),
             close_fds=False,
             text=True,
             errors="replace",

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from guanaco_assets.errors import RefusedError
@@ -6,6 +8,7 @@ from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.sources import read_source
+from guanaco_assets_tests.gpu.stand_ins import pretend_gpu
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted
 from guanaco_assets_tests.weights.tiny_models import write_gpt2
@@ -20,6 +23,20 @@ def test_a_missing_program_is_named_before_anything_is_quantized(tmp_path, tiny_
             store_weights(new_attempt(site.installation), submission.id)
         assert site.installation.store.entries() == []
         assert "no-such-vllm was not found" in site.command("doctor", status=1).stdout
+
+
+def test_a_gpus_memory_is_checked_before_anything_is_quantized_and_the_hosts_is_not(
+    tmp_path, tiny_model, new_attempt, monkeypatch
+):
+    monkeypatch.setenv("PATH", f"{pretend_gpu(tmp_path / 'bin', mebibytes=1024)}{os.pathsep}{os.environ['PATH']}")
+    with Site(tmp_path, llama_cpp_program="llama-server") as site:
+        submission, attempt = submitted(site, tiny_model), new_attempt(site.installation)
+        monkeypatch.setattr(site.installation.serving, "free_memory", lambda: 1000)
+        with pytest.raises(RefusedError, match=r"on the GPU \(Pretended\).*more GPUs or larger ones"):
+            store_weights(attempt, submission.id)
+        assert site.installation.store.entries() == []
+        pretend_gpu(tmp_path / "bin")
+        assert not store_weights(attempt, submission.id).reused
 
 
 def test_a_model_stays_on_the_engine_of_its_weights(site, tiny_model, new_attempt):

@@ -15,7 +15,7 @@ from guanaco_assets.predictor.engines.vllm import _split_before_start_of
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape
 from guanaco_assets.serving.backend import EngineContainer
 from guanaco_assets.serving.cluster.engine_container import engine_command
-from guanaco_assets.serving.gpus import local_gpus
+from guanaco_assets.serving.gpus import Gpu, local_gpus, visible_gpus
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.weights.families import describe
 from guanaco_assets_tests.predictor.endpoints import WORKER, running, stored_plan, wait_until
@@ -80,6 +80,17 @@ def test_a_failure_is_told_by_its_cause_and_leaves_no_process(tiny_model, tmp_pa
     wait_until(lambda: has_ended(int((tmp_path / "child").read_text())))
 
 
+@pytest.mark.parametrize(("given", "sampler"), [("", "0"), ("1", "1")])
+def test_vllm_from_pip_finds_its_tools_and_needs_no_nvcc(given, sampler, tiny_model, tmp_path, monkeypatch):
+    (folder := tmp_path / "environment").mkdir()
+    script(folder / "ninja", 'echo "ValueError: sampler $VLLM_USE_FLASHINFER_SAMPLER"; exit 3')
+    (link := tmp_path / "vllm").symlink_to(script(folder / "vllm", "ninja"))  # As pipx and uv install it.
+    monkeypatch.setenv("VLLM_USE_FLASHINFER_SAMPLER", given)
+    plan = stored_plan(tiny_model, tmp_path, engine=EngineChoice(name="vllm", program=str(link)))
+    with pytest.raises(TransientError, match=f"sampler {sampler}$"):
+        running(plan, tmp_path).__enter__()
+
+
 def test_a_killed_predictor_takes_the_engines_children_along(tiny_model, tmp_path):
     child = tmp_path / "child"
     program = script(tmp_path / "vllm", f"sleep 600 & echo $! > {child}.new; mv {child}.new {child}; wait")
@@ -117,6 +128,13 @@ def test_local_gpus_are_those_that_an_engine_can_see(visible, counts, tmp_path, 
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert local_gpus() == counts
+
+
+def test_a_gpus_memory_is_read_if_it_has_its_own(tmp_path, monkeypatch):
+    script(tmp_path / "nvidia-smi", "printf '0, GPU-a, L4, 3, 2, 580.65\\n1, GPU-b, GB10, [N/A], [N/A], 580.65\\n'")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert visible_gpus() == [Gpu("L4", 3 * 2**20, 2 * 2**20, "580.65"), Gpu("GB10", 0, 0, "580.65")]
 
 
 @pytest.mark.parametrize(("text", "shown"), [("a <|im", "a "), ("a < b", "a < b"), ("<<", "<"), ("", "")])

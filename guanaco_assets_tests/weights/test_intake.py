@@ -24,6 +24,7 @@ def test_the_real_model_on_the_real_hub(model_folder):
     assert facts.commit == model_folder.name
     assert (facts.architecture, facts.num_parameters) == ("LlamaForCausalLM", 134_515_008)
     assert (facts.context_length, facts.vocab_size, facts.kv_bytes_per_token) == (8192, 49152, 23040)
+    assert (facts.layers, facts.width, facts.kv_heads) == (30, 576, 3)
     assert (facts.bos_token_id, facts.eos_token_ids) == (None, (2,))
     assert facts.download_bytes == sum((model_folder / name).stat().st_size for name in facts.source_files)
     assert "<|im_start|>" in facts.chat_template

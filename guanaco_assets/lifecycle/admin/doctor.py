@@ -30,7 +30,7 @@ from guanaco_assets.measurement.judges import SAFE_CASE, UNSAFE_CASE
 from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.redaction import redact
 from guanaco_assets.serving.cluster.serving import ClusterServing
-from guanaco_assets.serving.gpus import local_gpus
+from guanaco_assets.serving.gpus import visible_gpus
 from guanaco_assets.settings import PREFIX, Settings
 from guanaco_assets.settings.in_use import disagreements
 from guanaco_assets.submission.status import Status
@@ -133,7 +133,7 @@ def _engine(installation: Installation) -> str:
         said = (ran.stdout or ran.stderr).strip().splitlines() or ["it says nothing"]
         if ran.returncode:
             raise RefusedError(f"`{own} --version` fails: {said[-1]}. Mend its installation.")
-        gpus = ", ".join(f"{count} {name}" for name, count in local_gpus().items()) or "no GPU"
+        gpus = "; ".join(map(str, visible_gpus())) or "no GPU"
         version = next((line for line in said if line.startswith("version")), said[-1])
         return f"{own}, {version}; {gpus}"
     program = "import xllamacpp; print(xllamacpp.__version__, xllamacpp.get_system_info())"

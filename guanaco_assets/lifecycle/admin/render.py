@@ -24,8 +24,7 @@ def render(installation: Installation, submission_id: str, hardware: str | None)
         stored = registry.weights.of(submission_id)
     weights, orders = {}, []
     for wanted in wanted_weights(settings, submission):
-        estimate = {"key": wanted.key, "size_bytes": wanted.size_bytes, "file_format": wanted.file_format}
-        weights[wanted.role] = stored.get(wanted.role, estimate)
+        weights[wanted.role] = stored.get(wanted.role, wanted.estimate)
         for one in (*(wanted.copies if settings.keep_source else ()), wanted):
             job = f"{submission.service_name}-{Purpose.QUANTIZE}-{one.role.replace('_', '-')}"
             orders.append(

@@ -92,5 +92,6 @@ def choose_battle_judge(settings: Settings) -> ChosenJudge:
     if weights.facts.is_reward:
         model = JudgeModel(weights, answer_tokens=1)
     else:
-        model = JudgeModel(weights, _ANSWER_TOKENS, min(settings.engine_slots, _CALLS_AT_ONCE), _PROMPT_TOKENS)
+        slots = min(settings.engine_slots or _CALLS_AT_ONCE, _CALLS_AT_ONCE)
+        model = JudgeModel(weights, _ANSWER_TOKENS, slots, _PROMPT_TOKENS)
     return ChosenJudge(settings, model.name, model)

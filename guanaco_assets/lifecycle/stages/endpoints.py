@@ -17,7 +17,9 @@ from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.serving.backend import DisruptedError
+from guanaco_assets.settings.engines import DEFAULT_SLOTS
 from guanaco_assets.submission.status import Status
+from guanaco_assets.weights.profiles import PROFILES, quantized_bytes
 from guanaco_assets.weights.values import ModelFacts
 
 
@@ -116,6 +118,8 @@ def start_endpoint(step: Step, lease: Lease) -> EndpointInfo:
         reward = registry.weights.of(submission.id).get(REWARD)
     order = predict_order(step.installation, submission, stored_model(step), lease.id, hardware_of(lease), reward)
     _require_memory(step, order)
+    if order.gpu_note:
+        step.log(order.gpu_note)
     endpoint = EndpointInfo.model_validate(run_worker(step, lease, order))
     with step.write() as registry:
         registry.leases.place(lease, endpoint.model_dump(mode="json", exclude={"url"}))
@@ -167,18 +171,27 @@ def predict_order(
         formatter=formatter_of(submission.spec.formatter, facts),
         bos_token_id=facts.bos_token_id,
         vocab_size=facts.vocab_size,
-        slots=max(installation.settings.engine_slots, params.best_of),
+        slots=max(installation.settings.engine_slots or DEFAULT_SLOTS, params.best_of),
         shape=shape_of(facts),
         reward=reward,
     )
-    return endpoint_order(installation, config, stored, worker, hardware)
+    sizes = {profile: quantized_bytes(facts, profile, weights["file_format"]) for profile in PROFILES}
+    smaller = {profile: size for profile, size in sizes.items() if size < sizes[submission.spec.quantization]}
+    may_grow = installation.settings.engine_slots is None
+    return endpoint_order(installation, config, stored, worker, hardware, may_grow=may_grow, smaller=smaller)
 
 
 def _require_memory(step: Step, order: Order) -> None:
     free = step.installation.serving.free_memory()
-    if free is not None and order.memory_bytes > free:
+    if free is None or order.memory_bytes <= free:
+        return
+    if order.local_gpus:
         raise TransientError(
-            f"The model needs {order.disk_bytes / 1e9:.1f} GB of memory for its weights and "
-            f"{(order.memory_bytes - order.disk_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
-            "Tear down another model, or lower GUANACO_ENGINE_SLOTS or max_input_tokens."
+            f"Loading the model takes {order.memory_bytes / 1e9:.1f} GB of this machine's own memory, and "
+            f"{free / 1e9:.1f} GB is free. Tear down another model."
         )
+    raise TransientError(
+        f"The model needs {order.disk_bytes / 1e9:.1f} GB of memory for its weights and "
+        f"{(order.memory_bytes - order.disk_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
+        "Tear down another model, or lower GUANACO_ENGINE_SLOTS or max_input_tokens."
+    )

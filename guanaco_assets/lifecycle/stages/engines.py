@@ -2,27 +2,32 @@
 
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.stages.gpu_room import Demand, find_room
 from guanaco_assets.lifecycle.stages.workers import Order
 from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, variables_of
+from guanaco_assets.predictor.engines.memory import GIB, cache_bytes, is_left_to_the_operator
 from guanaco_assets.predictor.engines.plans import engine_plans
-from guanaco_assets.predictor.plan import EngineChoice, ModelShape, PredictorConfig
+from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape, PredictorConfig
 from guanaco_assets.serving.backend import EngineContainer
-from guanaco_assets.serving.gpus import local_gpus
+from guanaco_assets.serving.gpus import gpus_of, visible_gpus
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.engines import EngineName
 from guanaco_assets.weights.values import ModelFacts
 from guanaco_assets.workers.plans import PredictPlan, files_in
 
 _PROGRAM_IN_LLAMA_CPP_IMAGE = "/app/llama-server"
+# Weights for a GPU pass through the host's memory a tensor at a time, and the largest is an embedding.
+_IN_TRANSIT_BYTES = 3 * GIB
 
 
 def shape_of(facts: ModelFacts) -> ModelShape:
-    return ModelShape(kv_bytes_per_token=facts.kv_bytes_per_token, gpu_splits=facts.gpu_splits)
+    return ModelShape.model_validate(facts, from_attributes=True)
 
 
 def choose_engine(settings: Settings, file_format: str, hardware: str) -> EngineChoice:
@@ -39,7 +44,7 @@ def choose_engine(settings: Settings, file_format: str, hardware: str) -> Engine
         if not shutil.which(program):
             setting = f"GUANACO_{name.upper().replace('.', '_')}_PROGRAM"
             raise RefusedError(f"The engine's program {program} was not found. Install it, or name it in {setting}.")
-        return EngineChoice(name=name, program=program, options=options, gpus=sum(local_gpus().values()))
+        return EngineChoice(name=name, program=program, options=options, gpus=len(visible_gpus()))
     profile = settings.profiles[hardware]
     if profile.engine_image(name):
         program = program or _PROGRAM_IN_LLAMA_CPP_IMAGE
@@ -53,36 +58,51 @@ def choose_engine(settings: Settings, file_format: str, hardware: str) -> Engine
 
 
 def endpoint_order(
-    installation: Installation, config: PredictorConfig, stored: Sequence[Mapping[str, Any]], worker: str, hardware: str
+    installation: Installation,
+    config: PredictorConfig,
+    stored: Sequence[Mapping[str, Any]],
+    worker: str,
+    hardware: str,
+    *,
+    may_grow: bool = False,
+    smaller: Mapping[str, int] | None = None,
 ) -> Order:
     """Describes the worker that serves stored weights, and the memory and disk that it needs.
 
     `stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's.
+    On GPUs the config's slots are lowered to what fits or, if they `may_grow`, raised to it.
     """
-    settings, keys = installation.settings, [one["key"] for one in stored]
-    choice = choose_engine(settings, stored[0]["file_format"], hardware)
-    plan = PredictPlan(
-        predictor=config.model_copy(update={"engine": choice, **installation.predictor_options(hardware)}),
-        store=installation.store_location(worker),
-        weights_key=keys[0],
-        reward_key=keys[1] if config.reward else None,
-        prefetched=settings.on_cluster,
-    )
-    model, *reward = (files_in(plan.store.cache_dir / key, choice.name) for key in keys)
-    engines = engine_plans(plan.predictor, model, *reward)
-    container = None
+    settings, keys, sizes = installation.settings, [one["key"] for one in stored], [one["size_bytes"] for one in stored]
+    choice, store = choose_engine(settings, stored[0]["file_format"], hardware), installation.store_location(worker)
+    gpus = (gpus_of(settings.profiles[hardware]) if settings.on_cluster else visible_gpus()) if choice.gpus else []
+    choice.gpu_bytes = max((gpu.total_bytes for gpu in gpus), default=0)
+    config = config.model_copy(update={"engine": choice, **installation.predictor_options(hardware)})
+    files = [files_in(store.cache_dir / key, choice.name) for key in keys]
+
+    def engines_at(slots: int) -> list[EnginePlan]:
+        return engine_plans(config.model_copy(update={"slots": slots}), *files)
+
+    note, all_on_gpus = None, bool(gpus) and not is_left_to_the_operator(choice)
+    if all_on_gpus and all(gpu.total_bytes for gpu in gpus):
+        demand, wanted = Demand(engines_at, sizes, config.params.best_of), None if may_grow else config.slots
+        sharers = 1 if settings.on_cluster else settings.max_live + settings.max_temporary
+        config.slots, note = find_room(demand, gpus, wanted, sharers=sharers, smaller=smaller or {})
+    engines, container = engines_at(config.slots), None
     if choice.own_container:
         image = settings.profiles[hardware].engine_image(choice.name)
         assert image
         container = EngineContainer(image, list(map(command_of, engines)), variables_of(engines[0]), CAUSE_PATTERN)
-    size = sum(one["size_bytes"] for one in stored)
-    cache = sum(one.shape.kv_bytes_per_token * one.slots * one.tokens_per_slot for one in engines)
+    in_host = sum(sizes) + (0 if gpus else sum(map(cache_bytes, engines)))
+    reward_key = keys[1] if config.reward else None
     return Order(
         "predict",
-        plan,
-        memory_bytes=size + (0 if choice.gpus else cache),
-        disk_bytes=size,
+        PredictPlan(
+            predictor=config, store=store, weights_key=keys[0], reward_key=reward_key, prefetched=settings.on_cluster
+        ),
+        memory_bytes=sum(min(size, _IN_TRANSIT_BYTES) for size in sizes) if all_on_gpus else in_host,
+        disk_bytes=sum(sizes),
         weights_keys=keys,
         engine=container,
-        local_gpus=local_gpus() if choice.gpus and not settings.on_cluster else {},
+        local_gpus={} if settings.on_cluster else Counter(gpu.name for gpu in gpus),
+        gpu_note=note,
     )

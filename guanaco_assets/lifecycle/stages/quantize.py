@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
-from guanaco_assets.lifecycle.stages.endpoints import require_not_failed, require_ours
+from guanaco_assets.lifecycle.stages.endpoints import predict_order, require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_weights
@@ -134,7 +134,7 @@ def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple
     with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key=wanted.key) as job:
         if manifest := installation.store.manifest(wanted.key):
             return _accepted(wanted, manifest), True  # Made while this one waited its turn.
-        _require_means_to_serve(installation, replace(wanted, keep=None))
+        _require_means_to_serve(step, replace(wanted, keep=None))
         step.begin(_stage(wanted))
         with step.write() as registry:
             registry.leases.update(job, needs_sweep=True)
@@ -152,11 +152,17 @@ def _stage(wanted: WantedWeights) -> str:
     return "quantizing" if wanted.role == MODEL else f"quantizing the {wanted.role} model"
 
 
-def _require_means_to_serve(installation: Installation, wanted: WantedWeights) -> None:
+def _require_means_to_serve(step: Step, wanted: WantedWeights) -> None:
     """The endpoint would find this out too, but only after the download."""
-    settings = installation.settings
-    hardware = settings.hardware_of_judges if wanted.role == JUDGE else settings.hardware
-    choose_engine(settings, wanted.file_format, hardware)
+    installation = step.installation
+    hardware = step.settings.hardware_of_judges if wanted.role == JUDGE else step.settings.hardware
+    if choose_engine(step.settings, wanted.file_format, hardware).gpus:
+        submission = step.attempt.submission(step.submission.id)
+        if submission.status is Status.PENDING:  # Otherwise these are a judge's, or may be for other hardware.
+            needed = (replace(one, file_format=wanted.file_format) for one in wanted_weights(step.settings, submission))
+            weights = {one.role: one.estimate for one in needed}
+            predict_order(installation, submission, weights[MODEL], step.lease.id, hardware, weights.get(REWARD))
+        return
     size, free = wanted.size_bytes, installation.serving.free_memory()
     if free is not None and size > free:
         raise TransientError(

@@ -1,7 +1,7 @@
 """Which weights a submission needs: its model's, its reward model's, and any copies of their sources."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.registry.submissions import Submission
@@ -52,6 +52,11 @@ class WantedWeights:
         if self.keep:
             return sum(self.keep.files.values())
         return quantized_bytes(self.facts, self.profile, self.file_format)
+
+    @property
+    def estimate(self) -> dict[str, Any]:
+        """Stands in for the registry's entry until the weights are stored."""
+        return {"key": self.key, "size_bytes": self.size_bytes, "file_format": self.file_format}
 
 
 def wanted_weights(settings: Settings, submission: Submission, earlier: Manifest | None = None) -> list[WantedWeights]:

@@ -26,6 +26,7 @@ class Order:
     weights_keys: Sequence[str] = ()  # On a cluster, an init container fetches these.
     engine: EngineContainer | None = None
     local_gpus: Mapping[str, int] = field(default_factory=dict)  # Those of this machine that its engine takes.
+    gpu_note: str | None = None  # What it will take of them, for the log.
 
     def needs(self, installation: Installation, name: str, hardware: str) -> Needs:
         fetch = FetchPlan(store=installation.store_location(name), keys=list(self.weights_keys))

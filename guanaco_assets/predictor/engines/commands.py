@@ -1,12 +1,17 @@
 """The command lines of engines that are programs of their own: `vllm`, and an operator's `llama-server`."""
 
-import math
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
 
+from guanaco_assets.predictor.engines.memory import cache_bytes, parallelism
 from guanaco_assets.predictor.plan import HTTP_THREADS, SPARE_TOKENS, EnginePlan
 
 # vLLM's last words only point to an earlier error. The first line like this one is the cause.
 CAUSE_PATTERN = r"[A-Za-z]+Error: .+"
-_LARGEST_BLOCK = 128
+# FlashInfer's sampler is compiled at its first use, with nvcc, which pip does not install. An operator may ask for it.
+_VLLM_DEFAULTS = {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
 _VLLM_VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -31,30 +36,39 @@ def variables_of(plan: EnginePlan) -> dict[str, str]:
         return {"LLAMA_API_KEY": plan.api_key}
     # A build for CPUs would otherwise tie its threads to the same cores as every other engine's.
     threads = {} if plan.choice.gpus else {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(plan.threads)}
-    return {**_VLLM_VARIABLES, **threads, "VLLM_API_KEY": plan.api_key}
+    return {**_VLLM_DEFAULTS, **_VLLM_VARIABLES, **threads, "VLLM_API_KEY": plan.api_key}
+
+
+def environment_of(plan: EnginePlan, inherited: Mapping[str, str]) -> dict[str, str]:
+    """For a program of this machine."""
+    environment = {**inherited, **variables_of(plan)}
+    environment |= {name: inherited[name] for name in _VLLM_DEFAULTS if inherited.get(name)}
+    path = inherited.get("PATH", os.defpath)
+    if plan.choice.name == "vllm" and (program := shutil.which(plan.choice.program or "", path=path)):
+        # Its environment is not activated, and it runs programs that lie beside it, such as ninja.
+        environment["PATH"] = f"{Path(program).resolve().parent}{os.pathsep}{path}"
+    return environment
 
 
 def _vllm(plan: EnginePlan) -> list[object]:
-    gpus = plan.choice.gpus or 1
-    # GPUs that a layer cannot be divided among take layers of their own, so that none is idle.
-    across = max(split for split in plan.shape.gpu_splits if gpus % split == 0)
+    across, stages = parallelism(plan)
     options: list[object] = [
         *("serve", plan.model_path.parent),
         *("--max-model-len", plan.tokens_per_slot - SPARE_TOKENS),
         *("--max-num-seqs", plan.slots),
         *("--tensor-parallel-size", across),
-        *("--pipeline-parallel-size", gpus // across),
+        *("--pipeline-parallel-size", stages),
         *("--load-format", "safetensors"),
         *("--tokenizer-mode", "hf"),
         *("--generation-config", "vllm"),
         "--enable-prefix-caching",  # By this the candidates of a request share their prefill.
+        # It would pad the layers of a model such as Gemma 3 into groups, and hold fewer tokens than were planned.
+        "--disable-hybrid-kv-cache-manager",
         "--disable-uvicorn-access-log",
     ]
     if plan.shares_memory:
         # Left alone it takes nearly all of each GPU. Given a cache size, it only checks that this share is free.
-        blocks = plan.slots * math.ceil(plan.tokens_per_slot / _LARGEST_BLOCK) + 1
-        cache = blocks * _LARGEST_BLOCK * plan.shape.kv_bytes_per_token // gpus
-        options += ["--kv-cache-memory-bytes", cache, "--gpu-memory-utilization", 0.02]
+        options += ["--kv-cache-memory-bytes", cache_bytes(plan), "--gpu-memory-utilization", 0.02]
     if plan.for_scoring:
         options += ["--runner", "pooling", "--convert", "embed", "--pooler-config", '{"seq_pooling_type": "LAST"}']
     return options

@@ -17,6 +17,8 @@ def engine_plans(
         model_path=model.weights,
         slots=config.slots,
         tokens_per_slot=params.max_input_tokens + params.max_output_tokens + SPARE_TOKENS,
+        candidates=params.best_of,
+        prompt_tokens=params.max_input_tokens,
         threads=config.threads or _default_threads(),
         # In a Pod, loopback is the Pod's alone, and the key would be on show in its manifest.
         api_key="pod" if choice.own_container else secrets.token_hex(16),
@@ -35,6 +37,7 @@ def engine_plans(
         # On one slot llama.cpp scores a request's candidates in turn, and each reuses the conversation's prefill.
         "slots": 1 if choice.name == "llama.cpp" else config.slots,
         "tokens_per_slot": config.reward.window + SPARE_TOKENS,
+        "prompt_tokens": config.reward.prompt_tokens,
         "shape": config.reward.shape,
         "port": plan.port and plan.port + 1,
         "for_scoring": True,

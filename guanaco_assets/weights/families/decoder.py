@@ -193,6 +193,7 @@ class Decoder(Family):
             width=self.hidden_size,
             layers=self.num_hidden_layers,
             context_length=self.context_length,
+            kv_heads=self.kv_heads,
             kv_values_per_token=2 * self.num_hidden_layers * self.kv_heads * self.head_size,
             computed=self.rope.computed(theta, self.head_size),
             warnings=() if stated else (f"config.json has no rope_theta; using {theta:,.0f}, as transformers does.",),

@@ -62,6 +62,7 @@ class Gpt2(Family):
             width=self.n_embd,
             layers=self.n_layer,
             context_length=self.n_positions,
+            kv_heads=self.n_head,
             kv_values_per_token=2 * self.n_layer * self.n_embd,
         )
 

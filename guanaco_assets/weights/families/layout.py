@@ -75,6 +75,7 @@ class Layout:
     width: int
     layers: int
     context_length: int
+    kv_heads: int
     kv_values_per_token: int
     # Tensors that come from the config, not from the checkpoint.
     computed: Mapping[str, Sequence[float]] = field(default_factory=dict)

@@ -1,0 +1,88 @@
+"""How an engine divides a model among GPUs, and how much memory it then needs on each."""
+
+import math
+import re
+from typing import NamedTuple
+
+from guanaco_assets.predictor.plan import SPARE_TOKENS, EngineChoice, EnginePlan
+
+GIB = 2**30
+# vLLM's own default. What it leaves covers memory that it does not profile, such as a prompt's log-probabilities.
+USABLE_SHARE = 0.92
+_GPU_BLOCK, _CPU_BLOCK = 16, 128  # Tokens in a block of vLLM's cache.
+_LLAMA_CPP_BLOCK = 256
+_OF_MEMORY = re.compile(
+    r"--[\w-]*(offload|kv.cache|cache.type|memory|gpu.layers|cpu.moe|override.tensor)|-(ngl|ot|ct[kv]|nkvo|n?cmoe)$"
+)
+
+
+class Share(NamedTuple):
+    """Bytes on the GPU that has the most to hold."""
+
+    weights: int
+    cache: int
+    working: int
+
+
+def is_left_to_the_operator(choice: EngineChoice) -> bool:
+    """With options such as --cpu-offload-gb or --n-gpu-layers, the sums here no longer hold."""
+    return any(map(_OF_MEMORY.match, choice.options))
+
+
+def parallelism(plan: EnginePlan) -> tuple[int, int]:
+    """Among how many GPUs each layer is divided, and how many stages of layers there are."""
+    gpus = plan.choice.gpus or 1
+    # GPUs that a layer cannot be divided among take layers of their own, so that none is idle.
+    across = max(split for split in plan.shape.gpu_splits if gpus % split == 0) if plan.choice.name == "vllm" else 1
+    return across, gpus // across
+
+
+def cache_bytes(plan: EnginePlan) -> int:
+    """The attention cache of every slot, on one GPU or in the host's memory."""
+    across, _ = parallelism(plan)
+    # With more GPUs than heads of keys, each GPU holds a copy of one.
+    parts = min(across, plan.shape.kv_heads or across)
+    return math.ceil(_cache_tokens(plan) * plan.shape.kv_bytes_per_token * _largest_stage(plan) / parts)
+
+
+def gpu_share(plan: EnginePlan, weights_bytes: int) -> Share:
+    across, _ = parallelism(plan)
+    # The first stage holds all of the embedding, and the last all of the head.
+    embedding = min(2 * plan.shape.vocab_size * plan.shape.width, weights_bytes)
+    weights = (embedding + (weights_bytes - embedding) * _largest_stage(plan)) / across
+    return Share(math.ceil(weights), cache_bytes(plan), _working_bytes(plan))
+
+
+def _largest_stage(plan: EnginePlan) -> float:
+    """Its part of the layers: of 40 on 3 GPUs, one has 14. Earlier releases did not record the layers."""
+    (_, stages), layers = parallelism(plan), plan.shape.layers
+    return math.ceil(layers / stages) / layers if layers else 1 / stages
+
+
+def _cache_tokens(plan: EnginePlan) -> int:
+    if plan.choice.name == "llama.cpp":  # Each slot has a copy of the prompt.
+        return plan.slots * _rounded_up(plan.tokens_per_slot, _LLAMA_CPP_BLOCK)
+    # Candidates share the whole blocks before the prompt's last token. Requests that share less wait for room.
+    block = _GPU_BLOCK if plan.choice.gpus else _CPU_BLOCK
+    shared = max(plan.prompt_tokens - 1, 0) // block * block
+    own = _rounded_up(plan.tokens_per_slot - SPARE_TOKENS - shared, block)
+    requests = math.ceil(plan.slots / plan.candidates)
+    # vLLM keeps one block empty, and must hold one whole sequence even if the operator asks for its largest blocks.
+    return requests * shared + plan.slots * own + 2 * _CPU_BLOCK
+
+
+def _working_bytes(plan: EnginePlan) -> int:
+    """An estimate: CUDA's context and graphs, buffers between GPUs, one batch's activations, and the sampler's."""
+    logits = 4 * plan.slots * plan.shape.vocab_size
+    if plan.choice.name == "llama.cpp":
+        return GIB + logits
+    return (4 if plan.choice.gpus > 1 else 2) * GIB + _batch_tokens(plan) * 48 * plan.shape.width + 4 * logits
+
+
+def _batch_tokens(plan: EnginePlan) -> int:
+    """What vLLM reads in one step. By itself it takes 2,048 on an L4 or an A100, and 8,192 on an H100."""
+    return 2048 if plan.choice.gpu_bytes < 70 * GIB else 8192
+
+
+def _rounded_up(tokens: int, block: int) -> int:
+    return math.ceil(tokens / block) * block
