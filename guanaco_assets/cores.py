@@ -1,7 +1,33 @@
 """How many cores this process may use."""
 
+import math
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container sees every core of its node, and is throttled if it runs more threads than its CPU limit."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([visible, *map(math.ceil, _quotas())])
+
+
+def _quotas() -> Iterator[float]:
+    """Those of this process's cgroup and of each one above it, in cores."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, own = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 names its controllers, and version 2 does not.
+        root = _CGROUPS / "cpu" if controllers else _CGROUPS
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(own.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # A container has its own group at the root. No limit is "max", or -1.
+                quota, period = map(int, " ".join((root / folder / name).read_text() for name in files).split())
+                if quota > 0:
+                    yield quota / period
