@@ -15,6 +15,7 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.gguf.convert import convert
 from guanaco_assets.weights.gguf.fidelity import check_fidelity
+from guanaco_assets.weights.output import LocalFile
 from guanaco_assets.weights.profiles import PROFILES
 from guanaco_assets.weights.safetensors.model_file import write_safetensors
 from guanaco_assets.weights.source.files import LocalSource
@@ -35,11 +36,11 @@ def main(folder: Path, tokens: int, llama_quantize: str | None, work: Path) -> N
     source = LocalSource.in_folder(folder, "")
     checkpoint = read_checkpoint(source)
     rows = reader_of(source)
-    reference, _ = convert(checkpoint, rows, PROFILES["f16"], work / "f16.gguf", quiet)
+    reference, _ = convert(checkpoint, rows, PROFILES["f16"], LocalFile(work / "f16.gguf"), quiet)
     for name in ("q8", "q4"):
         plan = fidelity_plan(Settings(fidelity_check=True, fidelity_tokens=tokens), name)
         assert plan
-        ours, check = convert(checkpoint, rows, PROFILES[name], work / "ours.gguf", quiet)
+        ours, check = convert(checkpoint, rows, PROFILES[name], LocalFile(work / "ours.gguf"), quiet)
         check = check_fidelity(check, checkpoint, reference, ours, plan, quiet)
         print(
             f"{name}: {ours.path.stat().st_size / 1e6:.0f} MB, top-1 agreement {check.top1_agreement:.1%} and "
@@ -49,8 +50,8 @@ def main(folder: Path, tokens: int, llama_quantize: str | None, work: Path) -> N
             command = [llama_quantize, str(reference.path), str(work / "theirs.gguf"), PROFILES[name].file_type]
             subprocess.run(command, check=True, capture_output=True)
             print(f"    {same_tensors(ours.path, work / 'theirs.gguf')}")
-        written, check = write_safetensors(checkpoint, rows, name, work / "model.safetensors", quiet)
-        values, _ = convert(checkpoint, written.read_rows, PROFILES["f16"], work / "values.gguf", quiet)
+        written, check = write_safetensors(checkpoint, rows, name, LocalFile(work / "model.safetensors"), quiet)
+        values, _ = convert(checkpoint, written.read_rows, PROFILES["f16"], LocalFile(work / "values.gguf"), quiet)
         check = check_fidelity(check, checkpoint, reference, values, plan, quiet)
         print(
             f"    {PROFILES[name].scheme}: {written.path.stat().st_size / 1e6:.0f} MB, top-1 agreement "

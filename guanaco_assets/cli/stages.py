@@ -22,7 +22,7 @@ def quantize(
     from guanaco_assets.cli.output import progress, show, show_json
     from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
     from guanaco_assets.lifecycle.stages.intake import inspect_request
-    from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
+    from guanaco_assets.lifecycle.stages.wanted_weights import store_of, wanted_format
     from guanaco_assets.settings import load_settings
     from guanaco_assets.submission.spec import parse_spec
     from guanaco_assets.weights.quantize import quantize_to_folder
@@ -48,7 +48,7 @@ def quantize(
             token=spec.token,
             report=report,
             fidelity=fidelity,
-            s3_endpoint_url=settings.s3_endpoint_url,
+            s3=store_of(settings),
         )
     if result.manifest is None:
         raise RefusedError(result.check.reason)

@@ -55,7 +55,7 @@ def holder(context: dg.InitResourceContext) -> Iterator[Holder]:
 def _s3_client(settings: Settings) -> Any:
     from dagster_aws.s3 import S3Resource  # Slow to import, and not needed with a weights folder.
 
-    from guanaco_assets.weights.store.s3_storage import setup_faults
+    from guanaco_assets.weights.store.s3_client import setup_faults
 
     with setup_faults():
         return S3Resource(endpoint_url=settings.s3_endpoint_url, max_attempts=2).get_client()

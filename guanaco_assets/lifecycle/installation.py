@@ -45,6 +45,7 @@ class Installation:
         return StoreLocation(
             uri=self.settings.weights_location,
             s3_endpoint_url=self.settings.s3_endpoint_url,
+            s3_addressing=self.settings.s3_addressing,
             cache_dir=self.worker_scratch(worker) / "weights",
         )
 

@@ -65,6 +65,11 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     s3_endpoint_url: str | None = Field(
         None, description="An S3-compatible server. Unset: AWS, or what `AWS_ENDPOINT_URL` names."
     )
+    s3_addressing: Literal["auto", "path", "virtual"] = Field(
+        "auto",
+        description="Where a request names the bucket: `virtual`, in the host name, or `path`. `auto`: `path` "
+        "for any server but AWS.",
+    )
     scratch_dir: AbsolutePath | None = Field(
         None, description="Where weights are converted, such as `/dev/shm`. Unset: in the home."
     )

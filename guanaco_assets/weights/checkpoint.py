@@ -8,7 +8,7 @@ from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
-from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, ADAPTER_FILE, read_lora_config
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, read_lora_config
 from guanaco_assets.weights.adapter.merging import with_adapter
 from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
@@ -20,7 +20,7 @@ from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, special_tokens
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
 from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
-from guanaco_assets.weights.values import TOKENIZER_FILE
+from guanaco_assets.weights.values import ADAPTER_FILE, TOKENIZER_FILE
 
 CONFIG_FILE = "config.json"
 GENERATION_CONFIG_FILE = "generation_config.json"

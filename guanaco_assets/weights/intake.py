@@ -8,7 +8,6 @@ from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.adapter.base import base_of
-from guanaco_assets.weights.adapter.config import ADAPTER_FILE
 from guanaco_assets.weights.adapter.overlay import AdaptedSource
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
 from guanaco_assets.weights.profiles import profile_named
@@ -16,7 +15,14 @@ from guanaco_assets.weights.source.files import MetadataReader, Source, SourceGo
 from guanaco_assets.weights.source.kept import kept_copy
 from guanaco_assets.weights.source.opening import open_newest, open_remote
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
-from guanaco_assets.weights.values import TOKENIZER_FILE, ModelFacts, ModelRef, PinnedSource, StoreLocation
+from guanaco_assets.weights.values import (
+    ADAPTER_FILE,
+    TOKENIZER_FILE,
+    ModelFacts,
+    ModelRef,
+    PinnedSource,
+    StoreLocation,
+)
 
 _F16_BYTES = 2
 _NOT_APPLIED = "The adapter beside the model's weights is not merged into them. To use it, name its base in base_repo."

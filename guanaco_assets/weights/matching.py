@@ -20,6 +20,8 @@ _WRAPPERS = re.compile(
 )
 # What GPTQ, AWQ, EXL2, bitsandbytes and FP8 keep beside, or in place of, a matrix.
 _OF_QUANTIZERS = (".qweight", ".q_weight", ".scales", ".absmax", ".SCB", ".weight_scale", ".weight_scale_inv")
+# Each read may be a request to the hub.
+_ROWS_COMPARED_AT_ONCE = 1024
 _STACKS = {"gate": ("gate_up_proj", 0, 2), "up": ("gate_up_proj", 1, 2), "down": ("down_proj", 0, 1)}
 
 
@@ -86,8 +88,12 @@ def same_matrix(first: SourceTensor, second: SourceTensor, read: RowReader, *, w
     if not plain or first.shape != second.shape or len(first.shape) != 2 or not math.prod(first.shape):
         return False
     count = first.shape[0]
-    blocks = row_blocks(first.shape) if whole else [range(row, row + 1) for row in (0, count // 2, count - 1)]
-    return all(np.array_equal(read(first, rows), read(second, rows), equal_nan=True) for rows in blocks)
+    blocks = (
+        row_blocks(first.shape, _ROWS_COMPARED_AT_ONCE)
+        if whole
+        else [range(row, row + 1) for row in (0, count // 2, count - 1)]
+    )
+    return all(np.array_equal(read(first, rows)(), read(second, rows)(), equal_nan=True) for rows in blocks)
 
 
 def match_tensors(layout: Layout, tensors: Mapping[str, SourceTensor], label: str) -> list[tuple[Weight, SourceTensor]]:

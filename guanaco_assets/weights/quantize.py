@@ -1,6 +1,6 @@
 """Takes one model through download, conversion and checks, and into the store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,11 +9,11 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.disk import device_of, disk_faults, size_text
 from guanaco_assets.weights.model_files import write_files
-from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
+from guanaco_assets.weights.output import LocalFile, OutputFile
 from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.source.download import at_hand
-from guanaco_assets.weights.source.files import LocalSource
-from guanaco_assets.weights.source.kept import keep
+from guanaco_assets.weights.scratch import output_bytes, passes_through, working_bytes
+from guanaco_assets.weights.source.download import open_files
+from guanaco_assets.weights.source.kept import write_copy
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.tensors import ggml
 from guanaco_assets.weights.values import (
@@ -25,13 +25,9 @@ from guanaco_assets.weights.values import (
     ModelRef,
     QuantizePlan,
     QuantizeResult,
-    StoredFile,
     StoreLocation,
     weights_key,
 )
-
-# Room for the tensors that stay in float32.
-_SIZE_MARGIN = 1.05
 
 
 def quantize(plan: QuantizePlan, report: Report) -> QuantizeResult:
@@ -40,15 +36,16 @@ def quantize(plan: QuantizePlan, report: Report) -> QuantizeResult:
     if stored := store.manifest(plan.key):
         report("These weights are stored already.")
         return QuantizeResult(check=stored.check, manifest=stored)
-    if plan.keep:
-        kept = keep(plan, plan.keep, report)
-        return QuantizeResult(check=kept.check, manifest=kept)
     with disk_faults(plan.scratch_dir):
         plan.scratch_dir.mkdir(parents=True, exist_ok=True)
         # On one disk, the folder store links the files and needs no room of its own.
         copied = not plan.store.is_s3 and device_of(Path(plan.store.uri)) != device_of(plan.scratch_dir)
-        with TemporaryDirectory(prefix="quantize-", dir=plan.scratch_dir) as scratch:
-            result = _build(plan, Path(scratch), [Path(plan.store.uri)] if copied else [], report)
+        with (
+            TemporaryDirectory(prefix="quantize-", dir=plan.scratch_dir) as scratch,
+            store.writing(plan.key, plan.writer, Path(scratch)) as in_the_store,
+        ):
+            new_file = in_the_store if passes_through(plan) else _in_folder(Path(scratch))
+            result = _build(plan, Path(scratch), new_file, [Path(plan.store.uri)] if copied else [], report)
             if result.manifest is None:
                 return result
             manifest = store.put(result.manifest, Path(scratch), plan.writer)
@@ -66,9 +63,12 @@ def quantize_to_folder(
     token: str | None,
     report: Report,
     fidelity: FidelityPlan | None = None,
-    s3_endpoint_url: str | None = None,
+    s3: StoreLocation | None = None,
 ) -> QuantizeResult:
-    """Writes the files and their manifest into a new or empty folder, and on any failure nothing."""
+    """Writes the files and their manifest into a new or empty folder, and on any failure nothing.
+
+    `s3` says how to reach a source in S3.
+    """
     target = target.resolve()
     with disk_faults(target), ExitStack() as undo:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -80,6 +80,7 @@ def quantize_to_folder(
         with TemporaryDirectory(prefix=".quantize-", dir=target) as work:
             output = Path(work, "output")
             output.mkdir()
+            server = s3.model_dump(exclude={"uri", "cache_dir"}) if s3 else {}
             plan = QuantizePlan(
                 ref=ref,
                 facts=facts,
@@ -87,13 +88,13 @@ def quantize_to_folder(
                 file_format=file_format,
                 key=weights_key(ref, facts, profile, file_format, verified=fidelity is not None),
                 writer="cli",
-                store=StoreLocation(uri=str(target), s3_endpoint_url=s3_endpoint_url, cache_dir=output),
+                store=StoreLocation(uri=str(target), cache_dir=output, **server),
                 download_dir=Path(work, "download"),
                 scratch_dir=output,
                 fidelity=fidelity,
                 token=token,
             )
-            result = _build(plan, output, [], report)
+            result = _build(plan, output, _in_folder(output), [], report)
             if result.manifest is None:
                 return result
             (output / MANIFEST_FILE).write_text(result.manifest.model_dump_json(indent=2), encoding="utf-8")
@@ -104,26 +105,20 @@ def quantize_to_folder(
     return result
 
 
-def _build(plan: QuantizePlan, output: Path, copied_to: Sequence[Path], report: Report) -> QuantizeResult:
-    """Fills `output` with the files to store."""
+def _build(
+    plan: QuantizePlan, folder: Path, new_file: Callable[[str], OutputFile], copied_to: Sequence[Path], report: Report
+) -> QuantizeResult:
+    """Writes the files to store: the large ones as a `new_file`, and the others into `folder`."""
     ref, facts = plan.ref, plan.facts
     if (plan.profile, plan.file_format) == ("q4", "gguf"):
         ggml.library()  # If it is missing, say so before the download.
-    # The vocabulary is written twice: as tokenizer.json, and into the GGUF header.
-    sources = facts.sources(ref)
-    metadata = 2 * sum(size for one in sources for name, size in one.files.items() if not name.endswith(".safetensors"))
-    size = int(quantized_bytes(facts, plan.profile, plan.file_format) * _SIZE_MARGIN) + metadata
-    needs = [(folder, size) for folder in (plan.scratch_dir, *copied_to)]
-    if plan.fidelity:
-        needs.append((plan.scratch_dir, int(fidelity_bytes(facts, plan.file_format) * _SIZE_MARGIN) + metadata))
-    with ExitStack() as stack:
-        paths: dict[str, Path] = {}
-        for pinned in sources:
-            folder = plan.download_dir / "base" if pinned is facts.base else plan.download_dir
-            paths |= stack.enter_context(at_hand(pinned, folder, plan.token, plan.store, needs, report)).paths
-        source = LocalSource(str(ref.folder or ref.url or ref.repo), paths)
+    needs = [(plan.scratch_dir, working_bytes(plan)), *((other, output_bytes(plan)) for other in copied_to)]
+    with open_files(plan, needs, report) as source:
+        if plan.keep:
+            kept = write_copy(plan.keep, source, new_file, report)
+            return QuantizeResult(check=kept.check, manifest=kept)
         checkpoint = read_checkpoint(source, reward=facts.is_reward, adapted=facts.base is not None)
-        check = write_files(plan, checkpoint, source, output, report)
+        check, files = write_files(plan, checkpoint, source, folder, new_file, report)
     if not check.passed:
         return QuantizeResult(check=check, manifest=None)
     manifest = Manifest(
@@ -133,10 +128,14 @@ def _build(plan: QuantizePlan, output: Path, copied_to: Sequence[Path], report: 
         commit=facts.commit,
         profile=plan.profile,
         file_format=plan.file_format,
-        files=tuple(map(StoredFile.of, sorted(output.iterdir()))),
+        files=tuple(files),
         check=check,
     )
     return QuantizeResult(check=check, manifest=manifest)
+
+
+def _in_folder(folder: Path) -> Callable[[str], OutputFile]:
+    return lambda name: LocalFile(folder / name)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 MODEL_FILE = "model.gguf"
 SAFETENSORS_FILE = "model.safetensors"
+ADAPTER_FILE = "adapter_model.safetensors"
 TOKENIZER_FILE = "tokenizer.json"
 SCORE_HEAD_FILE = "score_head.json"
 MANIFEST_FILE = "manifest.json"
@@ -185,6 +186,7 @@ class Manifest(_Value):
 class StoreLocation(_Value):
     uri: str = Field(description="A folder, or `s3://bucket/prefix/`.")
     s3_endpoint_url: str | None = None
+    s3_addressing: Literal["auto", "path", "virtual"] = "auto"
     cache_dir: Path = Field(description="Where weights fetched from S3 are kept.")
 
     @property

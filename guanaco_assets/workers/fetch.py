@@ -7,16 +7,15 @@ from guanaco_assets.errors import GuanacoError
 from guanaco_assets.serving.backend import event_of
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.workers.plans import FetchPlan
-from guanaco_assets.workers.progress import fetching_into
+from guanaco_assets.workers.progress import announce
 
 
 def main() -> None:
     plan = FetchPlan.model_validate_json(sys.stdin.readline())
     try:
         store = open_store(plan.store)
-        with fetching_into(plan.store.cache_dir):
-            for key in plan.keys:
-                store.fetch(key)
+        for key in plan.keys:
+            store.fetch(key, announce)
     except GuanacoError as error:
         print(json.dumps(event_of(error)), flush=True)
         sys.exit(1)

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from guanaco_assets.predictor.plan import ModelFiles, PredictorConfig
 from guanaco_assets.settings.engines import EngineName
+from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import MODEL_FILE, SAFETENSORS_FILE, SCORE_HEAD_FILE, TOKENIZER_FILE, StoreLocation
 
@@ -22,9 +23,9 @@ class PredictPlan(BaseModel):
     reward_key: str | None = None
     prefetched: bool = False  # In a Pod, whose predictor has no access to the store.
 
-    def weights_folder(self, key: str) -> Path:
+    def weights_folder(self, key: str, report: Report = lambda _: None) -> Path:
         """Verified against the manifest, now or by the `fetch` worker."""
-        return self.store.cache_dir / key if self.prefetched else open_store(self.store).fetch(key)
+        return self.store.cache_dir / key if self.prefetched else open_store(self.store).fetch(key, report)
 
 
 def files_in(folder: Path, engine: EngineName = "llama.cpp") -> ModelFiles:

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import sys
-from contextlib import nullcontext
 
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.predictor.server import serve
 from guanaco_assets.serving.backend import event_of
 from guanaco_assets.workers.plans import PredictPlan, files_in
-from guanaco_assets.workers.progress import announce, fetching_into
+from guanaco_assets.workers.progress import announce
 
 
 def _announce(endpoint: EndpointInfo) -> None:
@@ -23,10 +22,9 @@ def main() -> None:
     plan = PredictPlan.model_validate_json(line)
     try:
         engine = plan.predictor.engine.name
-        with nullcontext() if plan.prefetched else fetching_into(plan.store.cache_dir):
-            model = files_in(plan.weights_folder(plan.weights_key), engine)
-            reward_model = files_in(plan.weights_folder(plan.reward_key), engine) if plan.reward_key else None
-        announce("loading the model")
+        model = files_in(plan.weights_folder(plan.weights_key, announce), engine)
+        reward_model = files_in(plan.weights_folder(plan.reward_key, announce), engine) if plan.reward_key else None
+        announce("… loading the model")
         asyncio.run(serve(plan.predictor, model, _announce, reward_model))
     except GuanacoError as error:
         print(json.dumps(event_of(error)), flush=True)

@@ -1,4 +1,3 @@
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -6,8 +5,6 @@ import pytest
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.stages import start_watch
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.workers import progress
-from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.samples import add_submission
 
 
@@ -28,13 +25,3 @@ def test_a_start_may_take_hours_while_it_moves_and_ten_minutes_when_it_does_not(
     spend(590, "loading the model")
     with pytest.raises(TransientError, match=r"600 s without progress \(loading the model\)"):
         spend(20, "loading the model")
-
-
-def test_a_download_reports_what_has_arrived_and_not_its_holes(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.01)
-    with (tmp_path / "weights").open("wb") as file:
-        file.seek(10**9)
-        file.write(b"x" * 3_000_000)
-    with progress.fetching_into(tmp_path):
-        said = eventually(lambda: capsys.readouterr().out, "a line of progress")
-    assert json.loads(said.splitlines()[0]) == {"progress": "… fetching the weights: 3 MB"}

@@ -117,13 +117,14 @@ def test_llama_cpps_own_image_offloads_its_layers_and_the_bundled_build_gets_no_
 def test_room_grows_with_the_model(rendered, monkeypatch):
     monkeypatch.setitem(FACTS, "num_parameters", 24_000_000_000)
     monkeypatch.setitem(FACTS, "download_bytes", 48_000_000_000)
+    monkeypatch.setitem(FACTS, "source_files", {"model.safetensors": 48_000_000_000, "tokenizer.json": 17_000_000})
     made = rendered()
     job, endpoint = (pod_of(made[kind])["containers"][0]["resources"]["requests"] for kind in ("Job", "Deployment"))
 
     def gigabytes(amount):
         return int(amount.removesuffix("Mi")) * 2**20 / 1e9
 
-    assert 48 + 25.5 < gigabytes(job["ephemeral-storage"]) < 100
+    assert 1 < gigabytes(job["ephemeral-storage"]) < 2
     assert 25.5 < gigabytes(endpoint["ephemeral-storage"]) < gigabytes(endpoint["memory"]) < 40
     assert gigabytes(job["memory"]) < 8
 

@@ -4,14 +4,19 @@ import hashlib
 import json
 import re
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 SIGNATURE = "signed-secret-0123"
+# A closed range of weights that is shorter than this is taken for a header.
+_LEAST_DOWNLOAD = 2**14
+_SENT_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,15 @@ class FakeHub:
         self.headers = {}  # and its headers
         self.silent = False  # no request is answered
         self.ignores_ranges = False
+        self.bytes_per_second = None  # for each connection
+        self.expired = 0  # how many more requests for a signed URL are refused
+        self.redirects = 0
         self.requests = 0
         self.transfers = []
         self.authorizations = {"hub": set(), "files": set()}
+        self.lock = threading.Lock()
         self.closing = threading.Event()
-        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
         self.url, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
 
     def __enter__(self):
@@ -68,6 +77,16 @@ class FakeHub:
         commit = hashlib.sha1(f"{repo} {folder}".encode()).hexdigest()
         self.repos[repo] = Repo(Path(folder), commit, token, gated)
         return commit
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@cache
+def _sha256(path, _modified):
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,17 +126,22 @@ class _Handler(BaseHTTPRequestHandler):
         elif ".." in name or not (repo.folder / name).is_file():
             self._answer(404, {"X-Error-Code": "EntryNotFound"})
         elif name.endswith(".safetensors") and not signed:
-            with (repo.folder / name).open("rb") as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            hub.redirects += 1
+            sha256 = _sha256(repo.folder / name, (repo.folder / name).stat().st_mtime_ns)
             location = f"{hub.files_url}{quote(unquote(self.path))}?Signature={SIGNATURE}"
             self._answer(302, {"Location": location, "X-Linked-ETag": f'"{sha256}"'})
+        elif signed and hub.expired:
+            hub.expired -= 1
+            self._answer(403)
         else:
             self._send_file(hub, repo.folder / name, name)
 
     def _send_file(self, hub, path, name):
         size = path.stat().st_size
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
-        is_download = not (asked and asked[2])
+        is_download = not (asked and asked[2]) or (
+            name.endswith(".safetensors") and int(asked[2]) - int(asked[1]) >= _LEAST_DOWNLOAD
+        )
         status, headers, start, end = 200, {}, 0, size
         if asked and not hub.ignores_ranges:
             start, end = int(asked[1]), min(size, int(asked[2] or size) + 1)
@@ -125,20 +149,31 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(416)
                 return
             status, headers = 206, {"Content-Range": f"bytes {start}-{end - 1}/{size}"}
+        hub.transfers.append(Transfer(name, start, end - start))
+        self._answer(status, headers, length=end - start)
+        half, began = (start + end) // 2, time.monotonic()
+
+        def send(first, stop):
+            for offset in range(first, stop, _SENT_AT_ONCE):
+                count = min(_SENT_AT_ONCE, stop - offset)
+                if hub.bytes_per_second:
+                    time.sleep(max(began + (offset + count - start) / hub.bytes_per_second - time.monotonic(), 0))
+                self.connection.sendfile(file, offset, count)
+
         with path.open("rb") as file:
-            file.seek(start)
-            body = bytearray(file.read(end - start))
-        if is_download and name in hub.corrupt:
-            body[-1] ^= 1
-        hub.transfers.append(Transfer(name, start, len(body)))
-        half = len(body) // 2
-        self._answer(status, headers, body[:half], length=len(body))
-        if is_download and hub.resets[name] > 0:
-            hub.resets[name] -= 1
-            return
-        while is_download and name in hub.stalled and not hub.closing.wait(0.02):
-            pass
-        self.wfile.write(body[half:])
+            send(start, half)
+            with hub.lock:
+                breaks = is_download and hub.resets[name] > 0
+                hub.resets[name] -= breaks
+            if breaks:
+                return
+            while is_download and name in hub.stalled and not hub.closing.wait(0.02):
+                pass
+            corrupt = is_download and name in hub.corrupt
+            send(half, end - corrupt)
+            if corrupt:
+                file.seek(end - 1)
+                self.wfile.write(bytes([file.read(1)[0] ^ 1]))
 
     def _answer(self, status, headers=None, body=b"", length=None):
         self.send_response(status)

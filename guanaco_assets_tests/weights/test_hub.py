@@ -6,7 +6,7 @@ import pytest
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.outages import OutageError
 from guanaco_assets.weights.quantize import quantize
-from guanaco_assets.weights.source.hub import DOWNLOAD_TRIES
+from guanaco_assets.weights.ranges import TRIES
 from guanaco_assets.weights.values import ModelRef
 from guanaco_assets_tests.weights.fake_hub import SIGNATURE, FakeHub
 from guanaco_assets_tests.weights.plans import converted, facts_of, files_under, plan_for
@@ -130,9 +130,9 @@ def test_a_download_is_not_tried_again_while_the_hub_asks_for_a_pause(hub, shard
 
 
 def test_a_download_that_makes_progress_gets_its_tries_back(hub, sharded, tmp_path, monkeypatch):
-    monkeypatch.setattr("guanaco_assets.weights.source.hub._CHUNK_BYTES", 1024)
+    monkeypatch.setattr("guanaco_assets.weights.ranges.PIECE_BYTES", 1024)
     hub.add(REPO, sharded)
-    hub.resets[SECOND] = DOWNLOAD_TRIES + 1
+    hub.resets[SECOND] = TRIES + 1
     assert quantize(plan_for(REPO, tmp_path), print).check.passed
     assert hub.resets[SECOND] == 0
 

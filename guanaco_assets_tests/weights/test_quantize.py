@@ -68,7 +68,7 @@ def test_a_disk_that_fills_on_the_way_leaves_nothing(llama, tmp_path, monkeypatc
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("guanaco_assets.weights.gguf.convert.write_at", full)
+    monkeypatch.setattr("guanaco_assets.weights.output.write_at", full)
     with pytest.raises(TransientError, match="is full"):
         quantize(plan_for(llama, tmp_path / "work"), print)
     assert files_under(tmp_path / "work") == []

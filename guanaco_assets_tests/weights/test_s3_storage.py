@@ -11,7 +11,7 @@ from botocore.config import Config
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.outages import OutageError
-from guanaco_assets.weights.store.s3_storage import PART_BYTES
+from guanaco_assets.weights.store.s3_upload import PART_BYTES
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.services.minio import Minio
@@ -70,8 +70,10 @@ def unfinished_uploads(client, bucket):
 
 
 def test_large_files_go_in_parts_within_the_pool(location, client, bucket, large, caplog):
-    store = open_store(location, client)
+    store, sent = open_store(location, client), set()
+    client.meta.events.register("before-send.s3", lambda request, **_: sent.update(map(str.lower, request.headers)))
     store.put(*large, "a")
+    assert [header for header in sent if "checksum" in header] == []
     assert client.head_object(Bucket=bucket, Key=f"{KEY}/by-a/model.gguf")["ETag"].endswith('-4"')
     assert store.fetch(KEY) == location.cache_dir / KEY
     assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
@@ -152,3 +154,29 @@ def test_check_finds_a_server_that_overwrites(location, client):
     client.meta.events.register("provide-client-params.s3.PutObject", forget_the_condition)
     with pytest.raises(RefusedError, match="If-None-Match"):
         open_store(location, client).check()
+
+
+@pytest.mark.parametrize("with_checksums", [False, True])
+def test_a_file_may_be_written_in_any_order(with_checksums, location, large, tmp_path, monkeypatch):
+    if with_checksums:  # as for AWS
+        monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_supported")
+    (manifest, folder), store, step = large, open_store(location), 5_000_001
+    content = (folder / "model.gguf").read_bytes()
+    (folder / "model.gguf").unlink()
+    with store.writing(KEY, "a", folder) as new_file:
+        file = new_file("model.gguf")
+        file.begin(len(content))
+        for start in (0, *reversed(range(step, len(content), step))):
+            file.write(start, content[start : start + step])
+        assert file.finish(print) == manifest.files[0]
+        assert files_under(folder) == ["tokenizer.json"]
+        store.put(manifest, folder, "a")
+    assert (store.fetch(KEY) / "model.gguf").read_bytes() == content
+
+
+def test_a_fetch_reports_its_progress_and_reads_nothing_twice(location, large, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.weights.progress.SECONDS_BETWEEN_LINES", 0)
+    store, lines = open_store(location), []
+    store.put(*large, "a")
+    store.fetch(KEY, lines.append)
+    assert lines == [f"… fetching 50 MB of weights: {share}%" for share in (33, 67, 100, 100, 100)]

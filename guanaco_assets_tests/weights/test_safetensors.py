@@ -112,9 +112,10 @@ def test_the_fidelity_check_reads_the_file_and_blocks_one_that_is_written_wrongl
     def misplaced(path, offset, data):
         with path.open("r+b") as file:
             file.seek(offset)
-            file.write(data[len(data) // 2 :] + data[: len(data) // 2])
+            half = len(data) // 2 if path.suffix == ".safetensors" else 0
+            file.write(data[half:] + data[:half])
 
-    monkeypatch.setattr("guanaco_assets.weights.safetensors.model_file.write_at", misplaced)
+    monkeypatch.setattr("guanaco_assets.weights.output.write_at", misplaced)
     assert "Quantizing changes the model too much" in verified("scrambled").check.reason
 
 

@@ -15,6 +15,7 @@ from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choos
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_token
 from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard, ready_judge, served_judge
 from guanaco_assets.lifecycle.stages.engines import choose_engine
+from guanaco_assets.lifecycle.stages.wanted_weights import store_of
 from guanaco_assets.measurement.background import start_daemon
 from guanaco_assets.measurement.battle_judges import BattleJudge
 from guanaco_assets.measurement.judges import Judge
@@ -23,7 +24,7 @@ from guanaco_assets.predictor.server import serve
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import QuantizePlan, StoreLocation
+from guanaco_assets.weights.values import QuantizePlan
 from guanaco_assets.workers.plans import files_in
 
 
@@ -60,9 +61,7 @@ def _serving(settings: Settings, model: JudgeModel, report: Callable[[str], None
     parent = settings.scratch_dir or settings.home
     parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="judge-", dir=parent) as work:
-        store = StoreLocation(
-            uri=settings.weights_location, s3_endpoint_url=settings.s3_endpoint_url, cache_dir=Path(work, "weights")
-        )
+        store = store_of(settings, Path(work, "weights"))
         plan = QuantizePlan(
             ref=weights.ref,
             facts=weights.facts,

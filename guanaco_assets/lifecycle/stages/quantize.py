@@ -17,7 +17,8 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.status import Status
-from guanaco_assets.weights.profiles import fidelity_bytes, quantized_bytes
+from guanaco_assets.weights.profiles import quantized_bytes
+from guanaco_assets.weights.scratch import scratch_bytes
 from guanaco_assets.weights.values import (
     KEPT,
     Manifest,
@@ -198,9 +199,7 @@ def quantize_order(
         keep=wanted.keep,
         token=token,
     )
-    if wanted.keep:
-        return Order("quantize", plan, memory_bytes=0, disk_bytes=wanted.size_bytes)
-    size, running = wanted.size_bytes, quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
-    checked = fidelity_bytes(facts, wanted.file_format) if wanted.fidelity else 0
+    running = quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
     # The converter streams, so its memory grows only with the vocabulary and the largest tensors.
-    return Order("quantize", plan, memory_bytes=size // 10 + running, disk_bytes=facts.download_bytes + size + checked)
+    memory = 0 if wanted.keep else wanted.size_bytes // 10 + running
+    return Order("quantize", plan, memory_bytes=memory, disk_bytes=scratch_bytes(plan))

@@ -1,6 +1,7 @@
 """Which weights a submission needs: its model's, its reward model's, and any copies of their sources."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, cast
 
 from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
@@ -90,7 +91,11 @@ def pinned_source(submission: Submission) -> ModelRef:
     return ref.at(facts["commit"])
 
 
-def store_of(settings: Settings) -> StoreLocation:
-    """For intake, which reads sources in S3 and kept copies where they lie, and so caches nothing."""
-    unused = settings.state_dir / "scratch"
-    return StoreLocation(uri=settings.weights_location, s3_endpoint_url=settings.s3_endpoint_url, cache_dir=unused)
+def store_of(settings: Settings, cache_dir: Path | None = None) -> StoreLocation:
+    """Intake reads sources in S3 and kept copies where they lie, and so needs no `cache_dir`."""
+    return StoreLocation(
+        uri=settings.weights_location,
+        s3_endpoint_url=settings.s3_endpoint_url,
+        s3_addressing=settings.s3_addressing,
+        cache_dir=cache_dir or settings.state_dir / "scratch",
+    )

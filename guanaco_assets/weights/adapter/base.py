@@ -5,10 +5,10 @@ from pathlib import Path
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.sources import locate_model
-from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, ADAPTER_FILE, MERGE_IT, read_lora_config
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, read_lora_config
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.source.shards import has_weights
-from guanaco_assets.weights.values import ModelRef
+from guanaco_assets.weights.values import ADAPTER_FILE, ModelRef
 
 
 def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bool | None) -> ModelRef | None:

@@ -13,7 +13,6 @@ from guanaco_assets.validation import problems
 from guanaco_assets.weights.families.layout import Size
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
-ADAPTER_FILE = "adapter_model.safetensors"
 MERGE_IT = "Merge it with peft's merge_and_unload(), and submit the result."
 
 # Options with which the change to a matrix is not a plain product of two.

@@ -1,10 +1,10 @@
 """An adapter over its base, as one source."""
 
-from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, ADAPTER_FILE
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE
 from guanaco_assets.weights.source.files import Source
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import ADDED_TOKENS_FILE, MERGES_FILE, SETTINGS_FILE, TOKENIZER_FILES
-from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE
+from guanaco_assets.weights.values import ADAPTER_FILE, PROCESSOR_TEMPLATE_FILE
 
 _VOCABULARY = {*TOKENIZER_FILES, MERGES_FILE, ADDED_TOKENS_FILE}
 _TEMPLATES = {TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE}

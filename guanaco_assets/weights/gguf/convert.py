@@ -12,12 +12,13 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.checkpoint import Checkpoint
 from guanaco_assets.weights.families.layout import Layout, Weight
 from guanaco_assets.weights.gguf.header import TargetTensor, write_header
+from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.profiles import FALLBACKS, Profile
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.source.shards import SourceTensor
-from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks, write_at
+from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks
 from guanaco_assets.weights.tensors.encodings import ENCODERS, Floats
-from guanaco_assets.weights.tensors.reading import RowReader
+from guanaco_assets.weights.tensors.reading import RowReader, Rows
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
 from guanaco_assets.weights.values import WeightsCheck
 
@@ -30,7 +31,7 @@ class GgufFile:
 
 
 def convert(
-    checkpoint: Checkpoint, source: RowReader, profile: Profile, output: Path, report: Report
+    checkpoint: Checkpoint, source: RowReader, profile: Profile, output: OutputFile, report: Report
 ) -> tuple[GgufFile, WeightsCheck]:
     """Converts a checkpoint into the GGUF file `output`, which is of no use unless the check passed."""
     computed = checkpoint.layout.computed
@@ -38,18 +39,19 @@ def convert(
     extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]
     offsets = write_header(output, checkpoint, profile, [*extras, *targets.values()])
     for name, values in computed.items():
-        write_at(output, offsets[name], np.array(values, "<f4").tobytes())
+        output.write(offsets[name], np.array(values, "<f4").tobytes())
 
     copies = [
-        _TensorCopy(weight, tensor, source, targets[weight.target], output, offsets[weight.target])
+        _TensorCopy(weight, tensor, targets[weight.target], output, offsets[weight.target])
         for weight, tensor in checkpoint.tensors
     ]
-    return GgufFile(output, targets, offsets), judge_rounding(copy_tensors(copies, report), profile.error_limit)
+    check = judge_rounding(copy_tensors(copies, source, report), profile.error_limit)
+    return GgufFile(output.path, targets, offsets), check
 
 
 def score_direction(head: SourceTensor, source: RowReader) -> Floats:
     """What a reward model's last hidden state is multiplied by. Two labels give the log-odds of the second."""
-    rows = source(head, range(head.shape[0]))
+    rows = source(head, range(head.shape[0]))()
     with np.errstate(all="ignore"):
         direction: Floats = rows[0] if len(rows) == 1 else rows[1] - rows[0]
     if not np.isfinite(direction).all() or not direction.any():
@@ -74,9 +76,8 @@ def _target(weight: Weight, layout: Layout, profile: Profile) -> TargetTensor:
 class _TensorCopy:
     weight: Weight
     tensor: SourceTensor
-    source: RowReader
     target: TargetTensor
-    output: Path
+    output: OutputFile
     offset: int
 
     @property
@@ -88,9 +89,9 @@ class _TensorCopy:
         weight = self.weight
         return row_blocks(weight.shape, weight.shape[0] if weight.transposed else weight.rotary_head_size or 1)
 
-    def convert_rows(self, rows: range) -> Rounding:
+    def convert_rows(self, rows: range, read: Rows) -> Rounding:
         with np.errstate(all="ignore"):  # bad values are counted, not warned of
-            values = self.source(self.tensor, rows)
+            values = read()
             if self.weight.plus or self.weight.times != 1:
                 values = (values + np.float32(self.weight.plus)) * np.float32(self.weight.times)
             if self.weight.transposed:
@@ -101,5 +102,5 @@ class _TensorCopy:
             encoded, restored = ENCODERS[self.target.type_name](values)
             first = self.weight.expert * self.weight.shape[0] + rows.start
             offset = self.offset + self.target.bytes_for(first * self.row_values)
-            write_at(self.output, offset, encoded.tobytes())
+            self.output.write(offset, encoded.tobytes())
             return Rounding.between(values, restored)

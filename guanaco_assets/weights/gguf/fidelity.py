@@ -13,6 +13,7 @@ import numpy as np
 from gguf import quants
 from gguf.constants import GGMLQuantizationType
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from tokenizers import Tokenizer
 
 from guanaco_assets.cores import usable_cores
@@ -40,7 +41,7 @@ def check_fidelity(
     """Runs both models, and returns `check` with their top-1 agreement, their KL divergence and the verdict."""
     passages = _passages(checkpoint, plan)
     expected, actual = (_logits(model, checkpoint, passages, report) for model in (reference, quantized))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), threadpool_limits(usable_cores()):
         agreement, divergence = compare(expected, actual)
     measured = {
         "fidelity_tokens": sum(map(len, passages)),

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, LlamaFileType
 
 from guanaco_assets.weights.checkpoint import Checkpoint
+from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.profiles import Profile
 from guanaco_assets.weights.tokenizer.vocabulary import END_ROLES, Vocabulary
 
@@ -27,11 +27,12 @@ class TargetTensor:
 
 
 def write_header(
-    path: Path, checkpoint: Checkpoint, profile: Profile, tensors: Sequence[TargetTensor]
+    output: OutputFile, checkpoint: Checkpoint, profile: Profile, tensors: Sequence[TargetTensor]
 ) -> dict[str, int]:
-    """Makes the file at its full size, and returns the offset at which each tensor's data belongs."""
+    """Begins the file with all but the tensors' data, and returns the offset at which each tensor's data belongs."""
     architecture = checkpoint.layout.gguf_architecture
-    writer = GGUFWriter(path, architecture)
+    draft = output.path.with_suffix(".header")  # The library writes only to a path.
+    writer = GGUFWriter(draft, architecture)
     writer.add_file_type(LlamaFileType[f"MOSTLY_{profile.file_type}"])
     writer.add_quantization_version(_QUANTIZATION_VERSION)
     for name, value in checkpoint.layout.hyperparameters.items():
@@ -55,14 +56,19 @@ def write_header(
         writer.write_ti_data_to_file()
     finally:
         writer.close()
+    header = draft.read_bytes()
+    draft.unlink()
 
-    offsets = {}
-    end = writer.ggml_pad(path.stat().st_size, writer.data_alignment)
+    offsets, end = {}, writer.ggml_pad(len(header), writer.data_alignment)
+    fixed = {0: header.ljust(end, b"\0")}
     for name, size in sizes.items():
-        offsets[name] = end
-        end += writer.ggml_pad(size, writer.data_alignment)
-    with path.open("r+b") as file:
-        file.truncate(end)
+        offsets[name], padding = end, -size % writer.data_alignment
+        if padding:
+            fixed[end + size] = bytes(padding)
+        end += size + padding
+    output.begin(end)
+    for offset, data in fixed.items():
+        output.write(offset, data)
     return offsets
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.checkpoint import Checkpoint
 from guanaco_assets.weights.families.layout import OUTPUT_HEAD, Layout, Weight
+from guanaco_assets.weights.output import OutputFile, read_at
 from guanaco_assets.weights.profiles import profile_named
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, Plain, Scheme, number_type
 from guanaco_assets.weights.source.shards import SourceTensor
-from guanaco_assets.weights.tensors.blocks import copy_tensors, read_at, row_blocks, write_at
+from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks
 from guanaco_assets.weights.tensors.encodings import Floats
-from guanaco_assets.weights.tensors.reading import RowReader
+from guanaco_assets.weights.tensors.reading import RowReader, Rows
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
 from guanaco_assets.weights.values import WeightsCheck
 
@@ -33,13 +35,13 @@ class SafetensorsFile:
     scheme: Fp8 | W4A16 | None
     copies: Mapping[str, "_TensorCopy"]
 
-    def read_rows(self, tensor: SourceTensor, rows: range) -> Floats:
+    def read_rows(self, tensor: SourceTensor, rows: range) -> Rows:
         """What the file holds in place of those rows of the checkpoint."""
-        return self.copies[tensor.name].stored_rows(rows)
+        return partial(self.copies[tensor.name].stored_rows, rows)
 
 
 def write_safetensors(
-    checkpoint: Checkpoint, source: RowReader, profile: str, output: Path, report: Report
+    checkpoint: Checkpoint, source: RowReader, profile: str, output: OutputFile, report: Report
 ) -> tuple[SafetensorsFile, WeightsCheck]:
     """Converts a checkpoint into the file `output`, which is of no use unless the check passed."""
     layout = checkpoint.layout
@@ -50,11 +52,11 @@ def write_safetensors(
     }
     offsets = _write_header(output, layout, schemes)
     copies = {
-        tensor.name: _TensorCopy(tensor, source, schemes[weight], output, offsets[weight])
+        tensor.name: _TensorCopy(tensor, schemes[weight], output, offsets[weight])
         for weight, tensor in checkpoint.tensors
     }
-    check = judge_rounding(copy_tensors(list(copies.values()), report), profile_named(profile).error_limit)
-    return SafetensorsFile(output, half, quantizing, copies), check
+    check = judge_rounding(copy_tensors(list(copies.values()), source, report), profile_named(profile).error_limit)
+    return SafetensorsFile(output.path, half, quantizing, copies), check
 
 
 def _scheme(profile: str, layout: Layout, half: str) -> Fp8 | W4A16 | None:
@@ -67,7 +69,7 @@ def _scheme(profile: str, layout: Layout, half: str) -> Fp8 | W4A16 | None:
     return W4A16(half, layout.group_size)
 
 
-def _write_header(output: Path, layout: Layout, schemes: Mapping[Weight, Scheme]) -> dict[Weight, dict[str, int]]:
+def _write_header(output: OutputFile, layout: Layout, schemes: Mapping[Weight, Scheme]) -> dict[Weight, dict[str, int]]:
     """Returns where each part of each weight begins."""
     parts: list[tuple[Weight, str, str, tuple[int, ...]]] = []
     for weight, scheme in schemes.items():
@@ -86,39 +88,39 @@ def _write_header(output: Path, layout: Layout, schemes: Mapping[Weight, Scheme]
         starts[weight][suffix] = start
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    output.write_bytes(len(header).to_bytes(8, "little") + header)
+    output.begin(8 + len(header) + end)
+    output.write(0, len(header).to_bytes(8, "little") + header)
     offsets = {
         weight: {suffix: 8 + len(header) + start for suffix, start in found.items()} for weight, found in starts.items()
     }
     for weight, found in offsets.items():
         if _SHAPE in found:
-            write_at(output, found[_SHAPE], np.array(weight.shape, "<i8").tobytes())
+            output.write(found[_SHAPE], np.array(weight.shape, "<i8").tobytes())
     return offsets
 
 
 @dataclass(frozen=True)
 class _TensorCopy:
     tensor: SourceTensor
-    source: RowReader
     scheme: Scheme
-    output: Path
+    output: OutputFile
     offsets: Mapping[str, int]
 
     def blocks(self) -> list[range]:
         return row_blocks(self.tensor.shape)
 
-    def convert_rows(self, rows: range) -> Rounding:
+    def convert_rows(self, rows: range, read: Rows) -> Rounding:
         with np.errstate(all="ignore"):  # bad values are counted, not warned of
-            values = self.source(self.tensor, rows)
+            values = read()
             parts = self.scheme.encode(values)
             for suffix, part in parts.items():
-                write_at(self.output, self.offsets[suffix] + rows.start * part[0].nbytes, part.tobytes())
+                self.output.write(self.offsets[suffix] + rows.start * part[0].nbytes, part.tobytes())
             return Rounding.between(values, self.scheme.decode(parts))
 
     def stored_rows(self, rows: range) -> Floats:
         parts = {}
         for suffix, (kind, width) in self.scheme.row_parts(math.prod(self.tensor.shape[1:])).items():
             row_bytes = width * number_type(kind).itemsize
-            data = read_at(self.output, self.offsets[suffix] + rows.start * row_bytes, len(rows) * row_bytes)
+            data = read_at(self.output.path, self.offsets[suffix] + rows.start * row_bytes, len(rows) * row_bytes)
             parts[suffix] = np.frombuffer(data, number_type(kind)).reshape(len(rows), width)
         return self.scheme.decode(parts)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.outages import OutageError, Service
+from guanaco_assets.weights.ranges import Pieces
 from guanaco_assets.weights.source.files import SourceGoneError
-from guanaco_assets.weights.store.s3_storage import make_client, transfer_config
-from guanaco_assets.weights.values import StoreLocation
+from guanaco_assets.weights.store.s3_client import make_client, object_pieces
+from guanaco_assets.weights.values import StoredFile, StoreLocation
 
 _MOST_FILES = 10_000
 
@@ -21,11 +22,12 @@ _MOST_FILES = 10_000
 class BucketSource:
     """The files as they were when it was made. The server is the store's, even if the store is a folder."""
 
-    def __init__(self, url: str, subfolder: str, store: StoreLocation | None) -> None:
+    def __init__(self, url: str, subfolder: str, store: StoreLocation | None, known: Iterable[StoredFile] = ()) -> None:
+        self._hashes = {file.name: file.sha256 for file in known}
         self.label = f"{url.rstrip('/')}/{subfolder}".rstrip("/")
         self._bucket, _, self._prefix = f"{self.label}/".removeprefix("s3://").partition("/")
         self._holds_the_store = bool(store and store.is_s3)
-        self._client = make_client(store.s3_endpoint_url if store else None)
+        self._client = make_client(store)
         self._files = self._listing("/")
         if not any(name.endswith(".safetensors") for name in self._files):
             self._files |= self._listing("")  # It may be a run's folder, whose checkpoints a message can name.
@@ -53,23 +55,16 @@ class BucketSource:
     def cached(self, name: str, size: int) -> Path | None:
         return None
 
-    def download(self, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        arrived, key = 0, self._prefix + name
-
-        def note(more: int) -> None:
-            nonlocal arrived
-            arrived += more
-            reach(arrived)
-
+    def request(self, name: str, start: int, stop: int | None) -> Pieces:
         with self._faults():
-            self._client.download_file(
-                self._bucket, key, str(target), Callback=note, Config=transfer_config(self._client)
-            )
-            try:
-                self._client.head_object(Bucket=self._bucket, Key=key, IfMatch=self._files[name][1])
-            except BaseException:
-                target.unlink()
-                raise
+            where = {"Bucket": self._bucket, "Key": self._prefix + name, "IfMatch": self._files[name][1]}
+            yield from object_pieces(self._client, start, stop, **where)
+
+    def serves_ranges(self, name: str) -> bool:
+        return True
+
+    def sha256(self, name: str) -> str | None:
+        return self._hashes.get(name)
 
     def _listing(self, delimiter: str) -> dict[str, tuple[int, str]]:
         """Each file's size and ETag."""

@@ -1,66 +1,86 @@
-"""Brings the files that conversion needs onto this machine."""
+"""Opens the files that conversion needs. Small ones are downloaded at once, and large ones as they are read."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.disk import require_space, size_text
 from guanaco_assets.weights.progress import Progress, Report
+from guanaco_assets.weights.scratch import is_streamed, passes_through
+from guanaco_assets.weights.source.arrival import RemoteFile, arriving
 from guanaco_assets.weights.source.files import LocalSource, RemoteOrigin, subfolder_of
-from guanaco_assets.weights.source.opening import open_remote
+from guanaco_assets.weights.source.opening import open_bucket, open_remote
+from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import PinnedSource, StoreLocation
+from guanaco_assets.weights.values import PinnedSource, QuantizePlan
 
 Needs = Sequence[tuple[Path, int]]
 
 
 @contextmanager
-def at_hand(
-    pinned: PinnedSource, folder: Path, token: str | None, location: StoreLocation, later_needs: Needs, report: Report
-) -> Iterator[LocalSource]:
-    """The files, from the store if it keeps a copy. Downloads go into `folder`, leaving room for `later_needs`."""
-    ref, store = pinned.ref, open_store(location)
-    if store.manifest(pinned.kept_key):
+def open_files(plan: QuantizePlan, later_needs: Needs, report: Report) -> Iterator[StreamedSource]:
+    """The files of the plan's sources. What is downloaded leaves room for `later_needs`."""
+    paths: dict[str, Path] = {}
+    missing: list[RemoteFile] = []
+    with ExitStack() as stack:
+        for pinned in [plan.keep] if plan.keep else plan.facts.sources(plan.ref):
+            found = stack.enter_context(_open(pinned, plan, report))
+            if isinstance(found, LocalSource):
+                paths |= found.paths
+                continue
+            here, to_come = _what_is_here(found, pinned, plan)
+            paths, missing = paths | here, missing + to_come
+            size = size_text(sum(file.size for file in to_come))
+            coming = f"Downloading {size} of {found.label} at {pinned.commit[:7]}."
+            report(coming if to_come else f"The files of {found.label} are on this machine already.")
+        copies = [(plan.download_dir, file.size - file.bytes_on_disk()) for file in missing if file.copy]
+        require_space([*copies, *later_needs])
+        for file in missing:
+            if file.copy and not is_streamed(file.name, file.size):
+                progress = Progress(f"Downloading {file.name}", file.size, report)
+                for chunk in arriving([file]):
+                    progress.reach(chunk.stop)
+                paths[file.name] = file.copy
+        label = str(plan.ref.folder or plan.ref.url or plan.ref.repo)
+        yield StreamedSource(label, paths, [file for file in missing if file.name not in paths])
+
+
+@contextmanager
+def _open(pinned: PinnedSource, plan: QuantizePlan, report: Report) -> Iterator[LocalSource | RemoteOrigin]:
+    """The store's copy comes first, if it keeps one."""
+    ref, store = pinned.ref, open_store(plan.store)
+    if kept := store.manifest(pinned.kept_key):
         report(f"Reading the store's copy of {ref.repo}.")
-        copy = store.fetch(pinned.kept_key)
-        require_space(later_needs)
-        yield LocalSource(ref.repo, {name: copy / name for name in pinned.files})
-    elif ref.folder:
-        require_space(later_needs)
-        with _unchanged_folder(ref.folder, pinned) as source:
-            yield source
+        if plan.store.is_s3:
+            with open_bucket(store.files_uri(kept), "", plan.store, kept.files) as bucket:
+                yield bucket
+        else:
+            copy = store.fetch(pinned.kept_key)
+            yield LocalSource(ref.repo, {name: copy / name for name in pinned.files})
     else:
-        # What is in S3 may be overwritten between two tries, by files of the same sizes.
-        with open_remote(pinned, token, location) as origin:
-            source = _download(origin, pinned, folder / pinned.commit if ref.url else folder, later_needs, report)
-        yield source
+        with (
+            _unchanged_folder(ref.folder, pinned) if ref.folder else open_remote(pinned, plan.token, plan.store) as own
+        ):
+            yield own
 
 
-def _download(
-    origin: RemoteOrigin, pinned: PinnedSource, folder: Path, later_needs: Needs, report: Report
-) -> LocalSource:
-    """Downloads what is in neither `folder` nor the user's cache."""
-    paths, missing = {}, {}
+def _what_is_here(
+    origin: RemoteOrigin, pinned: PinnedSource, plan: QuantizePlan
+) -> tuple[dict[str, Path], list[RemoteFile]]:
+    """The files that an earlier try or the user's cache has, and the others."""
+    folder = plan.download_dir / "base" if pinned == plan.facts.base else plan.download_dir
+    if pinned.ref.url:  # What is in S3 may be overwritten between two tries, by files of the same sizes.
+        folder /= pinned.commit
+    here, to_come = {}, []
     for name, size in pinned.files.items():
-        paths[name] = origin.cached(name, size) or folder / name
-        if _size(paths[name]) != size:
-            missing[name] = size
-    total = sum(missing.values())
-    begun = sum(_size(folder / f"{name}.partial") or 0 for name in missing)
-    require_space([(folder, total - begun), *later_needs])
-    if not missing:
-        report(f"The files of {origin.label} are on this machine already.")
-        return LocalSource(origin.label, paths)
-
-    report(f"Downloading {size_text(total)} of {origin.label} at {pinned.commit[:7]}.")
-    folder.mkdir(parents=True, exist_ok=True)
-    progress = Progress(f"Downloading {size_text(total)}", total, report)
-    done = 0
-    for name, size in missing.items():
-        origin.download(name, size, paths[name], _counting_from(done, progress))
-        done += size
-    return LocalSource(origin.label, paths)
+        path = origin.cached(name, size) or folder / name
+        if path.is_file() and path.stat().st_size == size:
+            here[name] = path
+        else:
+            fleeting = is_streamed(name, size) and (passes_through(plan) or plan.keep)
+            to_come.append(RemoteFile(origin, name, size, None if fleeting else path))
+    return here, to_come
 
 
 @contextmanager
@@ -81,11 +101,3 @@ def _unchanged_folder(folder: Path, pinned: PinnedSource) -> Iterator[LocalSourc
     yield source
     if stamps() != before:
         raise changed
-
-
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.is_file() else None
-
-
-def _counting_from(start: int, progress: Progress) -> Callable[[int], None]:
-    return lambda position: progress.reach(start + position)

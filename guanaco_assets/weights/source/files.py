@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.disk import disk_faults
+from guanaco_assets.weights.ranges import Pieces
 from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, ModelRef, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
@@ -40,8 +41,13 @@ class RemoteOrigin(Origin, Protocol):
     def cached(self, name: str, size: int) -> Path | None:
         """The file, if the user has it on this machine already."""
 
-    def download(self, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        """`target` appears only when it is whole. `reach` is told how far it has got."""
+    def request(self, name: str, start: int, stop: int | None) -> Pieces:
+        """The bytes from `start`, over one connection, at least as far as `stop` or else to the end."""
+
+    def serves_ranges(self, name: str) -> bool: ...
+
+    def sha256(self, name: str) -> str | None:
+        """The file's hash, if the server states it."""
 
 
 class LocalSource:

@@ -6,24 +6,27 @@ file, may wait without limit, borrows the operator's token and puts signed URLs 
 
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 
-from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
+from guanaco_assets.weights import ranges
 from guanaco_assets.weights.source.files import MAX_METADATA_BYTES, SourceGoneError, subfolder_of
-from guanaco_assets.weights.values import ModelRef, StoredFile
+from guanaco_assets.weights.values import ModelRef
 
 TIMEOUT_SECONDS = 30.0
-DOWNLOAD_TRIES = 3
-_CHUNK_BYTES = 1 << 18
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+class _AddressRefusedError(OutageError):
+    """The server that holds a file refused its signed address, which may have expired."""
 
 
 class _Session(requests.Session):
@@ -35,6 +38,8 @@ class _Session(requests.Session):
         if token:
             self.headers["Authorization"] = f"Bearer {token}"
         self.auth = lambda request: request
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(pool_maxsize=ranges.CONNECTIONS))
 
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         if urlsplit(prepared_request.url or "")[:2] != urlsplit(response.url)[:2]:
@@ -55,6 +60,10 @@ class Hub:
         self._host = self._endpoint.rpartition("//")[2].rpartition("@")[2]
         self._token = token
         self._session = _Session(token)
+        # What its answers have told of each file.
+        self._addresses: dict[str, str | None] = {}
+        self._hashes: dict[str, str | None] = {}
+        self._ranged: dict[str, bool] = {}
 
     def close(self) -> None:
         self._session.close()
@@ -62,7 +71,7 @@ class Hub:
     def pin(self) -> "HubSource":
         """The files at the commit that the revision names now."""
         revision = quote(self._ref.revision or "main", safe="")
-        with self._get(f"api/models/{self._ref.repo}/revision/{revision}") as response:
+        with self._get(f"{self._endpoint}/api/models/{self._ref.repo}/revision/{revision}") as response:
             try:
                 listing = response.json()
                 commit = listing["sha"]
@@ -78,7 +87,7 @@ class Hub:
 
     def read(self, commit: str, name: str, start: int, length: int) -> tuple[bytes, int]:
         """Up to `length` bytes from `start`, and the size of the whole file."""
-        with self._get(self._file_route(commit, name), name, f"{start}-{start + length - 1}") as response:
+        with self._get(self._file_url(commit, name), name, f"{start}-{start + length - 1}") as response:
             if response.status_code == 416:  # nothing at `start`: the file is empty
                 return b"", 0
             ranged = response.status_code == 206
@@ -87,7 +96,7 @@ class Hub:
             # With no stated size, the only way to learn it is to read to the end.
             wanted = skip + length if total.isdecimal() else MAX_METADATA_BYTES + 1
             data = bytearray()
-            for chunk in response.iter_content(_CHUNK_BYTES):
+            for chunk in response.iter_content(ranges.PIECE_BYTES):
                 data += chunk
                 if len(data) >= wanted:
                     break
@@ -103,60 +112,69 @@ class Hub:
                 return Path(found)
         return None
 
-    def download(self, commit: str, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        """Downloads a file, going on from where an earlier try stopped. `target` appears only when it is whole.
-
-        A try that gets further than any before it is not counted, so a large file survives a line that often breaks.
-        """
-        furthest = tries = 0
-
-        def note(position: int) -> None:
-            nonlocal furthest, tries
-            if position > furthest:
-                furthest, tries = position, 0
-            reach(position)
-
-        while True:
+    def request(self, commit: str, name: str, start: int, stop: int | None) -> ranges.Pieces:
+        span = f"{start}-{stop - 1 if stop else ''}" if start or stop else None
+        if stop and (address := self._address(commit, name)):
             try:
-                return self._download_rest(commit, name, size, target, note)
-            except TransientError as error:
-                tries += 1
-                if tries >= DOWNLOAD_TRIES or (isinstance(error, OutageError) and error.retry_after):
-                    raise
-            time.sleep(0.125 * 2**tries)
+                yield from self._body(address, name, start, span)
+                return
+            except _AddressRefusedError:
+                self._addresses.pop(name, None)
+        yield from self._body(self._file_url(commit, name), name, start, span)
 
-    def _download_rest(self, commit: str, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        partial = target.with_name(f"{target.name}.partial")
-        partial.touch()
-        # Asking for the last byte again keeps the range valid when all of it is here already.
-        start = max(0, min(partial.stat().st_size, size - 1))
-        # Writing in place, not appending, lets a paused worker and its successor share the file.
-        with (
-            partial.open("r+b") as file,
-            self._get(self._file_route(commit, name), name, f"{start}-" if start else None) as response,
-        ):
-            file.seek(start if response.status_code == 206 else 0)
-            for chunk in response.iter_content(_CHUNK_BYTES):
-                file.write(chunk)
-                reach(file.tell())
-        sha256 = _stated_sha256(response)
-        if partial.stat().st_size != size or (sha256 and StoredFile.of(partial).sha256 != sha256):
-            partial.unlink()
-            raise TransientError(f"{name} of {self._ref.repo} arrived damaged. Check the network and retry.")
-        partial.replace(target)
+    def serves_ranges(self, commit: str, name: str) -> bool:
+        if name not in self._ranged:
+            self.read(commit, name, 0, 1)
+        return self._ranged[name]
 
-    def _file_route(self, commit: str, name: str) -> str:
-        return f"{self._ref.repo}/resolve/{commit}/{quote(self._prefix + name)}"
+    def sha256(self, commit: str, name: str) -> str | None:
+        if name not in self._hashes:
+            self.read(commit, name, 0, 1)
+        return self._hashes[name]
+
+    def _address(self, commit: str, name: str) -> str | None:
+        """The signed address on another server that the hub redirects to.
+
+        The hub limits how often it is asked, and a large file has thousands of ranges.
+        """
+        with suppress(KeyError):
+            return self._addresses[name]
+        with self._get(self._file_url(commit, name), name, follow=False) as response:
+            target = response.next and response.next.url
+        address = self._addresses[name] = target if target and not self._is_the_hubs(target) else None
+        return address
+
+    def _body(self, url: str, name: str, start: int, span: str | None) -> ranges.Pieces:
+        with self._get(url, name, span) as response:
+            skip = 0 if response.status_code == 206 else start
+            for piece in response.iter_content(ranges.PIECE_BYTES):
+                if len(piece) > skip:
+                    yield piece[skip:]
+                skip = max(skip - len(piece), 0)
+
+    def _file_url(self, commit: str, name: str) -> str:
+        return f"{self._endpoint}/{self._ref.repo}/resolve/{commit}/{quote(self._prefix + name)}"
+
+    def _is_the_hubs(self, url: str) -> bool:
+        return urlsplit(url)[:2] == urlsplit(self._endpoint)[:2]
 
     @contextmanager
-    def _get(self, route: str, name: str | None = None, byte_range: str | None = None) -> Iterator[requests.Response]:
-        headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
+    def _get(
+        self, url: str, name: str | None = None, span: str | None = None, *, follow: bool = True
+    ) -> Iterator[requests.Response]:
+        headers: dict[str, str | None] = {"Range": span and f"bytes={span}"}
+        if not self._is_the_hubs(url):
+            headers["Authorization"] = None
         try:
             with self._session.get(
-                f"{self._endpoint}/{route}", headers=headers, stream=True, timeout=TIMEOUT_SECONDS
+                url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS, allow_redirects=follow
             ) as response:
                 if not response.ok and response.status_code != 416:
                     raise self._rejection(response, name)
+                if name:
+                    self._hashes[name] = _stated_sha256(response) or self._hashes.get(name)
+                if name and span:
+                    self._ranged[name] = response.status_code == 206
                 yield response
         except requests.RequestException as error:
             # The library's own text may hold a signed URL, so it is neither quoted nor chained.
@@ -173,7 +191,8 @@ class Hub:
         if status not in (400, 401, 402, 403, 404, 410, 451) or (name and from_file_server and status != 402):
             pause = asked_pause(response.headers)
             asked = f", and asks for a pause of {pause:.0f} s" if pause else ""
-            return OutageError(f"{self._host} answered HTTP {status} for {repo}{asked}.", Service.HUB, pause)
+            kind = _AddressRefusedError if from_file_server and status < 500 and status != 429 else OutageError
+            return kind(f"{self._host} answered HTTP {status} for {repo}{asked}.", Service.HUB, pause)
         if status == 402:
             words = redact(_words_of(response), self._token)[:300].rstrip(".") or "Payment Required"
             return SourceGoneError(
@@ -212,8 +231,14 @@ class HubSource:
     def cached(self, name: str, size: int) -> Path | None:
         return self._hub.cached(self.commit, name, size)
 
-    def download(self, name: str, size: int, target: Path, reach: Callable[[int], None]) -> None:
-        self._hub.download(self.commit, name, size, target, reach)
+    def request(self, name: str, start: int, stop: int | None) -> ranges.Pieces:
+        return self._hub.request(self.commit, name, start, stop)
+
+    def serves_ranges(self, name: str) -> bool:
+        return self._hub.serves_ranges(self.commit, name)
+
+    def sha256(self, name: str) -> str | None:
+        return self._hub.sha256(self.commit, name)
 
 
 def _stated_sha256(response: requests.Response) -> str | None:

@@ -1,20 +1,19 @@
 """Copies of a source's files in the store, which outlast the source."""
 
-import os
-import shutil
+from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from guanaco_assets.weights.disk import device_of, disk_faults, require_space, size_text
-from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.source.download import at_hand
+from guanaco_assets.weights import ranges
+from guanaco_assets.weights.disk import size_text
+from guanaco_assets.weights.output import OutputFile
+from guanaco_assets.weights.progress import Progress, Report
+from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import (
     KEPT,
     Manifest,
     ModelRef,
     PinnedSource,
-    QuantizePlan,
     StoredFile,
     StoreLocation,
     WeightsCheck,
@@ -23,34 +22,32 @@ from guanaco_assets.weights.values import (
 _NOTHING_ROUNDED = WeightsCheck(passed=True, reason=None, tensors=0, worst_tensor=None, worst_error=0, error_limit=0)
 
 
-def keep(plan: QuantizePlan, pinned: PinnedSource, report: Report) -> Manifest:
-    """Stores the files as they are."""
-    location, ref, size = plan.store, pinned.ref, sum(pinned.files.values())
-    on_disk = [] if location.is_s3 else [(Path(location.uri), size)]
-    with disk_faults(plan.scratch_dir):
-        plan.scratch_dir.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix="keep-", dir=plan.scratch_dir) as scratch:
-            with at_hand(pinned, plan.download_dir, plan.token, location, [], report) as source:
-                report(f"Keeping a copy of {size_text(size)} of {ref.repo}.")
-                for name, path in source.paths.items():
-                    downloaded = path.is_relative_to(plan.download_dir) and device_of(path) == device_of(Path(scratch))
-                    if downloaded:
-                        os.link(path, Path(scratch, name))
-                    else:  # A folder store links what it is given, and the user's own files may change.
-                        require_space([(Path(scratch), pinned.files[name])])
-                        shutil.copyfile(path, Path(scratch, name))
-            require_space(need for need in on_disk if device_of(need[0]) != device_of(Path(scratch)))
-            manifest = Manifest(
-                key=plan.key,
-                repo=ref.repo,
-                subfolder=ref.subfolder,
-                commit=pinned.commit,
-                profile=KEPT,
-                file_format="safetensors",
-                files=tuple(map(StoredFile.of, sorted(Path(scratch).iterdir()))),
-                check=_NOTHING_ROUNDED,
-            )
-            return open_store(location).put(manifest, Path(scratch), plan.writer)
+def write_copy(
+    pinned: PinnedSource, source: StreamedSource, new_file: Callable[[str], OutputFile], report: Report
+) -> Manifest:
+    """Writes the files as they are."""
+    total = sum(pinned.files.values())
+    files: list[StoredFile] = []
+    report(f"Keeping a copy of {size_text(total)} of {pinned.ref.repo}.")
+    progress = Progress("Keeping a copy", total, report)
+    with source.in_order(report):
+        for name, size in sorted(pinned.files.items()):
+            copy = new_file(name)
+            copy.begin(size)
+            for start in range(0, size, ranges.RANGE_BYTES):
+                copy.write(start, source.read(name, start, ranges.RANGE_BYTES)[0])
+                progress.reach(sum(file.size for file in files) + start)
+            files.append(copy.finish(report))
+    return Manifest(
+        key=pinned.kept_key,
+        repo=pinned.ref.repo,
+        subfolder=pinned.ref.subfolder,
+        commit=pinned.commit,
+        profile=KEPT,
+        file_format="safetensors",
+        files=tuple(files),
+        check=_NOTHING_ROUNDED,
+    )
 
 
 def kept_copy(pinned: PinnedSource, location: StoreLocation | None) -> ModelRef | None:

@@ -2,14 +2,16 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from guanaco_assets.weights.disk import disk_faults, require_space
-from guanaco_assets.weights.store.storage import DamagedFileError, verify
-from guanaco_assets.weights.values import Manifest
+from guanaco_assets.weights.progress import Report
+from guanaco_assets.weights.ranges import Chunks
+from guanaco_assets.weights.store.storage import DamagedFileError, verified, verify
+from guanaco_assets.weights.values import Manifest, StoredFile
 
 
 class WeightsCache:
@@ -22,12 +24,12 @@ class WeightsCache:
         self._root = root
         self._partials = root / ".partial"
 
-    def get(self, manifest: Manifest, download: Callable[[str, Path], None]) -> Path:
+    def get(self, manifest: Manifest, download: Callable[[StoredFile], Chunks], report: Report) -> Path:
         folder, partial = self._root / manifest.key, self._partials / manifest.key
         self.sweep()
         with disk_faults(self._root), self._lock(manifest.key):
             with suppress(DamagedFileError):  # an absent or damaged copy is downloaded
-                verify(folder, manifest)
+                verify(folder, manifest, report)
                 return folder
             for stale in (folder, partial):
                 shutil.rmtree(stale, ignore_errors=True)
@@ -35,8 +37,11 @@ class WeightsCache:
             partial.mkdir(parents=True)
             try:
                 for file in manifest.files:
-                    download(file.name, partial / file.name)
-                verify(partial, manifest)
+                    (partial / file.name).touch()
+                with closing(verified(manifest, download, "fetching", report)) as chunks:
+                    for name, chunk in chunks:
+                        with (partial / name).open("ab") as copy:
+                            copy.write(chunk)
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)

@@ -3,10 +3,12 @@
 import os
 import shutil
 import uuid
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from guanaco_assets.weights.disk import disk_faults
+from guanaco_assets.weights.output import LocalFile, OutputFile
+from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.store.storage import verify
 from guanaco_assets.weights.values import Manifest
 
@@ -53,6 +55,9 @@ class FolderStorage:
             _flush(target)
             _flush(target.parent)
 
+    def new_file(self, path: Path, name: str) -> AbstractContextManager[OutputFile]:
+        return nullcontext(LocalFile(path))
+
     def sizes(self, prefix: str) -> dict[str, int]:
         top = self._root / prefix
         sizes = {}
@@ -77,9 +82,9 @@ class FolderStorage:
             with suppress(OSError):  # it goes only if this was the last thing in it
                 folder.parent.rmdir()
 
-    def local_copy(self, manifest: Manifest, prefix: str) -> Path:
+    def local_copy(self, manifest: Manifest, prefix: str, report: Report) -> Path:
         with disk_faults(self._root):
-            verify(self._root / prefix, manifest)
+            verify(self._root / prefix, manifest, report)
         return self._root / prefix
 
 

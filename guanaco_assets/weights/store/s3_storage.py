@@ -1,33 +1,27 @@
 """Keeps a store's files in an S3 bucket."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import boto3
 from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from guanaco_assets.outages import OutageError, Service, asked_pause
+from guanaco_assets.weights.output import OutputFile
+from guanaco_assets.weights.progress import Report
+from guanaco_assets.weights.ranges import Chunks, Download, Pieces, fetch_in_order
 from guanaco_assets.weights.store.cache import WeightsCache
-from guanaco_assets.weights.store.storage import DamagedFileError
-from guanaco_assets.weights.values import Manifest, StoreLocation
+from guanaco_assets.weights.store.s3_client import connections_of, make_client, object_pieces, suited_to_server
+from guanaco_assets.weights.store.s3_upload import PART_BYTES, S3Upload
+from guanaco_assets.weights.store.storage import require_size
+from guanaco_assets.weights.values import Manifest, StoredFile, StoreLocation
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
-
-CONCURRENCY = 8
-PART_BYTES = 16 * 2**20
-CLIENT_CONFIG = Config(
-    connect_timeout=5,
-    read_timeout=30,
-    retries={"mode": "standard", "total_max_attempts": 3},
-    max_pool_connections=CONCURRENCY + 2,
-)
 
 _ABSENT = ("NoSuchKey", "NoSuchBucket", "NoSuchUpload", "404")
 _DENIED = (
@@ -40,6 +34,7 @@ _DENIED = (
 )
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "InsufficientStorage")
 _MISCONFIGURED = ("InvalidBucketName", "AuthorizationHeaderMalformed", "PermanentRedirect", "NotImplemented")
+_WRONG_ADDRESSING = ("PathStyleRequestNotAllowed", "SecondLevelDomainForbidden")
 
 
 class S3Storage:
@@ -47,8 +42,13 @@ class S3Storage:
         self._bucket, _, prefix = location.uri.removeprefix("s3://").partition("/")
         self._root = f"{prefix.strip('/')}/".lstrip("/")
         self._cache = WeightsCache(location.cache_dir)
-        self._client = client or make_client(location.s3_endpoint_url)
-        self._transfer = transfer_config(self._client)
+        self._client = suited_to_server(client, location.s3_addressing) if client else make_client(location)
+        self._transfer = TransferConfig(
+            multipart_threshold=PART_BYTES,
+            multipart_chunksize=PART_BYTES,
+            max_concurrency=connections_of(self._client),
+            preferred_transfer_client="classic",
+        )
 
     def uri(self, prefix: str) -> str:
         return f"s3://{self._bucket}/{self._root}{prefix}"
@@ -65,10 +65,19 @@ class S3Storage:
         return False
 
     def upload(self, path: Path, name: str) -> None:
+        self._announce_upload(name)
         with self._faults():
-            # MinIO finds an unfinished upload only by its exact name; this empty object records the name.
-            self._put(name, b"")
             self._client.upload_file(str(path), self._bucket, self._root + name, Config=self._transfer)
+
+    @contextmanager
+    def new_file(self, path: Path, name: str) -> Iterator[OutputFile]:
+        def read_back(size: int, start: int) -> Chunks:
+            return self._chunks(name, size, start, patient=True)
+
+        self._announce_upload(name)
+        where = {"Bucket": self._bucket, "Key": self._root + name}
+        with closing(S3Upload(self._client, where, path, self._faults, read_back)) as upload:
+            yield upload
 
     def sizes(self, prefix: str) -> dict[str, int]:
         prefix = self._root + prefix
@@ -91,14 +100,30 @@ class S3Storage:
             self._cache.forget(prefix.rstrip("/"))
         self._cache.sweep()
 
-    def local_copy(self, manifest: Manifest, prefix: str) -> Path:
-        def download(name: str, path: Path) -> None:
+    def local_copy(self, manifest: Manifest, prefix: str, report: Report) -> Path:
+        def download(file: StoredFile) -> Chunks:
+            size = None
             with self._faults(), _tolerating(*_ABSENT):
-                key = self._root + prefix + name
-                return self._client.download_file(self._bucket, key, str(path), Config=self._transfer)
-            raise DamagedFileError(f"{name} is missing")
+                size = self._client.head_object(Bucket=self._bucket, Key=self._root + prefix + file.name)[
+                    "ContentLength"
+                ]
+            require_size(file, size)
+            return self._chunks(prefix + file.name, file.size)
 
-        return self._cache.get(manifest, download)
+        return self._cache.get(manifest, download, report)
+
+    def _chunks(self, name: str, size: int, start: int = 0, *, patient: bool = False) -> Chunks:
+        def request(start: int, stop: int | None) -> Pieces:
+            with self._faults():
+                yield from object_pieces(self._client, start, stop, Bucket=self._bucket, Key=self._root + name)
+
+        ranges = Download(self.uri(name), size, request).ranges(start, patient=patient)
+        return fetch_in_order(ranges, connections_of(self._client))
+
+    def _announce_upload(self, name: str) -> None:
+        """MinIO finds an unfinished upload only by its exact name, which an empty object records."""
+        with self._faults():
+            self._put(name, b"")
 
     def _put(self, name: str, content: bytes, **conditions: Any) -> None:
         request = {"Bucket": self._bucket, "Key": self._root + name, "Body": content, **conditions}
@@ -147,7 +172,11 @@ class S3Storage:
         if code in _MISCONFIGURED or isinstance(error, exceptions.ParamValidationError):
             return _to_mend(
                 f"{server} cannot serve {store} ({code or 'InvalidBucketName'}). "
-                "Check GUANACO_WEIGHTS_URI and AWS_DEFAULT_REGION."
+                "Check GUANACO_WEIGHTS_URI, GUANACO_S3_ADDRESSING and AWS_DEFAULT_REGION."
+            )
+        if code in _WRONG_ADDRESSING:
+            return _to_mend(
+                f"{server} refuses addresses with the bucket in the path. Set GUANACO_S3_ADDRESSING=virtual."
             )
         if code in _FULL:
             return _to_mend(f"{store} is full. Free some space (`guanaco prune` finds unused weights).")
@@ -159,32 +188,6 @@ class S3Storage:
             "Check that it is running, and GUANACO_S3_ENDPOINT_URL.",
             Service.STORE,
         )
-
-
-@contextmanager
-def setup_faults() -> Iterator[None]:
-    """Explains why the block could not make an S3 client."""
-    try:
-        yield
-    except (BotoCoreError, ValueError) as error:
-        raise _to_mend(f"Cannot set up S3: {error}. Check GUANACO_S3_ENDPOINT_URL and the AWS_* variables.") from None
-
-
-def transfer_config(client: "S3Client") -> TransferConfig:
-    # More threads than connections would fill the log with "Connection pool is full".
-    connections = getattr(client.meta.config, "max_pool_connections", CONCURRENCY)
-    return TransferConfig(
-        multipart_threshold=PART_BYTES,
-        multipart_chunksize=PART_BYTES,
-        max_concurrency=min(CONCURRENCY, connections),
-        num_download_attempts=3,
-        preferred_transfer_client="classic",
-    )
-
-
-def make_client(endpoint_url: str | None) -> "S3Client":
-    with setup_faults():
-        return boto3.Session().client("s3", endpoint_url=endpoint_url, config=CLIENT_CONFIG)
 
 
 def _to_mend(message: str) -> OutageError:

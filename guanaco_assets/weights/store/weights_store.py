@@ -7,7 +7,8 @@ The manifest names the winning writer; without it the weights do not exist.
 import re
 import uuid
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -15,6 +16,8 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.weights.output import OutputFile
+from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.store.folder_storage import FolderStorage
 from guanaco_assets.weights.store.storage import DamagedFileError, Storage
 from guanaco_assets.weights.values import FORMAT_VERSION, KEY_PATTERN, MANIFEST_FILE, Manifest, StoreLocation
@@ -60,9 +63,24 @@ class WeightsStore:
             raise self._damaged(key, "the manifest belongs to other weights")
         return manifest
 
+    @contextmanager
+    def writing(self, key: str, writer: str, folder: Path) -> Iterator[Callable[[str], OutputFile]]:
+        """Gives a function that opens a new file by name. To S3 it is sent as it is written, and is not in `folder`.
+
+        Unless the block ends with `put`, nothing stays.
+        """
+        prefix = _writer_prefix(key, writer)
+        try:
+            with ExitStack() as files:
+                yield lambda name: files.enter_context(self._storage.new_file(folder / name, prefix + name))
+        finally:
+            with suppress(GuanacoError):  # what cannot be removed now is left to the reaper
+                self.discard(key, writer)
+
     def put(self, manifest: Manifest, folder: Path, writer: str) -> Manifest:
         """Stores the files, and returns the manifest of whichever writer finished first.
 
+        Those that are not in `folder` must have been sent by `writing`.
         The files may be linked rather than copied: delete them afterwards, but do not change them.
         """
         key = manifest.key
@@ -76,7 +94,7 @@ class WeightsStore:
             self.discard(key, writer)
         return winner
 
-    def fetch(self, key: str) -> Path:
+    def fetch(self, key: str, report: Report = lambda _: None) -> Path:
         """A local folder with the weights, each file verified against its size and SHA-256."""
         manifest = self.manifest(key)
         if manifest is None or manifest.writer is None:
@@ -84,7 +102,7 @@ class WeightsStore:
                 f"There are no weights at {self.uri(key)}. `guanaco redeploy ID` makes them anew."
             )
         try:
-            return self._storage.local_copy(manifest, _writer_prefix(key, manifest.writer))
+            return self._storage.local_copy(manifest, _writer_prefix(key, manifest.writer), report)
         except DamagedFileError as error:
             raise self._damaged(key, str(error)) from None
 
@@ -134,7 +152,8 @@ class WeightsStore:
         key, prefix = manifest.key, _writer_prefix(manifest.key, writer)
         manifest = manifest.model_copy(update={"writer": writer})
         for file in manifest.files:
-            self._storage.upload(folder / file.name, prefix + file.name)
+            if (folder / file.name).exists():
+                self._storage.upload(folder / file.name, prefix + file.name)
 
         def intact() -> bool:
             sizes = self._storage.sizes(prefix)

@@ -1,10 +1,9 @@
 """Reads rows of a checkpoint's tensors as float32, with an adapter's changes merged in."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from guanaco_assets.weights.source.files import Source
 from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
 from guanaco_assets.weights.tensors.encodings import Floats, decode
 
-RowReader = Callable[[SourceTensor, range], Floats]
+Rows = Callable[[], Floats]
+# Reads the bytes at once, and leaves the arithmetic to whichever thread calls the result.
+RowReader = Callable[[SourceTensor, range], Rows]
 
 
 @dataclass(frozen=True)
@@ -35,31 +36,49 @@ class WithNewRows(SourceTensor):
 
 
 def reader_of(source: Source) -> RowReader:
-    def stored(tensor: SourceTensor, rows: range) -> Floats:
+    def stored(tensor: SourceTensor, rows: range) -> Rows:
         row_bytes = math.prod(tensor.shape[1:]) * FLOAT_BYTES[tensor.dtype]
         data, _ = source.read(tensor.file, tensor.offset + rows.start * row_bytes, len(rows) * row_bytes)
         if len(data) < len(rows) * row_bytes:
             raise RefusedError(f"{tensor.file} in {source.label} changed while it was being read. Submit it again.")
-        return decode(data, tensor.dtype).reshape(len(rows), -1)
-
-    one_thread_reads = threading.Lock()
+        return lambda: decode(data, tensor.dtype).reshape(len(rows), -1)
 
     @lru_cache(maxsize=1)  # Tensors are converted one after another.
-    def factors(tensor: LowRankSum) -> tuple[Floats, Floats]:
-        a, b = (stored(factor, range(factor.shape[0])) for factor in (tensor.a, tensor.b))
-        return (a.T, b.T) if tensor.transposed else (b, a)
+    def whole(factor: SourceTensor) -> Floats:
+        return stored(factor, range(factor.shape[0]))()
 
-    def read_rows(tensor: SourceTensor, rows: range) -> Floats:
-        values = stored(tensor, rows)
+    @lru_cache(maxsize=1)
+    def transposes(tensor: LowRankSum) -> tuple[Floats, Floats]:
+        a, b = (stored(factor, range(factor.shape[0]))() for factor in (tensor.a, tensor.b))
+        return a.T, b.T
+
+    def read_rows(tensor: SourceTensor, rows: range) -> Rows:
+        base = stored(tensor, rows)
         if isinstance(tensor, LowRankSum):
-            with one_thread_reads:
-                left, right = factors(tensor)
-            return values + (left[rows.start : rows.stop] * np.float32(tensor.scale)) @ right
+            if tensor.transposed:
+                left, right = transposes(tensor)
+                return partial(_summed, base, left[rows.start : rows.stop], right, tensor.scale)
+            return partial(_summed, base, stored(tensor.b, rows)(), whole(tensor.a), tensor.scale)
         if isinstance(tensor, WithNewRows):
-            values = values.copy()
-            for place, number in enumerate(tensor.numbers):
-                if number in rows:
-                    values[number - rows.start] = stored(tensor.values, range(place, place + 1))
-        return values
+            new = {
+                number - rows.start: stored(tensor.values, range(place, place + 1))
+                for place, number in enumerate(tensor.numbers)
+                if number in rows
+            }
+            return partial(_replaced, base, new)
+        return base
 
     return read_rows
+
+
+def _summed(base: Rows, left: Floats, right: Floats, scale: float) -> Floats:
+    values: Floats = (left * np.float32(scale)) @ right
+    values += base()
+    return values
+
+
+def _replaced(base: Rows, new: dict[int, Rows]) -> Floats:
+    values = base().copy()
+    for number, row in new.items():
+        values[number] = row()
+    return values
