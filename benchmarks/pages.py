@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import psutil
 import requests
 
 from benchmarks.votes import server
@@ -20,12 +21,14 @@ from guanaco_assets.registry.battles import Battle
 from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status
+from guanaco_assets.web.ranking import Order
 from guanaco_assets_tests.samples import add_capacity, add_submission
 from guanaco_assets_tests.web.measured import add_results
 
 MODELS = 10_000
 REPEATS = 15
-PAGES = ["/", "/?page=200", "/?q=model-77", "/?q=dev", "/?sort=battles", "/?sort=throughput", "/?sort=friendly"]
+SORTS = [f"/?sort={order}{reverse}" for order in Order for reverse in ("", "&reverse=true")]
+PAGES = [*SORTS, "/?sort=throughput&page=200", "/?q=model-77", "/?q=dev&sort=friendly"]
 
 
 def fill(installation: Installation) -> None:
@@ -56,21 +59,29 @@ def main() -> None:
                 sys.exit("That database is in use. Name an empty one.")
         fill(installation)
         print(f"{MODELS:,} models in {installation.registry}")
-        with server() as (_, port), requests.Session() as session:
+        with server() as (process, port), requests.Session() as session:
+            cpu_times = psutil.Process(process.pid).cpu_times
 
             def measure(path: str, label: str = "", before: Callable[[], None] = lambda: None) -> None:
-                times = []
+                times, used = [], sum(cpu_times()[:2])
                 for _ in range(REPEATS):
                     before()
                     started = time.perf_counter()
                     session.get(f"http://127.0.0.1:{port}{path}").raise_for_status()
                     times.append(1000 * (time.perf_counter() - started))
-                print(f"{path + label:<30} median {statistics.median(times):,.0f} ms, slowest {max(times):,.0f} ms")
+                cpu = 1000 * (sum(cpu_times()[:2]) - used) / REPEATS
+                took = f"median {statistics.median(times):,.0f} ms, slowest {max(times):,.0f} ms"
+                print(f"{path + label:<32} {took}, the server's CPU {cpu:,.0f} ms on average")
 
-            for path in [*PAGES, "/leaderboard"]:
+            for path in ("/", "/?sort=throughput", "/?sort=friendly"):  # A new server reads the whole field.
+                started = time.perf_counter()
+                session.get(f"http://127.0.0.1:{port}{path}").raise_for_status()
+                print(f"{path + ' the first time':<32} {1000 * (time.perf_counter() - started):,.0f} ms")
+            for path in PAGES:
                 measure(path)
             measure("/", " after each fit", lambda: store_again(installation))
             measure("/", " after each latency table", lambda: add_capacity(installation.registry, "org-model-0_v1", 2))
+            measure("/leaderboard")
 
 
 if __name__ == "__main__":

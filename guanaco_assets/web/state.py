@@ -14,6 +14,7 @@ from guanaco_assets.web.alias_relay import AliasRelay
 from guanaco_assets.web.batches import Batches
 from guanaco_assets.web.board import Board
 from guanaco_assets.web.health import Health
+from guanaco_assets.web.ranking import Ranking
 from guanaco_assets.web.rate_limit import RateLimit
 from guanaco_assets.web.relay import Relay
 
@@ -32,6 +33,7 @@ class ServerState:
         self.record_post = Batches(partial(record_posts, installation))
         self.key_holder = Batches(partial(key_holders, installation))
         self.board = Board(installation)
+        self.ranking = Ranking(installation)
         self.rate_limit = RateLimit(installation.settings.votes_per_minute)
         self.health = Health(installation.registry)
         # Each kind of slow work has threads of its own, so that it holds up neither the pages nor another kind.

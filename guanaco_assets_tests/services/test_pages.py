@@ -104,7 +104,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         page.get_by_label("One model").fill(names[0])
         page.get_by_label("Another model").fill(names[1])
         press("Compare")
-        expect(page.get_by_role("status")).to_contain_text("100% of 1 battle")
+        expect(page.get_by_role("row").filter(has_text="1 won, 0 lost")).to_contain_text("100%")
         look("compare")
 
         page.get_by_role("link", name=names[1]).click()

@@ -126,6 +126,29 @@ def test_the_leaderboard_sorts_filters_and_pages(door, monkeypatch):
     assert 'href="/?q=e&amp;sort=name&amp;page=2" rel="next"' in browser.get("/", q="e", sort="name").text
 
 
+def test_the_leaderboards_memory_follows_new_results_changes_of_status_and_deletions(door):
+    browser = door.browser()
+
+    def measure(submission, figure):
+        with door.registry.write() as registry:
+            add_results(registry, submission, figure, figure)
+
+    def order():
+        assert listed(browser, sort="friendly") == listed(browser, sort="throughput")
+        return listed(browser, sort="friendly")
+
+    a, b, c = (add_submission(door.registry, f"org/{name}", Status.DEPLOYED) for name in "abc")
+    for submission, figure in ((a, 0.5), (b, 0.6), (a, 0.7), (c, 0.1)):
+        measure(submission, figure)
+        assert order()[0] == (A if figure == 0.1 else submission.id)
+    with door.registry.write() as registry:
+        registry.submissions.delete(c, "test")
+    measure(b, 0.8)  # On SQLite, under the numbers that the deleted results had.
+    assert order() == [B, A]
+    door.json("POST", f"/models/{B}/deactivate", "owner")
+    assert order() == [A]
+
+
 def test_a_field_too_large_to_fit_on_reading_says_how_far_behind_it_is(sqlite_door, monkeypatch):
     for repo in ("org/a", "org/b"):
         add_submission(sqlite_door.registry, repo, Status.DEPLOYED)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from guanaco_assets.web.ranking import Overview
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -24,10 +26,11 @@ class Scale:
         return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
-def rating_scale(lowest_end: float, lowest: float, highest: float, highest_end: float) -> Scale:
-    """For a whole field, in percent of the column's width. A newcomer's interval can dwarf the field, so it is cut."""
-    reach = max((highest - lowest) / 4, 150)
-    return Scale(max(lowest_end, lowest - reach), min(highest_end, highest + reach), 3, 97)
+def rating_scale(field: Overview) -> Scale:
+    """In percent of the column's width. A newcomer's interval can dwarf the field, so it is cut."""
+    (worst, best), (low, high) = field.ratings, field.intervals
+    reach = max((best - worst) / 4, 150)
+    return Scale(max(low, worst - reach), min(high, best + reach), 3, 97)
 
 
 def latency_scales(rows: Sequence[Mapping[str, float]], limit: float) -> tuple[Scale, Scale]:

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Response
 
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.views.judged import board_notes
-from guanaco_assets.registry.ranking import Place
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import rating_scale
 from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.visitors import Visiting
+from guanaco_assets.web.ranking import Place, overview_of
 from guanaco_assets.web.state import State
 
 router = APIRouter()
@@ -25,16 +25,15 @@ def show(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
     state.board.catch_up()
     with state.registry.read() as registry:
         rows = judged_rows(registry, state.settings)
-        shown = rows[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
-        submissions = {one.id: one for one in registry.submissions.among([row["name"] for row in shown])}
-    linked = [row for row in rows if row["connected"]]
-    ends = ((min, "celo_rating_low"), (min, "celo_rating"), (max, "celo_rating"), (max, "celo_rating_high"))
+        places = [Place(*(row[field] for field in _AS_A_PLACE)) for row in rows]
+        shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
+        submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
     return rendering.page(
         "judged.html",
         visitor,
-        rows=[(Place(*(row[field] for field in _AS_A_PLACE)), row) for row in shown],
+        rows=shown,
         submissions=submissions,
-        scale=rating_scale(*(end((row[field] for row in linked), default=0) for end, field in ends)),
+        scale=rating_scale(overview_of(places)),
         notes=list(board_notes(rows)) if rows else [],
         has_a_judge=bool(state.settings.battle_judge),
         page=page,

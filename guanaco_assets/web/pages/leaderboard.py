@@ -12,11 +12,12 @@ from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.measurement.latency_wording import capacity_figure, target_text
 from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.registry.evaluations import COHERENCE
-from guanaco_assets.registry.ranking import Basis, Order, Selection
+from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
 from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.visitors import Visiting
+from guanaco_assets.web.ranking import Order, Selection
 from guanaco_assets.web.state import State
 
 router = APIRouter()
@@ -42,14 +43,14 @@ def show(
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
     plot = None if q or status or page > 1 else state.board.plot()
     basis = Basis(hardware, state.settings.latency_target)
+    chosen, overview = state.ranking.select(selection, basis)
+    places, total = chosen[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE], len(chosen)
     with state.registry.read() as registry:
-        places, total = registry.ranking.page(selection, basis, (page - 1) * ROWS_A_PAGE, ROWS_A_PAGE)
         names = [place.name for place in places] + [one.name for one in (plot.unbeaten if plot else ())]
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, basis)
         not_coherent = registry.measurements.failing(COHERENCE, names)
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
-        extent, counts = registry.ranking.extent(), registry.ranking.counts()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
 
     def link(**changes: object) -> str:
@@ -64,9 +65,9 @@ def show(
         measured=measured,
         not_coherent=not_coherent,
         too_narrow=TOO_NARROW if near_equal else "",
-        scale=rating_scale(*extent),
+        scale=rating_scale(overview),
         selection=selection,
-        counts=counts,
+        counts=overview.counts,
         total=total,
         page=page,
         pages=math.ceil(total / ROWS_A_PAGE),
