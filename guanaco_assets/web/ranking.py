@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from guanaco_assets.lifecycle.installation import Installation
@@ -48,6 +49,9 @@ class Place(NamedTuple):
     wins: float | None = None
     rank_best: int | None = None
     rank_worst: int | None = None
+
+
+_FIGURES = attrgetter(*Place._fields[3:])  # Of a standing.
 
 
 class Overview(NamedTuple):
@@ -98,10 +102,7 @@ class Ranking:
             return
         statuses = {name: one.status for name, one in self._entrants.items()}
         rated = [
-            Place(
-                *(one.name, statuses.pop(one.name, OUTSIDE), rank if one.connected else None),
-                *(one.rating, one.low, one.high, one.battles, one.wins, one.rank_best, one.rank_worst),
-            )
+            Place(one.name, statuses.pop(one.name, OUTSIDE), rank if one.connected else None, *_FIGURES(one))
             for rank, one in enumerate(self._standings, 1)
         ]
         unrated = [Place(name, status) for name, status in statuses.items() if status == Status.DEPLOYED]

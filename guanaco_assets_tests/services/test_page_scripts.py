@@ -151,12 +151,14 @@ def test_a_chat_keeps_what_is_typed_while_it_waits_and_what_was_not_delivered(pa
 
 def test_the_arenas_chat_outlives_reload_and_back_and_a_tie_names_both_authors(page, door):
     page.goto(f"{door.url}/arena?character=cook")
+    page.route("**/say", lambda route: page.keyboard.type("Meanwhile") or route.continue_(), times=1)
     say(page, "Eggs")
     expect(page.get_by_text("Reply number")).to_have_count(2)
     page.reload()
     press(page, "It is a tie")
     reveal = page.get_by_role("status")
     expect(reveal).to_contain_text("Reply B was by")
+    expect(page.get_by_label("Your message")).to_have_value("Meanwhile")
     vote = door.json("GET", "/battles", "admin")["battles"][0]
     for letter in "AB":
         expect(reveal).to_contain_text(f"Reply {letter} was by Storyteller ({vote[f'model_{letter.lower()}']})")

@@ -29,6 +29,7 @@ def test_with_a_price_the_page_follows_votes_and_latency_tables(door, monkeypatc
     field.configure(price_per_hour=3.6)
     assert (unbeaten(), plot().count('class="beaten"'), plot(q="org")) == ([a, b], 1, "")
     assert all(words in plot() for words in ("0.100<small>0.0909 to 0.111", "no interval", "Left out: 2", "&lt;i&gt;a"))
+    assert re.search(r'text-anchor="middle">0\.\d+<', plot())  # A tick of the costs.
     assert not re.search(r"<i>|\b(inf|nan)\b", plot())
     add_capacity(door.registry, c, 20)
     assert unbeaten() == [c, a, b]

@@ -8,8 +8,10 @@ import pytest
 from guanaco_assets.lifecycle.competition.battles import register
 from guanaco_assets.measurement.results import Capacity
 from guanaco_assets.submission.status import Status
+from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.measured import add_results
+from guanaco_assets_tests.web.reading import text_of
 
 MARKUP = "\"'><img src=x onerror=alert(1)>{{ 7*7 }}"
 A, B, C, NEW = (f"org-{name}_v1" for name in ("a", "b", "c", "new"))
@@ -176,6 +178,18 @@ def test_a_submissions_page_has_every_field_and_keeps_the_owners_part_from_other
     feedback = [door.call("GET", "/feedback/org-secret_v1", who).status_code for who in (None, "other", "owner")]
     assert feedback == [404, 404, 200]
     assert [door.browser(who).get(path).status_code for who in (None, "other", "owner")] == [303, 404, 200]
+
+
+def test_a_model_that_the_platform_retired_says_why(sqlite_door):
+    field, browser = Field(sqlite_door.site.installation), sqlite_door.browser()
+    field.configure(retire_keep_best=0)
+    loser, trial = field.deploy("a"), field.deploy("b", evaluate_only=True)
+    field.play(loser, wins=24, losses=88, ties=23)
+    field.move(trial, Status.INACTIVE, Status.TORNDOWN)
+    assert field.apply_policy() == [loser]
+    words = "lost too often. It won 24 and lost 88 of 135 .*24 won, 88 lost, 23 tied: 26.3%, with a tie as half a win"
+    assert re.search(words, text_of(browser.get(f"/submissions/{loser}")))
+    assert "submitted only to be measured" in browser.get(f"/submissions/{trial}").text
 
 
 def test_names_replies_and_logs_stay_text(sqlite_door, hub):
