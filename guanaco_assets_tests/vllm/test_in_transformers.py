@@ -12,6 +12,7 @@ from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Piece
+from guanaco_assets.weights.safetensors.schemes import number_type
 from guanaco_assets_tests.predictor.engines import SERVICES
 from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted
@@ -64,7 +65,9 @@ def test_compressed_tensors_reads_the_values_that_were_checked(tiny, name, profi
     ours = first_layer(folders[name, profile])
     assert len(ours) == {"phi3": 4, "phi4-mini": 4, "mixtral": 16, "qwen3-moe": 16}.get(name, 7)
     for tensor, values in ours.items():
-        assert np.array_equal(matrix(read[name, profile], tensor), values), tensor
+        # Transformers unpacks experts into 16 bits, whatever type it is asked for.
+        unpacked = values.astype(number_type("BF16")).astype(np.float32) if ".experts." in tensor else values
+        assert np.array_equal(matrix(read[name, profile], tensor), unpacked), tensor
         assert not np.array_equal(matrix(read[name, "f16"], tensor), values), tensor
 
 
