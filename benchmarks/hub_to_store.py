@@ -33,7 +33,7 @@ from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.tensors.reading import reader_of
 from guanaco_assets.weights.values import MODEL_FILE, Manifest, QuantizePlan, StoredFile, StoreLocation
 from guanaco_assets_tests.services.minio import Minio
-from guanaco_assets_tests.weights.fake_hub import FakeHub
+from guanaco_assets_tests.weights.fake_hub import FakeHub, sha256_of
 from guanaco_assets_tests.weights.plans import facts_of, ref_to
 
 REPO, FILE, BREAKS = "synthetic/model", "model.safetensors", 10
@@ -82,6 +82,7 @@ def main(size: str, rate: float, work: Path) -> None:
         AWS_EC2_METADATA_DISABLED="true",
     )
     parameters = write_checkpoint(model := work / "model", size, sharded=False)
+    sha256_of(model / FILE)
     with FakeHub() as hub, Minio(work / "minio") as minio:
         os.environ["HF_ENDPOINT"] = hub.url
         hub.add(REPO, model)

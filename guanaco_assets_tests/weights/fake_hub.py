@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 SIGNATURE = "signed-secret-0123"
-# A closed range of weights that is shorter than this is taken for a header.
+# A closed range of weights is taken for intake's if it is shorter than this, or begins where the header does.
 _LEAST_DOWNLOAD = 2**14
 _SENT_AT_ONCE = 2**20
 
@@ -83,6 +83,11 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
 
+def sha256_of(path):
+    """Remembered, since a large file takes longer to hash than a client waits."""
+    return _sha256(path, path.stat().st_mtime_ns)
+
+
 @cache
 def _sha256(path, _modified):
     with path.open("rb") as file:
@@ -127,7 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(404, {"X-Error-Code": "EntryNotFound"})
         elif name.endswith(".safetensors") and not signed:
             hub.redirects += 1
-            sha256 = _sha256(repo.folder / name, (repo.folder / name).stat().st_mtime_ns)
+            sha256 = sha256_of(repo.folder / name)
             location = f"{hub.files_url}{quote(unquote(self.path))}?Signature={SIGNATURE}"
             self._answer(302, {"Location": location, "X-Linked-ETag": f'"{sha256}"'})
         elif signed and hub.expired:
@@ -140,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         size = path.stat().st_size
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         is_download = not (asked and asked[2]) or (
-            name.endswith(".safetensors") and int(asked[2]) - int(asked[1]) >= _LEAST_DOWNLOAD
+            name.endswith(".safetensors") and asked[1] != "8" and int(asked[2]) - int(asked[1]) >= _LEAST_DOWNLOAD
         )
         status, headers, start, end = 200, {}, 0, size
         if asked and not hub.ignores_ranges:

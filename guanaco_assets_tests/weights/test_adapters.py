@@ -71,6 +71,7 @@ def test_an_adapter_on_the_hub_cannot_name_the_operators_files(place, hub, tmp_p
         ({"peft_type": "IA3"}, "uses peft_type IA3"),
         ({"task_type": "SEQ_CLS"}, "uses task_type SEQ_CLS"),
         ({"r": 8}, "has the rank 4, but adapter_config.json gives 8"),
+        ({"lora_alpha": None}, "lora_alpha: "),
         ({"lora_alpha": "much"}, "lora_alpha: should be"),
         ({"alpha_pattern": {"(.*)*x": 2}}, "too intricate"),
         ({"alpha_pattern": {"[": 2}}, "no regular expression"),

@@ -103,7 +103,9 @@ def read_lora_config(saved: Mapping[str, Any], label: str) -> LoraConfig:
             f"The adapter {label} uses {' and '.join(uncovered)}, which cannot be merged here. {MERGE_IT}"
         )
     try:
-        return LoraConfig.model_validate({name: value for name, value in saved.items() if value is not None})
+        # A null means unset, but to assume a rank or an alpha in its place would change the model.
+        stated = {name: value for name, value in saved.items() if value is not None or name in ("r", "lora_alpha")}
+        return LoraConfig.model_validate(stated)
     except ValidationError as error:
         faults = " ".join(problems(error, LoraConfig)[:10])
         raise RefusedError(
