@@ -28,7 +28,9 @@ def only_ends_its_turn(tensors):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = write_llama(tmp_path_factory.mktemp("merge"), tie_word_embeddings=False, edit=only_ends_its_turn)
+    folder = write_llama(
+        tmp_path_factory.mktemp("merge"), head_dim=32, tie_word_embeddings=False, edit=only_ends_its_turn
+    )
     saved = json.loads((folder / "tokenizer.json").read_text())
     like = saved["added_tokens"][0]
     saved["added_tokens"] += [like | {"id": FIRST + place, "content": name} for place, name in enumerate(ADDED)]
