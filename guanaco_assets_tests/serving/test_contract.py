@@ -70,8 +70,9 @@ class ServingContract:
         workers.start_endpoint()
         with pytest.raises(RefusedError, match=f"There are no weights at .*{workers.key}"):
             workers.wait(workers.endpoint)
-        eventually(lambda: not workers.serving.running(workers.endpoint), "the endpoint to end")
-        assert "There are no weights" in str(workers.serving.troubles([workers.endpoint])[workers.endpoint])
+        # The log may tell of it before the worker has ended.
+        eventually(lambda: "There are no weights" in str(workers.serving.troubles([workers.endpoint])), "its end")
+        assert not workers.serving.running(workers.endpoint)
 
 
 def process_of(site, name):
