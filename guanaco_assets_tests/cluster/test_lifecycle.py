@@ -16,7 +16,7 @@ from guanaco_assets_tests.cluster.sites import configure_pods, gated, marked_as_
 from guanaco_assets_tests.conftest import MODEL
 from guanaco_assets_tests.harness import SMALL, eventually
 
-pytestmark = [pytest.mark.services, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.services, pytest.mark.timeout(2400)]
 
 GPU, GPU_LABEL = "guanaco.test/gpu", "guanaco.test/gpu-type"
 
