@@ -15,7 +15,7 @@ _LONGEST_QUOTE = 60
 # Pydantic's own words for these name Python's types.
 _PLAIN_WORDS = {
     "bool_parsing": "should be true or false",
-    "finite_number": "should be a number",
+    "finite_number": "should be a finite number",
     "float_parsing": "should be a number, like 0.5",
     "float_type": "should be a number",
     "int_from_float": "should be a whole number",

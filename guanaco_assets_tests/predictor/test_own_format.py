@@ -16,7 +16,7 @@ from guanaco_assets.predictor.reward_prompt import RewardPrompts
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate
-from guanaco_assets.submission.spec import SubmissionRequest, SubmissionSpec
+from guanaco_assets.submission.spec import Location, SubmissionRequest, SubmissionSpec
 from guanaco_assets_tests.predictor.references import cases
 from guanaco_assets_tests.predictor.references.cases import CHATS, LONG, messages
 
@@ -25,7 +25,8 @@ RECORDED = json.loads(cases.RECORDED.read_text())
 
 def intake_of(folder, formatter="auto"):
     spec = SubmissionSpec(model_repo="local/model", formatter=formatter)
-    return check_request(SubmissionRequest(spec=spec, folder=folder), Settings(home=folder.parent))
+    request = SubmissionRequest(spec=spec, places={"model_repo": Location("local/model", folder=folder)})
+    return check_request(request, Settings(home=folder.parent))
 
 
 def chat(given, **fields):
