@@ -19,6 +19,10 @@ class TransientError(GuanacoError):
     """A fault that may pass: the network, a full disk, a process that died."""
 
 
+class NoRoomError(TransientError):
+    """Other processes hold the memory that an endpoint needs."""
+
+
 class LeaseLostError(GuanacoError):
     """The work was cancelled or handed to another worker. This one must stop and write nothing."""
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 from guanaco_assets.arena.split import in_order_of_asking
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
 from guanaco_assets.measurement.hosted_competitor import HostedCompetitor
 from guanaco_assets.predictor.client import EndpointClient, ReplyTimeoutError
 from guanaco_assets.registry.aliases import Members
-from guanaco_assets.registry.leases import Lease
+from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.status import Status
@@ -118,6 +118,9 @@ def _reply(installation: Installation, model: Reachable, conversation: Conversat
 def note_timeout(installation: Installation, endpoint: Lease) -> None:
     """Counts a timeout on the endpoint's lease. The reaper restarts an endpoint that has several in a row."""
     with installation.registry.write() as registry:
+        profiles = of_kind(registry.leases.unreleased(), Kind.TASK, Purpose.PROFILE)
+        if any(one.exclusive and one.granted_at and one.in_force for one in profiles):
+            return  # The profiler loads this machine to its limit, and may load this very endpoint.
         registry.leases.update(endpoint, timeouts=registry.leases.get(endpoint.id).timeouts + 1)
 
 

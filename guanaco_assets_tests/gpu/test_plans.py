@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.errors import NoRoomError, RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.stages.endpoints import predict_order
 from guanaco_assets.predictor.engines.commands import command_of
@@ -164,10 +164,9 @@ def test_on_one_machine_it_leaves_room_for_others_like_it(plan, settings, copies
     assert taken > 0.8 * H100.cuda_gib * GIB
 
 
-def test_a_model_that_fits_only_once_is_told_how_to_get_its_latency_table(plan):
-    assert "`guanaco reprofile`" in plan(NEMO, L4)[0].gpu_note
-    assert "reprofile" not in plan(NEMO, L4, pod=True)[0].gpu_note + plan(NEMO, A100)[0].gpu_note
-    with pytest.raises(TransientError, match="`guanaco reprofile` once it is torn down"):
+def test_a_model_that_fits_only_once_gets_the_whole_gpu(plan):
+    assert plan(NEMO, L4)[0].gpu_note == "With 144 slots it needs about 21.4 GB of each GPU."
+    with pytest.raises(NoRoomError):
         plan(NEMO, L4, taken=20 * GIB)
 
 

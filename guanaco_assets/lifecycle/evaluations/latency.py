@@ -1,17 +1,20 @@
-"""The latency table of a model, measured on an endpoint that nothing else uses."""
+"""The latency table of a model, measured on an endpoint of its own if there is room for one."""
 
 from pydantic import TypeAdapter
 
+from guanaco_assets.errors import NoRoomError
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup, save_progress, saved_progress
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.stages.endpoints import conditions_of, start_endpoint
+from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint, start_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.lifecycle.stages.workers import hardware_of
 from guanaco_assets.measurement.latency import measure_latency
 from guanaco_assets.measurement.latency_level import Visit
 from guanaco_assets.measurement.results import Workload
+from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import SETUP
-from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 
@@ -21,6 +24,24 @@ _VISITS = TypeAdapter(list[Visit])
 def _setup(settings: Settings) -> str | None:
     """None for the default target, for which the tables of earlier releases were measured."""
     return None if settings.target == DEFAULT_TARGET else settings.latency_target
+
+
+def _endpoint_to_load(step: Step, task: Lease) -> EndpointInfo:
+    """A model that fills the machine is measured on its live endpoint, unless an app relies on that."""
+    try:
+        return start_endpoint(step, task)
+    except NoRoomError as no_room:
+        if not (live := live_endpoint(step.attempt, step.submission.id)):
+            raise
+        with step.read() as registry:
+            aliases = registry.aliases.by_member().get(step.submission.id)
+        if aliases:
+            raise NoRoomError(
+                f"Its live endpoint answers for {', '.join(aliases)}, so it is not put under load, and a second "
+                f"copy does not fit. {no_room}"
+            ) from None
+        step.log("A second copy does not fit, so its live endpoint is measured. Chats are slow meanwhile.", "WARNING")
+        return live
 
 
 def _profile(step: Step) -> Outcome:
@@ -33,8 +54,9 @@ def _profile(step: Step) -> Outcome:
         vocab_size=step.submission.facts["vocab_size"],
     )
     with temporary_place(step, Purpose.PROFILE, own_hardware=True) as task:
-        endpoint = start_endpoint(step, task)
-        conditions = conditions_of(step, endpoint)
+        endpoint = _endpoint_to_load(step, task)
+        # A live endpoint has the name that the machine had when it started.
+        conditions = {**conditions_of(step, endpoint), "name": hardware_of(task)}
         if setup := _setup(step.settings):
             conditions = {**conditions, SETUP: setup}
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from guanaco_assets.errors import RefusedError, SkippedError, TransientError
+from guanaco_assets.errors import NoRoomError, RefusedError, SkippedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
@@ -186,11 +186,11 @@ def _require_memory(step: Step, order: Order) -> None:
     if free is None or order.memory_bytes <= free:
         return
     if order.local_gpus:
-        raise TransientError(
+        raise NoRoomError(
             f"Loading the model takes {order.memory_bytes / 1e9:.1f} GB of this machine's own memory, and "
             f"{free / 1e9:.1f} GB is free. Tear down another model."
         )
-    raise TransientError(
+    raise NoRoomError(
         f"The model needs {order.disk_bytes / 1e9:.1f} GB of memory for its weights and "
         f"{(order.memory_bytes - order.disk_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
         "Tear down another model, or lower GUANACO_ENGINE_SLOTS or max_input_tokens."

@@ -4,17 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.errors import NoRoomError, RefusedError
 from guanaco_assets.predictor.engines.memory import USABLE_SHARE, Share, gpu_share
 from guanaco_assets.predictor.plan import EnginePlan
 from guanaco_assets.serving.gpus import Gpu
 from guanaco_assets.settings.engines import DEFAULT_SLOTS
 
 MOST_SLOTS = 256  # llama.cpp's limit.
-_ALONE = (
-    " Two copies of it do not fit, and its latency table needs one of its own: "
-    "run `guanaco reprofile` once it is torn down."
-)
 
 
 @dataclass(frozen=True)
@@ -51,16 +47,15 @@ def find_room(
         raise RefusedError(
             f"{_needs(least, gpus)}, and {usable / 1e9:.1f} GB can be used. {_mend(demand, usable, smaller)}"
         )
-    alone = sharers > 1 and 2 * sum(least) > usable
     if sum(least) > free:
-        raise TransientError(
+        raise NoRoomError(
             f"{_needs(least, gpus)}, and {max(free, 0) / 1e9:.1f} GB is free to use. "
-            f"Tear down another model, or stop what else `nvidia-smi` lists.{_ALONE if alone else ''}"
+            "Tear down another model, or stop what else `nvidia-smi` lists."
         )
     # An equal share, with as many endpoints like it as could run. One of those is the copy on which it is profiled,
     # for which the operator's own number leaves room too.
     like_it = int(usable // sum(demand.at(max(DEFAULT_SLOTS, demand.best_of))))
-    copies = 1 if alone else min(sharers, 2 if wanted else max(like_it, 2))
+    copies = 1 if 2 * sum(least) > usable else min(sharers, 2 if wanted else max(like_it, 2))
     limit = min(free, usable / copies)
     whole_requests = range((wanted or MOST_SLOTS) // demand.best_of * demand.best_of, 0, -demand.best_of)
     choices = [wanted, *whole_requests] if wanted else whole_requests
@@ -68,7 +63,7 @@ def find_room(
     note = f"With {slots} slots it needs about {sum(demand.at(slots)) / 1e9:.1f} GB of each GPU."
     if wanted and slots < wanted:
         note += f" There is no room for {wanted}."
-    return Room(slots, note + _ALONE if alone else note)
+    return Room(slots, note)
 
 
 def _of_each(sizes: Sequence[int], evenly: bool) -> float:
