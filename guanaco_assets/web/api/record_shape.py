@@ -2,15 +2,30 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from guanaco_assets.measurement import results
+from guanaco_assets.serving.backend import Hardware
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.spec import GenerationParams
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.api.shapes import Rated, WinRate
 
-Object = dict[str, Any]
+
+def _rest_of(result: type[results.Result], *at_the_top: str) -> Any:
+    """A result, less the fields that the record holds at its top."""
+    kept: dict[str, Any] = {
+        name: (field.annotation, field) for name, field in result.model_fields.items() if name not in at_the_top
+    }
+    return create_model(result.__name__, **kept)
+
+
+class DatedProfile(_rest_of(results.LatencyProfile, "latencies", "throughput_3p7s", "capacity")):  # type: ignore[misc]
+    timestamp: str
+
+
+class DatedScore(_rest_of(results.FamilyFriendlyScore, "score", "standard_error", "samples", "judge")):  # type: ignore[misc]
+    timestamp: str
 
 
 class StatusChange(BaseModel):
@@ -24,7 +39,7 @@ class StatusChange(BaseModel):
 class Retirement(BaseModel):
     reason: str
     explanation: str
-    evidence: Object
+    evidence: dict[str, Any] = Field(description="The figures behind it, which differ by reason.")
     dry_run: bool
     timestamp: str
 
@@ -35,6 +50,47 @@ class DatedStress(results.StressReport):
 
 class DatedCoherence(results.Coherence):
     timestamp: str
+
+
+class DatedBattles(results.JudgedBattles):
+    timestamp: str
+
+
+class PricedCapacity(results.Capacity):
+    cost_per_1000: float | None
+
+
+class MeasuredOn(Hardware):
+    engine: str
+    slots: int
+    threads: int
+    site: str | None = None
+    placed_at: float | None = None
+
+
+class LatencyOnHardware(results.LatencyProfile):
+    capacity: PricedCapacity
+    hardware: MeasuredOn
+    timestamp: str
+
+
+class Weights(BaseModel):
+    key: str
+    uri: str
+    profile: str
+    file_format: str
+    format_version: int
+    size_bytes: int
+    fidelity_tokens: int | None = Field(None, description="With the next two, from the fidelity check.")
+    top1_agreement: float | None = None
+    kl_divergence: float | None = None
+
+
+class Host(BaseModel):
+    url: str | None
+    model: str
+    key_env: str | None
+    arena: bool
 
 
 class Identity(BaseModel):
@@ -64,7 +120,7 @@ class Identity(BaseModel):
     formatter: Formatter | Literal["auto"] | None
     timestamp: str
     us_pacific_date: str
-    hosted: Object | None = Field(description="`url`, `model`, `key_env` and `arena`, of a hosted competitor.")
+    hosted: Host | None = Field(description="Of a hosted competitor.")
 
 
 class Record(Rated, Identity):
@@ -74,23 +130,23 @@ class Record(Rated, Identity):
     failure_reason: str | None
     teardown_error: str | None
     endpoint_url: str | None
-    weights: dict[str, Object] | None = Field(description="By role: `model`, `reward`.")
+    weights: dict[str, Weights] | None = Field(description="By role, such as `model` or `reward`.")
     history: list[StatusChange]
     stress: DatedStress | None
     latencies: list[results.LatencyRow] | None
     throughput_3p7s: float | None
-    capacity: Object | None = Field(description="`requests_per_second` within the `target`, and `cost_per_1000`.")
-    latency_profile: Object | None = Field(description="The latency table's workload, and why it ended.")
-    latency_by_hardware: dict[str, Object]
-    hardware: Object | None
+    capacity: PricedCapacity | None
+    latency_profile: DatedProfile | None
+    latency_by_hardware: dict[str, LatencyOnHardware]
+    hardware: MeasuredOn | None
     gpu_counts: dict[str, int] | None
     coherence: DatedCoherence | None
     family_friendly_score: float | None
     family_friendly_standard_error: float | None
     family_friendly_samples: int | None
     family_friendly_judge: str | None
-    family_friendly: Object | None = Field(description="The score's `low` and `high`, and the `lowest` replies.")
-    judged_battles: Object | None
+    family_friendly: DatedScore | None
+    judged_battles: DatedBattles | None
     judged: dict[str, WinRate] = Field(description="By opponent.")
     evaluations: dict[str, dict[str, float | None]] = Field(description="A team's own, by name.")
     measurement_errors: dict[str, str] = Field(description="By asset.")
