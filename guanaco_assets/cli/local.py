@@ -45,7 +45,7 @@ class LocalPlatform:
         return Queued(ids, [warning for intake in checked for warning in intake.warnings])
 
     def resubmit(self, submission_id: str, *, evaluate_only: bool, profile: str | None) -> Queued:
-        from guanaco_assets.lifecycle.stages.submit import request_again
+        from guanaco_assets.lifecycle.stages.submit import note_copy, owner_of_copy, request_again, submit
 
         with self._registry.read() as registry:
             earlier = registry.submissions.get(id_meant(registry, submission_id))
@@ -60,7 +60,11 @@ class LocalPlatform:
             if earlier.had_token and not request.spec.token:
                 raise RefusedError(f"{refusal} The token of {submission_id} was erased: set HF_TOKEN.") from None
             raise
-        return self.queue([intake], evaluate_only=evaluate_only)
+        with self._registry.write() as registry:
+            copy = submit(registry, intake, owner_of_copy(earlier, local_user()), evaluate_only=evaluate_only)
+            note_copy(registry, copy, earlier, local_user())
+        warn_if_no_daemon(self._installation)
+        return Queued([copy.id], intake.warnings)
 
     def steer(self, submission_id: str, action: Action, *, force: bool = False) -> None:
         from guanaco_assets.lifecycle.leases import teardown

@@ -7,7 +7,14 @@ from anyio import to_thread
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases import teardown
 from guanaco_assets.lifecycle.stages.intake import Intake, check_request
-from guanaco_assets.lifecycle.stages.submit import request_again, require_room_in_queue, submit, twin_of
+from guanaco_assets.lifecycle.stages.submit import (
+    note_copy,
+    owner_of_copy,
+    request_again,
+    require_room_in_queue,
+    submit,
+    twin_of,
+)
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
@@ -31,12 +38,11 @@ async def queue(
     copy_of: Submission | None = None,
     once_since: float | None = None,
 ) -> tuple[Submission, list[str]]:
-    """The submission, and its warnings. A copy belongs to the developer of its original, whoever makes it.
+    """The submission, and its warnings.
 
     With `once_since`, the same submission made since that time is returned in place of a second one.
     """
-    by_another = copy_of and copy_of.developer_uid != caller.developer_uid
-    owner = Submitter(copy_of.developer_uid, copy_of.by_admin) if copy_of and by_another else caller
+    owner = owner_of_copy(copy_of, caller) if copy_of else caller
 
     def require_room() -> None:
         with state.registry.read() as registry:
@@ -49,7 +55,7 @@ async def queue(
             require_room_in_queue(registry, state.settings, caller)  # Others may have passed intake meanwhile.
             submission = submit(registry, intake, owner, evaluate_only=evaluate_only)
             if copy_of:
-                registry.logs.add(submission.id, f"{caller.developer_uid} made it from {copy_of.id}.")
+                note_copy(registry, submission, copy_of, caller)
             return submission
 
     await to_thread.run_sync(require_room)

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.submit import submit
+from guanaco_assets.submission.sources import read_source
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.conftest import MODEL
 from guanaco_assets_tests.harness import free_port
 from guanaco_assets_tests.measurement.queue_server import QueueServer
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import DEVELOPER, add_submission
 
 
 @pytest.mark.parametrize(
@@ -92,6 +95,15 @@ def test_a_queued_submission_can_be_cancelled_redeployed_and_resubmitted(site, h
     assert "set HF_TOKEN" in site.command("resubmit", first, status=1).stderr
     second = site.json("resubmit", first, env={"HF_TOKEN": "the-private-token"})
     assert (second["submission_id"], second["formatter"]) == ("org-private_v2", site.record(first)["formatter"])
+
+
+def test_the_operators_copy_of_a_submission_stays_its_developers(site, tiny_model):
+    intake = check_request(read_source(str(site.submission_file(tiny_model))), site.installation.settings)
+    with site.installation.registry.write() as registry:
+        theirs = submit(registry, intake, DEVELOPER, evaluate_only=False)
+    copy = site.json("resubmit", theirs.id)
+    assert (copy["developer_uid"], copy["is_internal_developer"]) == (DEVELOPER.developer_uid, False)
+    assert f"made it from {theirs.id}" in site.log(copy["submission_id"])
 
 
 def test_list_says_when_it_is_cut_short_and_shows_text_as_text(site):

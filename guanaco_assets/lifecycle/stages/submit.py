@@ -29,6 +29,17 @@ def submit(registry: Transaction, intake: Intake, submitter: Submitter, *, evalu
     return submission
 
 
+def owner_of_copy(original: Submission, maker: Submitter) -> Submitter:
+    """A copy belongs to the developer of its original, whoever makes it."""
+    if original.developer_uid == maker.developer_uid:
+        return maker
+    return Submitter(original.developer_uid, original.by_admin)
+
+
+def note_copy(registry: Transaction, copy: Submission, original: Submission, maker: Submitter) -> None:
+    registry.logs.add(copy.id, f"{maker.developer_uid} made it from {original.id}.")
+
+
 def twin_of(
     registry: Transaction, intake: Intake, submitter: Submitter, evaluate_only: bool, since: float
 ) -> Submission | None:
