@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from guanaco_assets.garbage import collect_less_often
 from guanaco_assets.registry.registry import Registry
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.harness import Site
@@ -62,6 +63,7 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+        collect_less_often()
 
 
 @pytest.fixture(autouse=True)

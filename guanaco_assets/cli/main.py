@@ -29,6 +29,7 @@ from guanaco_assets.cli import (
 )
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts
 from guanaco_assets.errors import GuanacoError, describe
+from guanaco_assets.garbage import collect_less_often
 from guanaco_assets.redaction import redact
 
 Command = Callable[..., None] | typer.Typer
@@ -96,6 +97,7 @@ for task in TASKS.values():
 
 def main() -> None:
     treat_signals_as_interrupts()
+    collect_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A reply may hold what the terminal's encoding lacks.
     try:

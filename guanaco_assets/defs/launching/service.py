@@ -10,6 +10,8 @@ import sys
 import threading
 import time
 
+from guanaco_assets.garbage import collect_less_often
+
 STOP_SECONDS = 15
 
 
@@ -22,6 +24,9 @@ def _end_with_supervisor() -> None:
     time.sleep(STOP_SECONDS)
     os.killpg(0, signal.SIGKILL)
 
+
+if __name__ in ("__main__", "__mp_main__"):  # The second is a run's process, before it imports Dagster.
+    collect_less_often()
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
