@@ -90,6 +90,8 @@ def test_sample_replies_are_for_the_owner_alone(door):
         assert ["replies with" in browser.get(path).text for path in paths] == [who == "owner"] * 2
         assert (paths[0] in browser.get(f"/submissions/{BEST}").text) == (who == "owner")
     assert [browser.get(paths[0], page=page).text.count("replies with") for page in (1, 2, 3)] == [50, 10, 0]
+    assert "60 in all" in text_of(browser.get(paths[0]))
+    assert "It has none." in text_of(browser.get(f"/submissions/{FAILED}/replies"))
 
 
 def test_the_judged_board_stands_apart_from_peoples(door):
