@@ -27,7 +27,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup
-	$(BIN)/pytest -n $(WORKERS) -m 'not (services or vllm or alone)'
+	$(BIN)/pytest -n $(WORKERS) -m 'not (services or vllm or alone or slow)'
 	$(BIN)/pytest -m alone $$(grep -rl --include='test_*.py' mark.alone guanaco_assets_tests)
 
 # Needs no .venv, so that the two can be made side by side.
@@ -36,7 +36,7 @@ services:
 	bash guanaco_assets_tests/cluster/install.sh
 
 test-services: setup services
-	$(BIN)/pytest -n $(WORKERS) -m 'services and not soak' --ignore guanaco_assets_tests/cluster
+	$(BIN)/pytest -n $(WORKERS) -m '(services or slow) and not soak' --ignore guanaco_assets_tests/cluster
 	bash guanaco_assets_tests/cluster/run.sh -n $(WORKERS)
 
 test-cluster: setup services

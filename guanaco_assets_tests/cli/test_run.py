@@ -99,9 +99,9 @@ def start_until(site, source, stage):
     ("stage", "number", "status"),
     [
         ("quantizing", signal.SIGINT, "failed"),
-        ("starting a live endpoint", signal.SIGHUP, "failed"),
-        ("profiling", signal.SIGTERM, "torndown"),
-        ("scoring", signal.SIGINT, "torndown"),
+        pytest.param("starting a live endpoint", signal.SIGHUP, "failed", marks=pytest.mark.slow),
+        pytest.param("profiling", signal.SIGTERM, "torndown", marks=pytest.mark.slow),
+        pytest.param("scoring", signal.SIGINT, "torndown", marks=pytest.mark.slow),
     ],
 )
 def test_an_interrupt_leaves_no_process(tmp_path, hub, tiny_model, stage, number, status):
@@ -125,6 +125,7 @@ def test_an_interrupt_leaves_no_process(tmp_path, hub, tiny_model, stage, number
             assert instance.get_runs(limit=1)[0].status == dg.DagsterRunStatus.CANCELED
 
 
+@pytest.mark.slow
 def test_what_a_killed_run_left_is_reaped_with_no_daemon(tmp_path, tiny_model):
     with Site(tmp_path, lease_seconds=2, profile_seconds=600, profile_max_batch_size=256) as site:
         process = start_until(site, tiny_model, "profiling")
@@ -141,6 +142,7 @@ def test_what_a_killed_run_left_is_reaped_with_no_daemon(tmp_path, tiny_model):
             assert instance.get_runs(limit=1)[0].status == dg.DagsterRunStatus.FAILURE
 
 
+@pytest.mark.slow
 def test_a_download_that_keeps_breaking_is_retried_and_keeps_its_finished_files(site, hub, tmp_path):
     hub.add("org/sharded", write_llama(tmp_path / "sharded", shards=2), token="the-private-token")
     hub.resets["model-00002-of-00002.safetensors"] = 3
@@ -180,6 +182,7 @@ def test_a_model_that_fails_its_stress_check_loses_its_endpoint_and_keeps_its_ro
         assert site.processes() == site.leases() == []
 
 
+@pytest.mark.slow
 def test_terminating_a_commands_run_in_dagster_stops_it(site, hub, tiny_model):
     hub.add("org/tiny", tiny_model)
     hub.stalled.add("model.safetensors")
@@ -193,6 +196,7 @@ def test_terminating_a_commands_run_in_dagster_stops_it(site, hub, tiny_model):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the limits of another process")
+@pytest.mark.slow
 def test_an_interrupt_leaves_no_process_even_when_the_registry_cannot_be_written(tmp_path, tiny_model):
     with Site(tmp_path, score_seconds=600, score_standard_error=1e-6) as site:
         process = start_until(site, tiny_model, "scoring")

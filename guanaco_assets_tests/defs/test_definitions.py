@@ -69,6 +69,7 @@ def test_the_submit_job_takes_no_token_and_no_path(instance, tiny_model):
     assert "not a Hugging Face model" in failure_of(launch(model_repo=str(tiny_model)))
 
 
+@pytest.mark.slow
 def test_materializing_again_is_harmless_and_brings_no_retired_model_back(site, instance, hub, tiny_model):
     hub.add("org/tiny", tiny_model)
     config = {"ops": {"add_submission": {"config": {"model_repo": "org/tiny", "generation_params": SMALL}}}}

@@ -66,6 +66,7 @@ def retired(site, instance, tiny_model):
     return model
 
 
+@pytest.mark.slow
 def test_a_retired_models_endpoint_is_started_once_and_is_gone_before_a_teams_asset_runs(site, instance, retired):
     workers = []
 
@@ -106,6 +107,7 @@ def test_a_retired_models_endpoint_is_started_once_and_is_gone_before_a_teams_as
     assert site.log(retired).count(STARTED) == 1
 
 
+@pytest.mark.slow
 def test_a_new_conversation_set_is_sampled_anew_by_whatever_reads_it(site, instance, retired, monkeypatch):
     definitions, file = build_definitions(evaluations=[length]), site.folder / "chats.jsonl"
     file.write_text(
@@ -124,6 +126,7 @@ def test_a_new_conversation_set_is_sampled_anew_by_whatever_reads_it(site, insta
     assert site.log(retired).count(STARTED) == 2
 
 
+@pytest.mark.slow
 def test_the_example_runs_under_guanaco_run_and_its_asset_materializes(site, instance, tiny_model):
     assert len(EXAMPLE.read_text().splitlines()) < 40
     needs = ["--require", "evaluations.echo_rate.share<=1", "--require", "evaluations.echo_rate.share>1,coherent"]
@@ -196,6 +199,7 @@ def test_a_decorator_above_the_evaluation_runs_and_a_cancelled_task_fails_it_for
     assert "length failed: CancelledError" in site.log(model.id)
 
 
+@pytest.mark.slow
 def test_where_pools_count_steps_no_place_is_kept_between_them(site, instance, retired):
     held = []
 

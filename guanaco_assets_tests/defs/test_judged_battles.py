@@ -75,6 +75,7 @@ def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_pa
         assert (list(ratings(site)), list(site.record("fair")["judged"])) == (["fair", "poor"], ["poor"])
 
 
+@pytest.mark.slow
 def test_a_judge_that_always_says_a_rates_all_alike_and_one_that_likes_length_gains_padding_nothing(site, host):
     register(site, host, "fair", "padded", "poor")
     first, wordy = ({"GUANACO_BATTLE_JUDGE": name} for name in ("first", "wordy"))
@@ -89,6 +90,7 @@ def test_a_judge_that_always_says_a_rates_all_alike_and_one_that_likes_length_ga
     assert set(ratings(site, env=first).values()) == {1000}
 
 
+@pytest.mark.slow
 def test_calls_are_capped_and_none_is_paid_for_twice_after_a_fault(site, host):
     register(site, host, "good", "poor", "twin")
     assert (rates(site.json("compare", "good", "twin"))[0][2], host.calls("stars")) == (0.5, 0)
@@ -104,6 +106,7 @@ def test_calls_are_capped_and_none_is_paid_for_twice_after_a_fault(site, host):
     assert (found["unreadable_battles"], found["judged"][0]["win_rate"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_verdicts_on_other_conversations_do_not_add_up_and_a_mended_judge_is_asked_again(site, host):
     register(site, host, "good", "poor")
     turns = [{"role": "assistant", "content": "Well?"}, {"role": "user", "content": "Go on."}]
@@ -185,6 +188,7 @@ def test_with_no_judge_the_assets_and_compare_say_so(tmp_path, host, monkeypatch
         assert ("No battle judge is set" in done.stderr, "no judged battles" in done.stdout) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_sensors_judge_a_new_model_and_retire_it_only_if_the_judge_may(
     site, host, instance, tiny_model, monkeypatch
 ):
@@ -224,6 +228,7 @@ def test_the_sensors_judge_a_new_model_and_retire_it_only_if_the_judge_may(
     assert "lost 16 of 16 conversations before the judge" in site.record(model)["retirement"]["explanation"]
 
 
+@pytest.mark.slow
 def test_a_reward_model_is_served_to_judge_but_not_the_replies_that_it_picked(tmp_path, host, tiny_model):
     scorer = cases.write_case("gpt2-reward", tmp_path / "scorer")
     settings = judged_by(str(scorer), host, tmp_path)
@@ -241,6 +246,7 @@ def test_a_reward_model_is_served_to_judge_but_not_the_replies_that_it_picked(tm
         assert f"picked the replies of {picked.id}" in site.command("compare", picked.id, "good", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_chat_model_is_served_to_judge(tmp_path, host):
     folder = write_guard(tmp_path / "judge")
     added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]

@@ -135,6 +135,7 @@ def test_a_run_that_breaks_down_before_its_first_step_is_recorded_and_backs_off(
     assert site.log(model).count("the warehouse is closed") == 2
 
 
+@pytest.mark.slow
 def test_a_score_waits_for_the_judges_server(site, instance, tiny_model, monkeypatch):
     model = deploy(site, instance, tiny_model)
     tick(site, instance, "evaluations_due")

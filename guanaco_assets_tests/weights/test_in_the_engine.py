@@ -1,3 +1,5 @@
+import pytest
+
 from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted
 from guanaco_assets_tests.weights.tiny_models import edit_json, write_llama
@@ -14,6 +16,7 @@ def test_smollm2_answers_and_stops(model_folder, tmp_path):
     assert greeting["stop_type"] == "eos"
 
 
+@pytest.mark.slow
 def test_distilgpt2_from_the_hub_continues_a_text(tmp_path):
     with engine(converted("distilbert/distilgpt2", tmp_path)) as post:
         reply = post("completion", prompt="Monday, Tuesday, Wednesday,", temperature=0, n_predict=3)

@@ -52,6 +52,7 @@ def test_the_file_holds_the_models_values_whatever_the_blocks(profile, least, mo
 
 
 @pytest.mark.parametrize("profile", ["f16", "q8", "q4"])
+@pytest.mark.slow
 def test_the_size_is_known_beforehand(profile, model_folder, tmp_path):
     size = (written(model_folder, tmp_path, profile) / "model.safetensors").stat().st_size
     assert quantized_bytes(facts_of(model_folder), profile, "safetensors") == pytest.approx(size, rel=0.01)
