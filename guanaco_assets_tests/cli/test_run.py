@@ -67,6 +67,7 @@ def test_the_demo_model_goes_from_the_hub_to_a_finished_record(tmp_path):
             assert "(profanity only)" in scored.asset_materialization.metadata["summary"].value
 
 
+@pytest.mark.slow
 def test_a_kept_model_chats_holds_its_place_and_shares_its_weights(tmp_path, tiny_model):
     with Site(tmp_path, max_live=1) as site:
         file = site.submission_file(tiny_model)
