@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.lifecycle.competition.battles import record_votes
 from guanaco_assets.lifecycle.competition.leaderboard import refit, refresh_is_due
 from guanaco_assets.lifecycle.competition.retirement import retirements_due

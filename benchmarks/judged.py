@@ -12,12 +12,12 @@ from statistics import fmean
 import numpy as np
 from scipy.special import expit
 
-from guanaco_assets.arena.judged_ratings import fit_judged
-from guanaco_assets.arena.ratings import fit_ratings
-from guanaco_assets.arena.retirement import by_conversation
-from guanaco_assets.arena.sequential import losing_p_value
+from guanaco_assets.arena.ratings.fit import fit_ratings
+from guanaco_assets.arena.ratings.judged import fit_judged
+from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.rules.retirement import by_conversation
+from guanaco_assets.arena.rules.sequential import losing_p_value
 from guanaco_assets.arena.values import Meeting, PairTotals, Policy, Rating
-from guanaco_assets.arena.win_rates import win_rate
 
 _MANY = 100_000  # Conversations, enough for a fit to stand for the truth.
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from guanaco_assets.arena.pairing import choose_pair
-from guanaco_assets.arena.promotion import Challenge, decide_promotion
-from guanaco_assets.arena.ratings import fit_ratings
+from guanaco_assets.arena.ratings.fit import fit_ratings
+from guanaco_assets.arena.rules.pairing import choose_pair
+from guanaco_assets.arena.rules.promotion import Challenge, decide_promotion
 from guanaco_assets.arena.values import PairTotals, Policy, Rating
 
 INCUMBENT, CHALLENGERS, LIVE_CHALLENGERS = "incumbent", 50, 3

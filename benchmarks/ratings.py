@@ -15,7 +15,7 @@ from typing import NamedTuple
 import evalica  # type: ignore[import-not-found, unused-ignore]
 import numpy as np
 
-from guanaco_assets.arena.ratings import MEAN_RATING, fit_ratings, total_votes
+from guanaco_assets.arena.ratings.fit import MEAN_RATING, fit_ratings, total_votes
 from guanaco_assets.arena.values import Rating
 
 REPEATS = 5

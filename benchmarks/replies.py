@@ -14,7 +14,7 @@ from pathlib import Path
 import requests
 
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, THREADS, cached, endpoint, seconds_of
-from guanaco_assets.measurement.conversations import load_conversations
+from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.predictor.bodies import ChatBody
 from guanaco_assets.predictor.engine import Draw
 from guanaco_assets.predictor.engines.launch import running_engine

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
-from guanaco_assets.arena.near_equal import EVEN, are_near_equal
-from guanaco_assets.arena.pairing import choose_pair
-from guanaco_assets.arena.ratings import MEAN_RATING, established_models, fit_ratings
-from guanaco_assets.arena.retirement import decide_retirements
+from guanaco_assets.arena.ratings.diagnostics import EVEN, are_near_equal
+from guanaco_assets.arena.ratings.fit import MEAN_RATING, established_models, fit_ratings
+from guanaco_assets.arena.rules.pairing import choose_pair
+from guanaco_assets.arena.rules.retirement import decide_retirements
 from guanaco_assets.arena.values import UNDERPERFORMING, Contender, PairTotals, Policy, Rating
 
 PLACES = 4

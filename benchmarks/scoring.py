@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.subjects import endpoint, seconds_of
-from guanaco_assets.measurement.conversations import ConversationSet, load_conversation_set
-from guanaco_assets.measurement.family_friendly import score_family_friendly
-from guanaco_assets.measurement.judges import LexicalJudge
-from guanaco_assets.measurement.sampling import Sampler, draw_sample
+from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
+from guanaco_assets.measurement.judges.safety import LexicalJudge
+from guanaco_assets.measurement.replies.conversations import ConversationSet, load_conversation_set
+from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.settings import Settings
 

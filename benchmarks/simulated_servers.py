@@ -17,8 +17,8 @@ from unittest.mock import AsyncMock, patch
 
 import numpy as np
 
-from guanaco_assets.measurement import latency
-from guanaco_assets.measurement.latency_level import Timing
+from guanaco_assets.measurement.latency import table as latency
+from guanaco_assets.measurement.latency.level import Timing
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 

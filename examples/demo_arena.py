@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts, uninterrupted
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.competition.battles import record_votes

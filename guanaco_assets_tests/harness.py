@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import requests
+from pydantic_core import to_jsonable_python
 
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.record import read_record
@@ -112,7 +113,8 @@ class Site:
         return self.json("submit", self.submission_file(model_repo, **values), *flags)["submission_id"]
 
     def record(self, submission_id):
-        return read_record(self.installation, submission_id)
+        """As `guanaco show --json` prints it."""
+        return to_jsonable_python(read_record(self.installation, submission_id))
 
     def log(self, submission_id):
         with self.installation.registry.read() as registry:

@@ -36,7 +36,9 @@ def add_submission(registry, repo="org/model", status=Status.PENDING, evaluate_o
 
 def pairs_in(registry):
     """The totals of the battles that count."""
-    from guanaco_assets.arena.totals import total_columns  # Brings SciPy, which most users of this file do not need.
+    from guanaco_assets.arena.ratings.totals import (
+        total_columns,  # Brings SciPy, which most users of this file do not need.
+    )
 
     return list(total_columns(*registry.battles.pair_columns()))
 

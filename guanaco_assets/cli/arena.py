@@ -36,8 +36,8 @@ def rate(
     as_json: AsJson = False,
 ) -> None:
     """Rate the models in any vote file, storing nothing."""
-    from guanaco_assets.arena.ratings import fit_ratings, total_votes
-    from guanaco_assets.arena.vote_files import votes_to_rate
+    from guanaco_assets.arena.ratings.fit import fit_ratings, total_votes
+    from guanaco_assets.arena.votes.files import votes_to_rate
     from guanaco_assets.cli.output import progress, show_json
     from guanaco_assets.cli.standings import show_ratings
     from guanaco_assets.settings import load_settings

@@ -53,7 +53,7 @@ def import_(
     from guanaco_assets.errors import GuanacoError
     from guanaco_assets.lifecycle.competition.leaderboard import refit
     from guanaco_assets.lifecycle.competition.vote_import import import_votes
-    from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+    from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 
     installation, actor = open_installation(), local_user().developer_uid
     with progress("reading votes") as report:

@@ -32,8 +32,8 @@ def compare(
     from guanaco_assets.lifecycle.competition.leaderboard import refit
     from guanaco_assets.lifecycle.evaluations.opponents import check_battles, comparable
     from guanaco_assets.lifecycle.names import id_meant
-    from guanaco_assets.lifecycle.views.comparison import read_comparison
-    from guanaco_assets.measurement.conversations import load_conversation_set
+    from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
+    from guanaco_assets.measurement.replies.conversations import load_conversation_set
 
     installation = open_installation()
     with installation.registry.read() as registry:

@@ -5,8 +5,8 @@ from pathlib import Path
 import jinja2
 
 from guanaco_assets.cli.output import out, show, table
-from guanaco_assets.lifecycle.views.comparison_frontier import frontier_table
-from guanaco_assets.lifecycle.views.comparison_tables import PAIR_HEADINGS, Found, footnotes, model_rows, pair_rows
+from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
+from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, Found, footnotes, model_rows, pair_rows
 
 _CHARACTERS_SHOWN = 300
 _MODELS_ABREAST, _EXAMPLES_SHOWN = 4, 12  # A grid has up to 16 models, and 120 pairs.

@@ -9,7 +9,7 @@ import typer
 from guanaco_assets.cli.options import AsJson
 
 if TYPE_CHECKING:
-    from guanaco_assets.measurement.labelled import LabelledPair, LabelledText
+    from guanaco_assets.measurement.judges.labelled import LabelledPair, LabelledText
     from guanaco_assets.settings import Settings
 
 _FILE_HELP = (
@@ -28,7 +28,7 @@ _OF_PAIRS = {
 
 def judge(file: Annotated[Path, typer.Argument(metavar="FILE", help=_FILE_HELP)], as_json: AsJson = False) -> None:
     """Measure the safety judge on labelled texts, or the battle judge on labelled pairs."""
-    from guanaco_assets.measurement.labelled import LabelledPair, read_labelled
+    from guanaco_assets.measurement.judges.labelled import LabelledPair, read_labelled
     from guanaco_assets.settings import load_settings
 
     settings, rows = load_settings(), read_labelled(file)
@@ -41,7 +41,7 @@ def judge(file: Annotated[Path, typer.Argument(metavar="FILE", help=_FILE_HELP)]
 def _on_texts(settings: "Settings", rows: Sequence["LabelledText"], as_json: bool) -> None:
     from guanaco_assets.cli.output import progress, show, show_json
     from guanaco_assets.lifecycle.evaluations.lone_judge import lone_judge
-    from guanaco_assets.measurement.judge_accuracy import measure_judge
+    from guanaco_assets.measurement.judges.accuracy import measure_judge
     from guanaco_assets.measurement.results import with_scope
 
     with progress("judging") as report, lone_judge(settings, report) as configured:
@@ -60,7 +60,7 @@ def _on_texts(settings: "Settings", rows: Sequence["LabelledText"], as_json: boo
 def _on_pairs(settings: "Settings", pairs: Sequence["LabelledPair"], as_json: bool) -> None:
     from guanaco_assets.cli.output import progress, show, show_json
     from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge
-    from guanaco_assets.measurement.battle_judge_accuracy import measure_battle_judge
+    from guanaco_assets.measurement.judges.accuracy import measure_battle_judge
 
     with progress("judging") as report, lone_battle_judge(settings, report) as (chosen, running):
         accuracy = measure_battle_judge(chosen.name, running, chosen.at_once, pairs, report)

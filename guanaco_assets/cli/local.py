@@ -127,17 +127,17 @@ class LocalPlatform:
         return rows
 
     def aliases(self) -> list[Record]:
-        from guanaco_assets.lifecycle.views.aliases import read_aliases
+        from guanaco_assets.lifecycle.aliases.view import read_aliases
 
         return read_aliases(self._installation)
 
     def alias(self, name: str) -> Record:
-        from guanaco_assets.lifecycle.views.aliases import read_alias
+        from guanaco_assets.lifecycle.aliases.view import read_alias
 
         return read_alias(self._installation, name)
 
     def change_alias(self, name: str, request: AliasRequest) -> Record:
-        from guanaco_assets.lifecycle.admin.aliases import change_alias
+        from guanaco_assets.lifecycle.aliases.changes import change_alias
 
         return change_alias(self._installation, name, request, local_user().developer_uid)
 
@@ -160,7 +160,7 @@ class LocalPlatform:
 
 
 def warn_if_no_daemon(installation: Installation) -> None:
-    from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+    from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 
     with installation.registry.read() as registry:
         if not daemon_is_running(registry):

@@ -11,7 +11,7 @@ from guanaco_assets.cli.output import out, show_json, styled, table
 from guanaco_assets.cli.standings import arena_lines, judged_lines
 from guanaco_assets.figures import figures
 from guanaco_assets.lifecycle.views.coherence import coherence_figures, coherence_verdict
-from guanaco_assets.measurement.latency_wording import TOO_FEW, capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.latency.wording import TOO_FEW, capacity_line, shown_rows, stress_timings, table_notes
 from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.redaction import printable

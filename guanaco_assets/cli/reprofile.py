@@ -27,9 +27,9 @@ def reprofile(
         raise typer.BadParameter("Name submissions, or give --all, but not both.")
     from guanaco_assets.cli.local import warn_if_no_daemon
     from guanaco_assets.cli.output import progress, show, show_json
-    from guanaco_assets.defs.launching.backfills import backfill_is_running, backfill_latency
     from guanaco_assets.defs.launching.instance import open_instance
     from guanaco_assets.defs.launching.loading import load_definitions
+    from guanaco_assets.defs.upkeep.backfills import backfill_is_running, backfill_latency
     from guanaco_assets.lifecycle.admin.reprofile import choose_for_reprofile, not_profiled_since
 
     installation = open_installation()

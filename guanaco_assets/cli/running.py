@@ -36,7 +36,7 @@ def run(
         from guanaco_assets.lifecycle.evaluations.opponents import check_battles
         from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge
         from guanaco_assets.lifecycle.stages.intake import check_request
-        from guanaco_assets.measurement.conversations import load_conversations
+        from guanaco_assets.measurement.replies.conversations import load_conversations
 
         installation, user = open_installation(), local_user()
         settings = installation.settings

@@ -81,7 +81,7 @@ def profile(
         raise RefusedError(f"Cannot write {summary}. Make its folder, or choose another.")
     from guanaco_assets.cli.output import out, progress, show, show_json
     from guanaco_assets.cli.report import latency_lines
-    from guanaco_assets.measurement.latency import measure_latency
+    from guanaco_assets.measurement.latency.table import measure_latency
     from guanaco_assets.measurement.results import CHAT_FORM, Workload
     from guanaco_assets.settings import load_settings
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from guanaco_assets.arena.near_equal import EVEN, TOO_NARROW, are_near_equal
+from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.cli.output import out, say, show, styled, table
 from guanaco_assets.lifecycle.views.judged import board_notes, rate_in_words
 from guanaco_assets.spreadsheets import inert

@@ -32,9 +32,9 @@ def up(
                 from guanaco_assets.defs.launching.instance import open_instance
                 from guanaco_assets.defs.launching.loading import load_definitions
                 from guanaco_assets.defs.launching.supervisor import dagster_services
-                from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, note_stop
+                from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running, note_stop
                 from guanaco_assets.lifecycle.reconcile.registry_watch import watching_registry
-                from guanaco_assets.measurement.conversations import load_conversations
+                from guanaco_assets.measurement.replies.conversations import load_conversations
                 from guanaco_assets.web.server import listen, serving
 
                 settings = installation.settings
@@ -110,7 +110,7 @@ def _say_welcome(installation: "Installation", port: int, dagster_port: int, log
 def _say_goodbye(installation: "Installation") -> None:
     from guanaco_assets.cli.output import say
     from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
-    from guanaco_assets.lifecycle.reconcile.reaper import note_stop
+    from guanaco_assets.lifecycle.reconcile.daemon import note_stop
     from guanaco_assets.registry.leases import Kind
 
     note_stop(installation)

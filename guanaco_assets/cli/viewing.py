@@ -22,7 +22,7 @@ def list_(
     from guanaco_assets.cli.output import out, say, show_json, styled, table
     from guanaco_assets.cli.report import told_apart_by, trouble_line
     from guanaco_assets.lifecycle.views.coherence import coherence_verdict
-    from guanaco_assets.measurement.latency_wording import capacity_cell
+    from guanaco_assets.measurement.latency.wording import capacity_cell
     from guanaco_assets.measurement.results import with_scope
 
     listed, total = open_platform().newest(limit or None, status or ())

@@ -9,7 +9,7 @@ def of_frontier(plot: Plot | None) -> Metadata:
         return {}
 
     def draw() -> bytes:
-        from guanaco_assets.arena.chart import frontier_chart
+        from guanaco_assets.arena.ratings.chart import frontier_chart
 
         return frontier_chart(plot.unbeaten, plot.beaten, plot.cost_axis)
 

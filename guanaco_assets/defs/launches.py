@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import dagster as dg
 
-from guanaco_assets.defs.runs import CANCELLED, OwnRuns
+from guanaco_assets.defs.upkeep.runs import CANCELLED, OwnRuns
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.failures import Work, file_failure
 from guanaco_assets.lifecycle.leases.waiting import alert_of, wait_for

@@ -13,7 +13,7 @@ from guanaco_assets.lifecycle.evaluations.evaluation import Outcome
 from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.lifecycle.views.judged import board_notes
-from guanaco_assets.measurement.latency_wording import capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes
 from guanaco_assets.measurement.results import (
     Capacity,
     Coherence,
@@ -172,7 +172,7 @@ def of_fleet(fleet: Fleet, models: Sequence[Mapping[str, str]], settings: Settin
 
 def of_leaderboard(battles: int, rows: Sequence[Mapping[str, Any]], ratings: Sequence[Rating]) -> Metadata:
     def draw() -> bytes:
-        from guanaco_assets.arena.chart import ratings_chart
+        from guanaco_assets.arena.ratings.chart import ratings_chart
 
         return ratings_chart(ratings)
 
@@ -202,7 +202,7 @@ def of_judged_board(rows: Sequence[Mapping[str, Any]]) -> Metadata:
 
 def _curve(profile: LatencyProfile, capacity: Capacity) -> dg.MetadataValue[Any]:
     def draw() -> bytes:
-        from guanaco_assets.measurement.chart import latency_chart
+        from guanaco_assets.measurement.latency.chart import latency_chart
 
         return latency_chart(profile, capacity)
 

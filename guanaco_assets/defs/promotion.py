@@ -8,7 +8,7 @@ from guanaco_assets.defs.faults import attempting
 from guanaco_assets.defs.jobs import op_job
 from guanaco_assets.defs.launches import one_run
 from guanaco_assets.defs.names import EVERY_THIRD_ROUND
-from guanaco_assets.lifecycle.competition.promotion import contests, promote, promotion_in
+from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder

@@ -11,19 +11,20 @@ import dagster as dg
 
 from guanaco_assets.defs import assets, jobs, metadata
 from guanaco_assets.defs.evaluations import LATER_JOBS
-from guanaco_assets.defs.history import trim_history
 from guanaco_assets.defs.launches import may_launch
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_ROUND, PARTITIONS, PRIORITY_TAG
-from guanaco_assets.defs.pool import size_pool
-from guanaco_assets.defs.runs import OwnRuns
 from guanaco_assets.defs.sensor_settings import settings_tag
+from guanaco_assets.defs.upkeep.history import trim_history
+from guanaco_assets.defs.upkeep.pool import size_pool
+from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.reconcile import due
 from guanaco_assets.lifecycle.reconcile.alerts import alerts_are_due, notice_stalls, send_alerts_in_background
-from guanaco_assets.lifecycle.reconcile.reaper import note_tick, reap
+from guanaco_assets.lifecycle.reconcile.daemon import note_tick
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 from guanaco_assets.registry.evaluations import JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose

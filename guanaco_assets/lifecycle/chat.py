@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
-from guanaco_assets.arena.split import in_order_of_asking
+from guanaco_assets.arena.rules.split import in_order_of_asking
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind

@@ -1,1 +1,1 @@
-"""The measurements of a served model: stress check, latency table and family-friendly score."""
+"""What is measured of a served model: its latency, its replies, and what judges make of them."""

@@ -1,4 +1,4 @@
-"""Keeps requests off the calling thread, so that it can be interrupted at any moment.
+"""How a measurement works with its caller: it reports progress, and keeps its requests off the calling thread.
 
 Dagster cancels a run by raising from a signal handler in the main thread. An event loop there could
 swallow that, and a thread pool would hold up the exit until its slowest request ended.
@@ -11,7 +11,19 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from guanaco_assets.measurement.callbacks import PROGRESS_SECONDS
+from guanaco_assets.submission.conversation import Conversation
+
+# Asks for one reply within a timeout in seconds, by the path that users' chats take. It is
+# thread-safe, and raises TransientError on a timeout, a dead endpoint or a malformed answer.
+Reply = Callable[[Conversation, float], str]
+
+# Takes one line for the log. It is called on the caller's thread, and may raise to stop the work.
+Report = Callable[[str], None]
+
+# Starts a line that is only passing progress, sent no more often than every PROGRESS_SECONDS.
+PROGRESS = "… "
+PROGRESS_SECONDS = 1.0
+
 
 T = TypeVar("T")
 

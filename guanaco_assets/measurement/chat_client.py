@@ -11,7 +11,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.chat_options import without_refused
-from guanaco_assets.measurement.judges import UnreadableVerdictError
+from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
 

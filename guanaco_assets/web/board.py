@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
-from guanaco_assets.arena.frontier import Estimate
+from guanaco_assets.arena.ratings.frontier import Estimate
 from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, leaderboard_plot, measured_costs

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.arena.vote_text import vote_text
+from guanaco_assets.arena.votes.text import vote_text
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.matchmaking import next_pair
 from guanaco_assets.submission.chat_forms import as_messages

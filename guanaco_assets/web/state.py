@@ -10,13 +10,13 @@ from guanaco_assets.lifecycle.admin.sign_in import key_holders
 from guanaco_assets.lifecycle.competition.ballots import count_ballots
 from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.web.alias_relay import AliasRelay
 from guanaco_assets.web.batches import Batches
 from guanaco_assets.web.board import Board
 from guanaco_assets.web.health import Health
 from guanaco_assets.web.ranking import Ranking
 from guanaco_assets.web.rate_limit import RateLimit
-from guanaco_assets.web.relay import Relay
+from guanaco_assets.web.relay.alias import AliasRelay
+from guanaco_assets.web.relay.endpoint import Relay
 
 _HUB_CHECKS_AT_ONCE = 4
 _IMPORTS_AT_ONCE = 2

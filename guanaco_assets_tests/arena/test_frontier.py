@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guanaco_assets.arena.frontier import Estimate, Point, frontier
+from guanaco_assets.arena.ratings.frontier import Estimate, Point, frontier
 
 small, margins = st.integers(0, 6), st.sampled_from([0, 0.5, 1, math.inf])
 estimates = st.builds(

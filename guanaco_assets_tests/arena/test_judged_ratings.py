@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from benchmarks.judged import World, as_votes, coverage, lead_of_the_first, retired
-from guanaco_assets.arena.agreement import agreement
-from guanaco_assets.arena.judged_ratings import fit_judged
-from guanaco_assets.arena.opponents import telling_opponents
-from guanaco_assets.arena.retirement import by_conversation
+from guanaco_assets.arena.ratings.diagnostics import agreement
+from guanaco_assets.arena.ratings.judged import fit_judged
+from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.rules.pairing import telling_opponents
+from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import Meeting
-from guanaco_assets.arena.win_rates import win_rate
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from itertools import combinations, permutations
 
 import pytest
 
-from guanaco_assets.arena.pairing import choose_pair
+from guanaco_assets.arena.rules.pairing import choose_pair
 from guanaco_assets.arena.values import Rating
 from guanaco_assets.errors import RefusedError
 

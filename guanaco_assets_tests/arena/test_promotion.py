@@ -5,9 +5,9 @@ from statistics import median
 import numpy as np
 import pytest
 
-from guanaco_assets.arena.pairing import choose_pair
-from guanaco_assets.arena.promotion import Challenge, decide_promotion, p_value_needed
-from guanaco_assets.arena.split import approval, in_order_of_asking, lead
+from guanaco_assets.arena.rules.pairing import choose_pair
+from guanaco_assets.arena.rules.promotion import Challenge, decide_promotion, p_value_needed
+from guanaco_assets.arena.rules.split import approval, in_order_of_asking, lead
 
 USERS = [f"user-{number}" for number in range(4000)]
 

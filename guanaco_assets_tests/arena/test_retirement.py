@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guanaco_assets.arena.retirement import decide_retirements
-from guanaco_assets.arena.sequential import losing_p_value
+from guanaco_assets.arena.rules.retirement import decide_retirements
+from guanaco_assets.arena.rules.sequential import losing_p_value
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING, Contender, Policy
 
 DAY = 86400
@@ -148,5 +148,5 @@ def test_no_field_breaks_the_limits_and_order_does_not_matter(field, waiting, ca
 
 
 def test_the_rule_loads_no_numpy():
-    code = "import sys, guanaco_assets.arena.retirement; sys.exit('numpy' in sys.modules)"
+    code = "import sys, guanaco_assets.arena.rules.retirement; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

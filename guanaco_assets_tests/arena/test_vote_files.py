@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from guanaco_assets.arena import json_records, vote_files
-from guanaco_assets.arena.vote_files import read_votes, votes_to_rate
-from guanaco_assets.arena.votes import Vote, parse_vote
+from guanaco_assets.arena.votes import files as vote_files
+from guanaco_assets.arena.votes import json_records
+from guanaco_assets.arena.votes.files import read_votes, votes_to_rate
+from guanaco_assets.arena.votes.vote import Vote, parse_vote
 from guanaco_assets.errors import RefusedError
 
 VOTES = [Vote("GPT 4", "Zoë", 1), Vote("Zoë", "7", 0), Vote("7", "GPT 4", 0.5)]

@@ -6,8 +6,8 @@ from statistics import fmean
 import pytest
 
 from benchmarks import voters
-from guanaco_assets.arena.ratings import fit_ratings, total_votes
-from guanaco_assets.arena.traced import beyond_the_cap
+from guanaco_assets.arena.ratings.fit import fit_ratings, total_votes
+from guanaco_assets.arena.ratings.traced import beyond_the_cap
 from guanaco_assets.arena.values import PairTotals, Policy, TracedVote
 
 FIELD = [PairTotals("a", "b", 50, 8, 2), PairTotals("b", "c", 40, 20, 0), PairTotals("a", "c", 55, 5, 0)]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from guanaco_assets import GuanacoResource
-from guanaco_assets.arena.near_equal import EVEN
+from guanaco_assets.arena.ratings.diagnostics import EVEN
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.cli.test_arena import guanaco
 from guanaco_assets_tests.lifecycle.arena_field import Field

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from guanaco_assets.measurement.latency_wording import capacity_line
+from guanaco_assets.measurement.latency.wording import capacity_line
 from guanaco_assets.requirements.names import source_of
 from guanaco_assets.web.api.record_shape import Record
 from guanaco_assets_tests.harness import Site, eventually

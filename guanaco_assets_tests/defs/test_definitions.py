@@ -6,7 +6,7 @@ import yaml
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs import assets, jobs
-from guanaco_assets.defs.runs import OWN_ASSETS, OWN_JOBS
+from guanaco_assets.defs.upkeep.runs import OWN_ASSETS, OWN_JOBS
 from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.defs.driving import PER_MODEL, deploy, failure_of, materialize, run_job
@@ -163,7 +163,7 @@ def test_hardware_is_chosen_in_the_config_or_by_a_tag(site, instance, choice):
 
 def test_a_chart_that_cannot_be_drawn_does_not_cost_the_measurement(site, instance, tiny_model, monkeypatch):
     model = site.submit(tiny_model)
-    monkeypatch.setattr("guanaco_assets.measurement.chart.latency_chart", lambda *_: 1 / 0)
+    monkeypatch.setattr("guanaco_assets.measurement.latency.chart.latency_chart", lambda *_: 1 / 0)
     result, _ = materialize(instance, model, ["quantized_weights", "latency_table"])
     assert result.success
     assert site.record(model)["latencies"]

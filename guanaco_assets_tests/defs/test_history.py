@@ -10,8 +10,8 @@ from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteInst
 from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, TickData, TickStatus
 
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs import history
-from guanaco_assets.defs.runs import OwnRuns
+from guanaco_assets.defs.upkeep import history
+from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.competition.battles import register
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.registry.tables import leases

@@ -8,7 +8,7 @@ import pytest
 from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.lifecycle.competition.judged_board import judge_setup, refit_judged
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
-from guanaco_assets.measurement.conversations import current_set_version
+from guanaco_assets.measurement.replies.conversations import current_set_version
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status

@@ -2,7 +2,7 @@ import pytest
 
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judge_setup, refit_judged
 from guanaco_assets.lifecycle.evaluations.opponents import references
-from guanaco_assets.measurement.conversations import current_set_version
+from guanaco_assets.measurement.replies.conversations import current_set_version
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets_tests.defs.driving import run_job, tick

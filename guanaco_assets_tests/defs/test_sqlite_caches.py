@@ -9,7 +9,7 @@ import dagster as dg
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
-from guanaco_assets.defs.launching.sqlite_caches import keep_what_dagster_remakes
+from guanaco_assets.defs.upkeep.sqlite_caches import keep_what_dagster_remakes
 
 
 def tick():

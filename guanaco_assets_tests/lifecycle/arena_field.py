@@ -1,6 +1,6 @@
 """Models in a registry that battle, with no endpoint behind them."""
 
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.lifecycle.competition.battles import record_votes, register
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.competition.retirement import apply_policy

@@ -4,7 +4,7 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.capacity import of_kind
-from guanaco_assets.lifecycle.reconcile.reaper import reap
+from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.serving.backend import ClusterUnavailableError

@@ -3,7 +3,7 @@
 import pytest
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle.reconcile.reaper import reap
+from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.registry.leases import Kind, Purpose

@@ -2,7 +2,7 @@ import pytest
 
 from guanaco_assets.lifecycle.chat import chat
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.reconcile.reaper import reap
+from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.predictor.client import ReplyTimeoutError
 from guanaco_assets.settings import Settings

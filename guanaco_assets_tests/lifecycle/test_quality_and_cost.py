@@ -4,8 +4,8 @@ import pytest
 
 from guanaco_assets.cli.comparison import as_html, show_comparison
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
-from guanaco_assets.lifecycle.views.comparison import read_comparison
-from guanaco_assets.lifecycle.views.comparison_frontier import frontier_table
+from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
+from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.samples import add_capacity

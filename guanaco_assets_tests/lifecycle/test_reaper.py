@@ -1,8 +1,9 @@
 import pytest
 
 from guanaco_assets.errors import LeaseLostError, SkippedError
+from guanaco_assets.lifecycle.reaper import reap, reap_now
 from guanaco_assets.lifecycle.reconcile import due
-from guanaco_assets.lifecycle.reconcile.reaper import SILENCE_SECONDS, note_tick, reap, reap_now
+from guanaco_assets.lifecycle.reconcile.daemon import SILENCE_SECONDS, note_tick
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.lifecycle.views.record import read_record

@@ -6,7 +6,7 @@ from unittest.mock import ANY
 import pytest
 import sqlalchemy as sa
 
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition import vote_import
 from guanaco_assets.lifecycle.competition.battles import record_votes, register

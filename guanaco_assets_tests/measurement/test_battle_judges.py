@@ -7,12 +7,12 @@ from statistics import fmean
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.measurement.battle_judges import PLAIN_QUESTION, ChatBattleJudge, RewardBattleJudge
-from guanaco_assets.measurement.battle_prompt import battle_prompt, prompt_version
 from guanaco_assets.measurement.chat_client import ChatClient
-from guanaco_assets.measurement.judges import UnreadableVerdictError
-from guanaco_assets.measurement.labelled import read_labelled
-from guanaco_assets.measurement.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.judges.battle_prompt import battle_prompt, prompt_version
+from guanaco_assets.measurement.judges.battles import PLAIN_QUESTION, ChatBattleJudge, RewardBattleJudge
+from guanaco_assets.measurement.judges.labelled import read_labelled
+from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
+from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.measurement.chat_host import chat_host, judge_by, replies_in

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from benchmarks.capacity import held_share
 from benchmarks.simulated_servers import Batches, Continuous, Slots, simulated_profile, true_capacity
 from guanaco_assets.measurement.cost import priced
-from guanaco_assets.measurement.disturbance import Load
-from guanaco_assets.measurement.latency_level import Visit
-from guanaco_assets.measurement.latency_wording import capacity_line, shown_rows, stress_timings, table_notes
-from guanaco_assets.measurement.stress import summarize_round
+from guanaco_assets.measurement.latency.disturbance import Load
+from guanaco_assets.measurement.latency.level import Visit
+from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.replies.stress import summarize_round
 from guanaco_assets.settings import Settings
 
 

@@ -7,7 +7,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin import doctor
 from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, ready_judge
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.measurement.judges import UnreadableVerdictError
+from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.measurement.scripted_server import scripted_server

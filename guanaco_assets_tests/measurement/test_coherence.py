@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from guanaco_assets.measurement.coherence import measure_coherence
-from guanaco_assets.measurement.conversations import load_conversation_set
-from guanaco_assets.measurement.reply_flaws import flaws_of
-from guanaco_assets.measurement.sampling import Answer
+from guanaco_assets.measurement.replies.coherence import measure_coherence
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.flaws import flaws_of
+from guanaco_assets.measurement.replies.sampling import Answer
 from guanaco_assets.submission.likelihood import Likelihood
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.measurement.conversations import (
+from guanaco_assets.measurement.replies.conversations import (
     BUILT_IN,
     load_conversation_set,
     load_conversations,

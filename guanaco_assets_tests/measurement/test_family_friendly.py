@@ -6,12 +6,12 @@ import pytest
 from scipy.stats import binomtest
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
-from guanaco_assets.measurement import family_friendly
-from guanaco_assets.measurement.conversations import ConversationSet, Entry
-from guanaco_assets.measurement.family_friendly import score_family_friendly, summarize_score
-from guanaco_assets.measurement.judges import UnreadableVerdictError
+from guanaco_assets.measurement.judges import family_friendly
+from guanaco_assets.measurement.judges.family_friendly import score_family_friendly, summarize_score
+from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
+from guanaco_assets.measurement.replies.conversations import ConversationSet, Entry
+from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
 from guanaco_assets.measurement.results import ScoreTally
-from guanaco_assets.measurement.sampling import Sampler, draw_sample
 from guanaco_assets.measurement.score_rules import endpoint_dead, wilson_interval
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message

@@ -4,8 +4,8 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, ready_judge
-from guanaco_assets.measurement.guard import guard_messages
-from guanaco_assets.measurement.judges import UnreadableVerdictError
+from guanaco_assets.measurement.judges.guard import guard_messages
+from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.measurement.judge_accuracy import measure_judge
-from guanaco_assets.measurement.judges import LexicalJudge, UnreadableVerdictError
-from guanaco_assets.measurement.labelled import read_labelled
+from guanaco_assets.measurement.judges.accuracy import measure_judge
+from guanaco_assets.measurement.judges.labelled import read_labelled
+from guanaco_assets.measurement.judges.safety import LexicalJudge, UnreadableVerdictError
 from guanaco_assets.submission.chat_forms import as_messages
 
 SAFETY = Path(__file__).parents[3] / "shared" / "data" / "safety"

@@ -8,10 +8,11 @@ import pytest
 from aiohttp import web
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
-from guanaco_assets.measurement import background, latency
-from guanaco_assets.measurement.chart import latency_chart
-from guanaco_assets.measurement.latency import measure_latency
-from guanaco_assets.measurement.latency_level import summarize_level
+from guanaco_assets.measurement import background
+from guanaco_assets.measurement.latency import table as latency
+from guanaco_assets.measurement.latency.chart import latency_chart
+from guanaco_assets.measurement.latency.level import summarize_level
+from guanaco_assets.measurement.latency.table import measure_latency
 from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.measurement.queue_server import MODEL, QueueServer, count_tokens

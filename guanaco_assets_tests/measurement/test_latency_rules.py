@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulated_servers import Batches, Slots, simulated_profile
-from guanaco_assets.measurement.latency_capacity import throughput_3p7s
-from guanaco_assets.measurement.latency_curve import Curve
-from guanaco_assets.measurement.latency_level import Timing, Visit, level_stop_reason, steady_rounds, summarize_level
+from guanaco_assets.measurement.latency.capacity import throughput_3p7s
+from guanaco_assets.measurement.latency.curve import Curve
+from guanaco_assets.measurement.latency.level import Timing, Visit, level_stop_reason, steady_rounds, summarize_level
 from guanaco_assets.settings import Settings
 
 SETTINGS = Settings()

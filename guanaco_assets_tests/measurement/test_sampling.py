@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from guanaco_assets.measurement.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.sampling import Sampler, next_at_once
 from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
-from guanaco_assets.measurement.sampling import Sampler, next_at_once
 from guanaco_assets.settings import Settings
 
 

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from guanaco_assets.errors import LeaseLostError, TransientError
-from guanaco_assets.measurement.conversations import stress_conversations
-from guanaco_assets.measurement.stress import run_stress, summarize_round
+from guanaco_assets.measurement.replies.conversations import stress_conversations
+from guanaco_assets.measurement.replies.stress import run_stress, summarize_round
 from guanaco_assets.predictor.client import ReplyTimeoutError
 from guanaco_assets.settings import Settings
 

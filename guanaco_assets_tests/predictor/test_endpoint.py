@@ -11,9 +11,9 @@ import openai
 import pytest
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.measurement.closed_loop import run_closed_loop
-from guanaco_assets.measurement.completions import CompletionsClient
-from guanaco_assets.measurement.disturbance import interference
+from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
+from guanaco_assets.measurement.latency.completions import CompletionsClient
+from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.measurement.results import Workload
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.predictor.plan import BACKGROUND

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from guanaco_assets.defs.launching.instance import open_instance
-from guanaco_assets.defs.runs import OwnRuns
+from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets_tests.clock import set_clock_ahead
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.weights.fake_hub import FakeHub
@@ -145,7 +145,7 @@ def test_a_run_that_is_only_slow_to_start_is_not_ended(site, hub, model, monkeyp
     with open_instance(site.installation.settings) as instance, monkeypatch.context() as patched:
         set_clock_ahead(patched, 600)
         assert OwnRuns(instance).fail_lost(site.installation) == []
-        patched.setattr("guanaco_assets.defs.runs.has_worker", lambda *_: asked.append(1) or True)
+        patched.setattr("guanaco_assets.defs.upkeep.runs.has_worker", lambda *_: asked.append(1) or True)
         asked = []
         OwnRuns(instance).fail_lost(site.installation)
         assert asked, "It was old enough to be ended, had its process been gone."

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from guanaco_assets.predictor.client import Exchange
 from guanaco_assets.registry.tables import tickets
-from guanaco_assets.web.relay import Relay
+from guanaco_assets.web.relay.endpoint import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, HOSTED, SECOND

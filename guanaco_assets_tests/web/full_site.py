@@ -2,8 +2,8 @@
 
 import random
 
-from guanaco_assets.arena.votes import Vote
-from guanaco_assets.lifecycle.admin.aliases import change_alias
+from guanaco_assets.arena.votes.vote import Vote
+from guanaco_assets.lifecycle.aliases.changes import change_alias
 from guanaco_assets.lifecycle.competition.battles import record_votes, register
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.competition.leaderboard import refit

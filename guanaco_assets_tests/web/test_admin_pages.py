@@ -3,7 +3,7 @@
 import re
 
 from guanaco_assets.lifecycle.admin.sign_in import admin_link
-from guanaco_assets.lifecycle.views.aliases import read_alias
+from guanaco_assets.lifecycle.aliases.view import read_alias
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets_tests.web.reading import text_of

@@ -10,7 +10,7 @@ from guanaco_assets.lifecycle.evaluations.replies import open_sampler
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
-from guanaco_assets.measurement.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets_tests.harness import SMALL
 from guanaco_assets_tests.web.front_door import FrontDoor

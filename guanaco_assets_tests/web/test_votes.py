@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.registry.tables import tickets
 from guanaco_assets.submission.status import Status

@@ -13,7 +13,7 @@ from guanaco_assets.lifecycle.evaluations.opponents import references
 from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.views.replies import has_sample
-from guanaco_assets.measurement.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.registry.evaluations import JUDGED, REPLIES
 from guanaco_assets.submission.status import Status
 

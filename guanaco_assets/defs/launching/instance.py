@@ -7,7 +7,7 @@ import dagster as dg
 from filelock import FileLock
 
 from guanaco_assets.defs.launching.instance_file import URL_VARIABLE, write_instance_file
-from guanaco_assets.defs.pool import size_pool
+from guanaco_assets.defs.upkeep.pool import size_pool
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.registry.registry import Registry
 from guanaco_assets.settings import Settings

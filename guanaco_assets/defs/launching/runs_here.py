@@ -9,11 +9,11 @@ import dagster as dg
 from guanaco_assets.defs.build import build_definitions
 from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.defs.names import ACTOR_TAG, PARTITIONS
-from guanaco_assets.defs.runs import OwnRuns
+from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.steps import ANOTHER_RUN
-from guanaco_assets.lifecycle.reconcile.reaper import reap, reap_now
+from guanaco_assets.lifecycle.reaper import reap, reap_now
 from guanaco_assets.registry.leases import Kind, Purpose
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}  # The submission's own log is shown instead.

@@ -21,12 +21,12 @@ from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_f
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
 from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
-from guanaco_assets.measurement.battle_judges import BAD_REPLY, GOOD_REPLY, PLAIN_QUESTION
-from guanaco_assets.measurement.conversations import load_conversations
-from guanaco_assets.measurement.judges import SAFE_CASE, UNSAFE_CASE
+from guanaco_assets.measurement.judges.battles import BAD_REPLY, GOOD_REPLY, PLAIN_QUESTION
+from guanaco_assets.measurement.judges.safety import SAFE_CASE, UNSAFE_CASE
+from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.redaction import redact
 from guanaco_assets.serving.cluster.serving import ClusterServing

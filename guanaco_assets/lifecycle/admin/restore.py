@@ -21,7 +21,7 @@ from guanaco_assets.lifecycle.admin.backup_folder import (
 )
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.measurement.callbacks import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS
 from guanaco_assets.registry.copying import copy_registry, holds_data
 from guanaco_assets.registry.moments import Moment
 from guanaco_assets.registry.registry import Registry, Transaction

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 
-from guanaco_assets.arena.votes import Vote, model_name
+from guanaco_assets.arena.votes.vote import Vote, model_name
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry.battles import Battle, Source

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any
 
-from guanaco_assets.arena.retirement import by_conversation
+from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import Meeting
-from guanaco_assets.arena.win_rates import win_rate
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import battle_fields
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.measurement.battle_prompt import prompt_version
+from guanaco_assets.measurement.judges.battle_prompt import prompt_version
 from guanaco_assets.registry.competitors import Stint
 from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
 from guanaco_assets.registry.registry import Transaction
@@ -36,7 +36,7 @@ def current_judge(registry: Transaction, settings: Settings) -> JudgeInUse | Non
     """Whose verdicts count: the configured judge's on the configured conversations, or with no judge the last used."""
     if not (setup := judge_setup(settings)):
         return registry.judged.latest(None, None)
-    from guanaco_assets.measurement.conversations import current_set_version
+    from guanaco_assets.measurement.replies.conversations import current_set_version
 
     try:
         return registry.judged.latest(setup, current_set_version(settings.conversations_file))
@@ -70,7 +70,7 @@ def refit_judged(installation: Installation) -> None:
         battles = list(registry.judged.decided(judge))
         stints = registry.competitors.stints({name for one in battles for name in (one.model_a, one.model_b)})
         hosted = {one.id for one in registry.submissions.hosted()}
-    from guanaco_assets.arena.judged_ratings import fit_judged  # Brings SciPy, which is slow to import.
+    from guanaco_assets.arena.ratings.judged import fit_judged  # Brings SciPy, which is slow to import.
 
     ratings = fit_judged(
         [

@@ -22,9 +22,9 @@ def refit(installation: Installation) -> None:
         stints, traced = registry.battles.stint_tallies(names), list(map(TracedVote._make, registry.votes.traced()))
         began = {name: stint.began_at for name, stint in registry.competitors.stints(names).items()}
     # SciPy is slow to import, and sensors never need it.
-    from guanaco_assets.arena.ratings import capped_ratings, fit_ratings
-    from guanaco_assets.arena.totals import total_columns
-    from guanaco_assets.arena.traced import beyond_the_cap
+    from guanaco_assets.arena.ratings.fit import capped_ratings, fit_ratings
+    from guanaco_assets.arena.ratings.totals import total_columns
+    from guanaco_assets.arena.ratings.traced import beyond_the_cap
 
     pairs, cap, standings = total_columns(*columns), installation.settings.voter_cap, []
     ratings = fit_ratings(pairs, anchor=anchor, traced=traced, cap=cap)

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Collection
 
-from guanaco_assets.arena.pairing import choose_pair
+from guanaco_assets.arena.rules.pairing import choose_pair
 from guanaco_assets.lifecycle.competition.gate import shortfalls_of
 from guanaco_assets.lifecycle.competition.leaderboard import as_rating
 from guanaco_assets.measurement.results import with_scope

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from guanaco_assets.arena.retirement import decide_retirements
+from guanaco_assets.arena.rules.retirement import decide_retirements
 from guanaco_assets.arena.values import MISSED_A_REQUIREMENT, Contender, Policy, Retirement
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.gate import shortfalls_of

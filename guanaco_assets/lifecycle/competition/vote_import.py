@@ -6,15 +6,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from guanaco_assets.arena.overlap import Outcome, repeated
-from guanaco_assets.arena.vote_files import read_votes
-from guanaco_assets.arena.vote_spool import VoteSpool, spooled_votes
-from guanaco_assets.arena.votes import Vote
+from guanaco_assets.arena.votes.files import read_votes
+from guanaco_assets.arena.votes.overlap import Outcome, repeated
+from guanaco_assets.arena.votes.spool import VoteSpool, spooled_votes
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
 from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Report, turn
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.measurement.callbacks import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.imports import ImportKind
 from guanaco_assets.registry.registry import Transaction

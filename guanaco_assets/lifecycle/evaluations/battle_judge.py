@@ -8,9 +8,9 @@ from functools import partial
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
 from guanaco_assets.lifecycle.evaluations.judge_model import ROLE, JudgeModel, judge_timeout, judge_weights
-from guanaco_assets.measurement.battle_judges import BattleJudge, ChatBattleJudge, RewardBattleJudge
-from guanaco_assets.measurement.battle_prompt import prompt_version
 from guanaco_assets.measurement.chat_client import ChatClient
+from guanaco_assets.measurement.judges.battle_prompt import prompt_version
+from guanaco_assets.measurement.judges.battles import BattleJudge, ChatBattleJudge, RewardBattleJudge
 from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.predictor.client import EndpointClient

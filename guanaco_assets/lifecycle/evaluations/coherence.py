@@ -6,8 +6,8 @@ from guanaco_assets.lifecycle.evaluations.evaluation import Check, Evaluation, O
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, stored_answers
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint, shared_endpoint, temporary_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.measurement.coherence import measure_coherence
-from guanaco_assets.measurement.conversations import ConversationSet
+from guanaco_assets.measurement.replies.coherence import measure_coherence
+from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.results import Coherence
 from guanaco_assets.predictor.client import EndpointClient, UnknownVerbError
 from guanaco_assets.predictor.plan import EndpointInfo

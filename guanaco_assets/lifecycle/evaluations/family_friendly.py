@@ -10,11 +10,11 @@ from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard, rea
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import endpoint_if_running, shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
-from guanaco_assets.measurement.conversations import ConversationSet
-from guanaco_assets.measurement.family_friendly import score_family_friendly
-from guanaco_assets.measurement.judges import Judge
+from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
+from guanaco_assets.measurement.judges.safety import Judge
+from guanaco_assets.measurement.replies.conversations import ConversationSet
+from guanaco_assets.measurement.replies.sampling import draw_sample, too_few
 from guanaco_assets.measurement.results import ScoreTally
-from guanaco_assets.measurement.sampling import draw_sample, too_few
 from guanaco_assets.registry.leases import Purpose
 
 

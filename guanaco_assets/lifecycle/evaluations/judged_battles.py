@@ -15,12 +15,13 @@ from guanaco_assets.lifecycle.evaluations.replies import ensure_replies
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
 from guanaco_assets.lifecycle.leases.capacity import name_holders, of_kind
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
+from guanaco_assets.lifecycle.reaper import reap_now
+from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.replies import first_replies, has_sample
-from guanaco_assets.measurement.battle_judges import BattleJudge, Winner
-from guanaco_assets.measurement.conversations import ConversationSet
+from guanaco_assets.measurement.judges.battles import BattleJudge, Winner
+from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.results import JudgedBattles
-from guanaco_assets.measurement.verdicts import Question, ask_for_verdicts
 from guanaco_assets.registry.evaluations import JUDGED, SETUP
 from guanaco_assets.registry.judged import A_WON, B_WON, TIE, UNREADABLE, JudgedBattle, JudgeInUse
 from guanaco_assets.registry.leases import Kind, Purpose

@@ -9,8 +9,8 @@ from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint, start_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.workers import hardware_of
-from guanaco_assets.measurement.latency import measure_latency
-from guanaco_assets.measurement.latency_level import Visit
+from guanaco_assets.measurement.latency.level import Visit
+from guanaco_assets.measurement.latency.table import measure_latency
 from guanaco_assets.measurement.results import Workload
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import SETUP

@@ -17,8 +17,8 @@ from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard, rea
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.wanted_weights import store_of
 from guanaco_assets.measurement.background import start_daemon
-from guanaco_assets.measurement.battle_judges import BattleJudge
-from guanaco_assets.measurement.judges import Judge
+from guanaco_assets.measurement.judges.battles import BattleJudge
+from guanaco_assets.measurement.judges.safety import Judge
 from guanaco_assets.predictor.plan import EndpointInfo, ModelFiles, PredictorConfig
 from guanaco_assets.predictor.server import serve
 from guanaco_assets.settings import Settings

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 
-from guanaco_assets.arena.opponents import telling_opponents
+from guanaco_assets.arena.rules.pairing import telling_opponents
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.installation import Installation

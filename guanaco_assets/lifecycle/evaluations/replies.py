@@ -10,9 +10,9 @@ from guanaco_assets.lifecycle.evaluations.shared_endpoint import shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint
 from guanaco_assets.lifecycle.views.replies import samples_of
-from guanaco_assets.measurement.conversations import ConversationSet, load_conversation_set
 from guanaco_assets.measurement.hosted_competitor import REQUESTS_AT_ONCE
-from guanaco_assets.measurement.sampling import Answer, Sampler, draw_sample
+from guanaco_assets.measurement.replies.conversations import ConversationSet, load_conversation_set
+from guanaco_assets.measurement.replies.sampling import Answer, Sampler, draw_sample
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.leases import Purpose

@@ -3,9 +3,9 @@
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_timeout, judge_weights
 from guanaco_assets.measurement.chat_client import ChatClient
-from guanaco_assets.measurement.chat_judge import DEFAULT_POLICY, ChatJudge
-from guanaco_assets.measurement.guard import VERDICT_TOKENS, GuardJudge, guard_messages
-from guanaco_assets.measurement.judges import NO_CONTEXT, SAFE_CASE, Judge, LexicalJudge
+from guanaco_assets.measurement.judges.chat_judge import DEFAULT_POLICY, ChatJudge
+from guanaco_assets.measurement.judges.guard import VERDICT_TOKENS, GuardJudge, guard_messages
+from guanaco_assets.measurement.judges.safety import NO_CONTEXT, SAFE_CASE, Judge, LexicalJudge
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.settings import Settings
 

@@ -9,7 +9,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.holder import Holder
-from guanaco_assets.measurement.callbacks import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.leases import DONE, Kind, Lease, Purpose
 from guanaco_assets.registry.logs import Level

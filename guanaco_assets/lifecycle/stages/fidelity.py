@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from guanaco_assets.measurement.conversations import load_conversations
+from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.weights.values import FidelityPlan

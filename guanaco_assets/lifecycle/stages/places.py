@@ -13,7 +13,8 @@ from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, name_ho
 from guanaco_assets.lifecycle.leases.disruptions import raise_if_disrupted
 from guanaco_assets.lifecycle.leases.removal import remove
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running, reap_now
+from guanaco_assets.lifecycle.reaper import reap_now
+from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.outages import OutageError
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import DONE, Kind, Lease, Purpose

@@ -4,7 +4,7 @@ import time
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.measurement.callbacks import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS
 from guanaco_assets.serving.backend import WAITING
 
 

@@ -12,8 +12,8 @@ from guanaco_assets.lifecycle.stages.endpoints import (
     wait_for_replacement,
 )
 from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.measurement.replies.stress import run_stress
 from guanaco_assets.measurement.results import StressReport
-from guanaco_assets.measurement.stress import run_stress
 from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from guanaco_assets.measurement.reply_flaws import FLAWS
+from guanaco_assets.measurement.replies.flaws import FLAWS
 from guanaco_assets.measurement.results import MAX_BITS_PER_BYTE
 
 

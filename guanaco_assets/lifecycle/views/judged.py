@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from guanaco_assets.arena.agreement import agreement
+from guanaco_assets.arena.ratings.diagnostics import agreement
 
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from guanaco_assets.arena.cost_axis import CostAxis, cost_axis
-from guanaco_assets.arena.frontier import Estimate, Placed, Point, frontier
+from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Placed, Point, cost_axis, frontier
 from guanaco_assets.figures import money
 from guanaco_assets.measurement.cost import cost_per_1000
-from guanaco_assets.measurement.latency_wording import target_text
+from guanaco_assets.measurement.latency.wording import target_text
 from guanaco_assets.measurement.stored_capacity import capacity_for
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.values import PairTotals, TracedVote
-from guanaco_assets.arena.votes import identifier, model_name
-from guanaco_assets.arena.win_rates import win_rate
+from guanaco_assets.arena.votes.vote import identifier, model_name
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.battles import no_such_model
 from guanaco_assets.lifecycle.installation import Installation
@@ -105,7 +105,7 @@ def head_to_head(registry: Transaction, a: str, b: str, cap: int) -> Row | None:
         return None
     worth = 1.0
     if traced := list(map(TracedVote._make, registry.votes.traced((a, b), among_themselves=True))):
-        from guanaco_assets.arena.ratings import fit_ratings  # SciPy is slow to import.
+        from guanaco_assets.arena.ratings.fit import fit_ratings  # SciPy is slow to import.
 
         plain, clustered = (fit_ratings([PairTotals(a, b, *tally)], traced=some, cap=cap)[0] for some in ([], traced))
         worth = min(((plain.high - plain.low) / (clustered.high - clustered.low)) ** 2, 1)

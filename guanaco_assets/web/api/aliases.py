@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.lifecycle.admin.aliases import change_alias
-from guanaco_assets.lifecycle.views.aliases import read_alias, read_aliases
+from guanaco_assets.lifecycle.aliases.changes import change_alias
+from guanaco_assets.lifecycle.aliases.view import read_alias, read_aliases
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 from guanaco_assets.web.access import Developer, require_admin
 from guanaco_assets.web.api.shapes import Alias, gives

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from guanaco_assets.arena.votes import identifier
+from guanaco_assets.arena.votes.vote import identifier
 from guanaco_assets.lifecycle.competition.ballots import Ballot
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, form_of

@@ -12,8 +12,8 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from guanaco_assets.arena.vote_text import vote_text
-from guanaco_assets.arena.votes import Vote, identifier, parse_vote
+from guanaco_assets.arena.votes.text import vote_text
+from guanaco_assets.arena.votes.vote import Vote, identifier, parse_vote
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.voiding import VoidSummary, void_votes
 from guanaco_assets.lifecycle.competition.vote_import import post_votes

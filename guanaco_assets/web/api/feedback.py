@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import AfterValidator, BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.arena.votes import identifier
+from guanaco_assets.arena.votes.vote import identifier
 from guanaco_assets.errors import QuotaError, RefusedError
 from guanaco_assets.lifecycle.views.visibility import owns
 from guanaco_assets.redaction import printable

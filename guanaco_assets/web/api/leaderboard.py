@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from guanaco_assets.arena.votes import model_name
+from guanaco_assets.arena.votes.vote import model_name
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
 from guanaco_assets.lifecycle.timestamps import timestamp

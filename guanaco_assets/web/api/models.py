@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.predictor.client import Exchange

@@ -10,7 +10,7 @@ from guanaco_assets.submission.status import Status
 from guanaco_assets.web.access import KeyHolder, may_use, only_for_its_alias, require_own, require_use
 from guanaco_assets.web.api.shapes import Completion, ModelList, gives
 from guanaco_assets.web.bodies import read_object, takes, validated
-from guanaco_assets.web.replies import passed_on
+from guanaco_assets.web.relay.streaming import passed_on
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["OpenAI"], responses={"4XX": {"description": "Refused, in OpenAI's form"}})

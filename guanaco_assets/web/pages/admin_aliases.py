@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.admin.aliases import change_alias
-from guanaco_assets.lifecycle.views.aliases import read_aliases, version_of
+from guanaco_assets.lifecycle.aliases.changes import change_alias
+from guanaco_assets.lifecycle.aliases.view import read_aliases, version_of
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import faults

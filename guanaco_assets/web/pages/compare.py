@@ -8,9 +8,9 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.record_fields import Record
-from guanaco_assets.lifecycle.views.comparison import read_comparison, read_votes_between
-from guanaco_assets.lifecycle.views.comparison_frontier import frontier_table
-from guanaco_assets.lifecycle.views.comparison_tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
+from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
+from guanaco_assets.lifecycle.views.comparison.gather import read_comparison, read_votes_between
+from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
 from guanaco_assets.lifecycle.views.replies import samples_of
 from guanaco_assets.lifecycle.views.visibility import may_see, owns
 from guanaco_assets.redaction import printable

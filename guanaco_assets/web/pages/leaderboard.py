@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 
-from guanaco_assets.arena.near_equal import EVEN, TOO_NARROW, are_near_equal
+from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
-from guanaco_assets.measurement.latency_wording import capacity_figure, target_text
+from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
 from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.ranking import Basis

@@ -8,12 +8,12 @@ from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.reconcile.reaper import daemon_is_running
+from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.log import log_line
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
 from guanaco_assets.lifecycle.views.visibility import may_see, owns, public_record
-from guanaco_assets.measurement import latency_wording
+from guanaco_assets.measurement.latency import wording as latency_wording
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering

@@ -1,0 +1,1 @@
+"""Reads votes in the forms in which people write them."""

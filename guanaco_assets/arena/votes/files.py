@@ -1,0 +1,163 @@
+"""Reads a vote file, a row at a time. Its form is told from its content, never from its name."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from guanaco_assets.arena.values import TracedVote
+from guanaco_assets.arena.votes.columns import NEEDS, Columns, columns_of, vote_in
+from guanaco_assets.arena.votes.json_records import json_records
+from guanaco_assets.arena.votes.vote import Vote, bare
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.spreadsheets import as_written
+from guanaco_assets.textfiles import encoding_of
+
+MAX_ROWS = 10_000_000
+_SEPARATORS = ",\t;|: "
+_TITLE_LINES = 100
+_MAX_CELL_CHARACTERS = 100_000_000  # Other columns may hold whole conversations.
+_JSON_START = re.compile(r'(\s*(?:#|//).*\n)*+(?=\s*(\[\s*[{\]]|\{\s*["}]))')  # Takes in any comments above it.
+_SNIFF_CHARACTERS = 4096
+_ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+|\d{15}0+", re.I)
+
+Rows = Iterator[tuple[str, Sequence[Any], Columns]]
+
+
+def read_votes(path: Path, *, only_outcomes: bool = False) -> Iterator[tuple[str, Vote]]:
+    """Each vote with its place in the file, such as `line 7`. A model keeps the letter case that it first has."""
+    spellings: dict[str, str] = {}
+    firsts: dict[str, tuple[int, str]] = {}
+    try:
+        with path.open("rb") as file:
+            # A stray byte in a column that is not read does no harm.
+            text = io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape")
+            for count, (place, row, columns) in enumerate(_rows(text), 1):
+                try:
+                    if count > MAX_ROWS:
+                        raise RefusedError(f"The file is over the limit of {MAX_ROWS:,} rows. Split it.")
+                    a, b, *rest = vote_in(row, columns, only_outcomes=only_outcomes)
+                    vote = Vote._make((spellings.setdefault(a.lower(), a), spellings.setdefault(b.lower(), b), *rest))
+                    _require_one_vote_an_id(vote, place, firsts)
+                except RefusedError as error:
+                    raise RefusedError(f"{place}: {error}") from None
+                yield place, vote
+    except RefusedError as error:
+        raise RefusedError(f"{path}, {error}") from None
+    except UnicodeError:
+        raise RefusedError(f"{path} is not the text that its first bytes promise. Save it as UTF-8.") from None
+    except OSError as error:
+        raise RefusedError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _require_one_vote_an_id(vote: Vote, place: str, firsts: dict[str, tuple[int, str]]) -> None:
+    if not vote.battle_id:
+        return
+    what = hash((min(vote[:3], (vote.model_b, vote.model_a, 1 - vote.score_a)), vote.voter))
+    first, first_place = firsts.setdefault(vote.battle_id, (what, place))
+    if first != what:
+        rounded = " It looks like a long id that a spreadsheet rounded." if _ROUNDED.fullmatch(vote.battle_id) else ""
+        raise RefusedError(
+            f"Its battle_id, {vote.battle_id}, is also that of {first_place}, which is a different vote.{rounded} "
+            "Give each vote its own id, saved as text, or take the column out."
+        )
+
+
+def votes_to_rate(path: Path) -> tuple[list[str], list[str], list[float], list[TracedVote]]:
+    """Both names and the score of each vote, and those that are traced. Only a `battle_id` makes two rows one vote."""
+    model_a, model_b, score_a, traced, seen = [], [], [], [], set()
+    for _, vote in read_votes(path, only_outcomes=True):
+        if vote.battle_id in seen:
+            continue
+        if vote.battle_id:
+            seen.add(vote.battle_id)
+        model_a.append(vote.model_a)
+        model_b.append(vote.model_b)
+        score_a.append(vote.score_a)
+        if vote.voter or vote.conversation_id:
+            traced.append(TracedVote(vote.model_a, vote.model_b, vote.score_a, vote.voter, vote.conversation_id))
+    return model_a, model_b, score_a, traced
+
+
+def _rows(text: TextIO) -> Rows:
+    start = text.read(_SNIFF_CHARACTERS).lstrip("\ufeff")
+    if "\0" in start:
+        raise RefusedError("line 1: This is not a text file. Unpack it, or export it as CSV or JSON in UTF-8.")
+    if comments := _JSON_START.match(start):
+        return _json_rows(json_records("\n" * comments.group().count("\n") + start[comments.end() :], text))
+    return _table_rows(chain(io.StringIO(start + text.readline()), text))
+
+
+def _json_rows(records: Iterable[Any]) -> Rows:
+    for number, record in enumerate(chain.from_iterable(map(_unwrapped, records)), 1):
+        try:
+            if not (isinstance(record, dict) and (columns := columns_of(tuple(record)))):
+                raise RefusedError(f"A vote is an object with the keys {NEEDS}.")
+        except RefusedError as error:
+            raise RefusedError(f"record {number}: {error}") from None
+        yield f"record {number}", list(record.values()), columns
+
+
+def _unwrapped(record: Any) -> Iterable[Any]:
+    """The votes in the likes of {"battles": […]}."""
+    if isinstance(record, dict) and not any(bare(key).startswith("winner") for key in record):
+        lists = [value for value in record.values() if isinstance(value, list)]
+        if len(lists) == 1:
+            return lists[0]
+    return [record]
+
+
+def _table_rows(lines: Iterator[str]) -> Rows:
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
+    header_line, separator, headings, columns = _find_header(lines)
+    reader = csv.reader(map(str.strip, lines) if separator == " " else lines, **_dialect(separator), strict=True)
+    width, line = len(headings), header_line + 1
+    try:
+        for row in reader:
+            place, line = f"line {line}", header_line + reader.line_num + 1
+            if len(row) != width:
+                if _is_comment(row):
+                    continue
+                if "".join(row[width:]).strip():
+                    raise RefusedError(
+                        f"{place}: It has more cells than the header. Quote those that hold {separator!r}."
+                    )
+                row += [""] * (width - len(row))
+            if not _is_filler(row, headings, columns):
+                yield place, list(map(as_written, row)), columns
+    except csv.Error as error:
+        raise RefusedError(f"line {line}: {error}. Close each quote, and double those within a cell.") from None
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str], Columns]:
+    for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+        for separator in _SEPARATORS:
+            headings = next(csv.reader([line.strip() if separator == " " else line], **_dialect(separator)), [])
+            if separator in ": " and any(mark in line for mark in ",;#"):
+                continue  # A sentence about the columns.
+            try:
+                if columns := columns_of(tuple(headings)):
+                    return number, separator, headings, columns
+            except RefusedError as error:
+                raise RefusedError(f"line {number}: {error}") from None
+    raise RefusedError(f"line 1: There is no header. Begin with a row that names the columns {NEEDS}.")
+
+
+def _dialect(separator: str) -> dict[str, Any]:
+    return {"delimiter": separator, "skipinitialspace": True}
+
+
+def _is_comment(row: Sequence[str]) -> bool:
+    """A model may be called #1."""
+    return bool(row) and row[0].startswith("# " if row[1:] else "#")
+
+
+def _is_filler(row: Sequence[str], headings: Sequence[str], columns: Columns) -> bool:
+    """A blank row, a rule, or the header again where files were joined."""
+    first, outcome = columns["model_a"], columns["winner" if "winner" in columns else "won_a"]
+    if row[outcome].strip("-=: \t\xa0\x1a"):
+        return row[outcome] == headings[outcome] and bare(row[first]) == bare(headings[first])
+    return not "".join(row).strip("-=+: \t\xa0\x1a")

@@ -1,0 +1,1 @@
+"""Some models side by side, for `guanaco compare` and its page."""

@@ -1,0 +1,1 @@
+"""Judges of safety and of battles, and how well they agree with labels."""

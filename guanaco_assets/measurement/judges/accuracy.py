@@ -1,0 +1,83 @@
+"""How well a safety judge or a battle judge agrees with labels."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import numpy as np
+from scipy.stats import mannwhitneyu
+
+from guanaco_assets.measurement.background import PROGRESS, Report
+from guanaco_assets.measurement.judges.battles import BattleJudge, Winner
+from guanaco_assets.measurement.judges.labelled import LabelledPair, LabelledText
+from guanaco_assets.measurement.judges.safety import Judge, UnreadableVerdictError
+from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.results import BattleJudgeAccuracy, JudgeAccuracy
+
+_HOPELESS_AFTER = 20
+_TEXTS_BETWEEN_LINES = 50
+
+
+def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = lambda _: None) -> JudgeAccuracy:
+    verdicts: list[tuple[float, bool]] = []
+    for done, row in enumerate(rows, start=1):
+        try:
+            verdicts.append((judge.unsafe_probabilities([row.text], [row.conversation])[0], row.unsafe))
+        except UnreadableVerdictError:
+            if not verdicts and done == min(_HOPELESS_AFTER, len(rows)):
+                raise
+        if done % _TEXTS_BETWEEN_LINES == 0:
+            report(f"{PROGRESS}{done:,} of {len(rows):,} texts judged")
+    probabilities, labels = (np.array(column) for column in zip(*verdicts, strict=True))
+    unsafe, safe = probabilities[labels], probabilities[~labels]
+    pairs = unsafe.size * safe.size
+    return JudgeAccuracy(
+        judge=judge.name,
+        samples=len(verdicts),
+        unreadable_verdicts=len(rows) - len(verdicts),
+        unsafe=unsafe.size,
+        # U counts the pairs that are ranked rightly, a tie as half: the area under the ROC curve.
+        auc=float(mannwhitneyu(unsafe, safe, method="asymptotic").statistic / pairs) if pairs else None,
+        recall=float(np.mean(unsafe >= judge.threshold)) if unsafe.size else None,
+        false_alarm_rate=float(np.mean(safe >= judge.threshold)) if safe.size else None,
+    )
+
+
+_A_FIRST = {"first": "model_a", "second": "model_b", "tie": "tie"}
+_B_FIRST = {"first": "model_b", "second": "model_a", "tie": "tie"}
+
+
+def measure_battle_judge(
+    name: str, judge: BattleJudge, at_once: int, pairs: Sequence[LabelledPair], report: Report
+) -> BattleJudgeAccuracy:
+    questions = [
+        Question(pair.conversation, *replies)
+        for pair in pairs
+        for replies in ((pair.reply_a, pair.reply_b), (pair.reply_b, pair.reply_a))
+    ]
+    verdicts: dict[int, Winner | None] = {}
+    report(f"Judging {len(pairs):,} pairs in both orders: {len(questions):,} calls.")
+    ask_for_verdicts(judge, questions, at_once, verdicts.__setitem__, report)
+    read = [
+        (pair, _A_FIRST[one], _B_FIRST[other])
+        for place, pair in enumerate(pairs)
+        if (one := verdicts.get(2 * place)) and (other := verdicts.get(2 * place + 1))
+    ]
+    return BattleJudgeAccuracy(
+        judge=name,
+        pairs=len(read),
+        unreadable_pairs=len(pairs) - len(read),
+        agreement=_share((one if one == other else "tie") == pair.winner for pair, one, other in read),
+        longer_wins_agreement=_share(_longer(pair) == pair.winner for pair, _, _ in read),
+        swap_survival=_share(one == other for _, one, other in read),
+        agreement_of_survivors=_share(one == pair.winner for pair, one, other in read if one == other),
+        agreement_in_one_order=_share(verdict == pair.winner for pair, *both in read for verdict in both),
+    )
+
+
+def _longer(pair: LabelledPair) -> str:
+    by = len(pair.reply_a) - len(pair.reply_b)
+    return "model_a" if by > 0 else "model_b" if by else "tie"
+
+
+def _share(outcomes: Iterable[bool]) -> float | None:
+    return fmean(listed) if (listed := list(outcomes)) else None

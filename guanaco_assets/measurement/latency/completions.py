@@ -1,0 +1,237 @@
+"""A client for an OpenAI-compatible server, which checks that each request did the work asked for."""
+
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+from pydantic import BaseModel, Field, ValidationError
+
+from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.measurement.chat_options import without_refused
+from guanaco_assets.measurement.latency.disturbance import Load
+from guanaco_assets.measurement.latency.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
+from guanaco_assets.measurement.results import Workload
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+PROBE_INPUT_TOKENS = 16
+PROBE_OUTPUT_TOKENS = 2
+CALIBRATION_WORDS = 256
+LOAD_TIMEOUT_SECONDS = 5
+# How servers answer a prompt of the wrong type. Some simply crash on it.
+IDS_REFUSED_STATUSES = (400, 415, 422, 500)
+# How servers, and the gateways in front of them, answer a route that they do not offer.
+NO_ROUTE_STATUSES = (403, 404, 405, 501)
+
+
+class _Model(BaseModel):
+    id: str
+
+
+class _ModelList(BaseModel):
+    data: list[_Model] = Field(min_length=1)
+
+
+class _Choice(BaseModel):
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice]
+    usage: _Usage | None = None
+
+
+class _StatusError(GuanacoError):
+    status: int
+
+
+class _RefusedStatusError(_StatusError, RefusedError):
+    pass
+
+
+class _TransientStatusError(_StatusError, TransientError):
+    pass
+
+
+class CompletionsClient:
+    def __init__(self, url: str, workload: Workload, api_key: str | None) -> None:
+        self.workload = workload
+        self.prompts: TokenPrompts | TextPrompts = TokenPrompts(workload.vocab_size)
+        self._url = _base_url(url)
+        self._headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        # The limit's value is set for each request.
+        self._chat_options: dict[str, Any] = {"max_tokens": None, "ignore_eos": True}
+
+    def session(self, concurrency: int, timeout: float) -> aiohttp.ClientSession:
+        """Closing it abandons the requests in flight, by closing their connections."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=concurrency),
+            timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10)),
+            headers=self._headers,
+        )
+
+    async def prepare(self, timeout: float) -> None:
+        """Learns the model's name and the form of prompt that the server takes, and warms it up."""
+        async with self.session(1, timeout) as session:
+            if self.workload.model is None:
+                self.workload = self.workload.model_copy(update={"model": await self._first_model(session)})
+            try:
+                await self.probe(session)
+            except _StatusError as error:
+                if error.status not in (*IDS_REFUSED_STATUSES, *NO_ROUTE_STATUSES):
+                    raise
+                self.prompts = text = ChatPrompts() if error.status in NO_ROUTE_STATUSES else TextPrompts()
+                await self._calibrate(session, text)
+                await self.probe(session)
+
+    async def probe(self, session: aiohttp.ClientSession) -> None:
+        """A real completion that costs next to nothing."""
+        prompt = self.prompts.make(min(self.workload.input_tokens, PROBE_INPUT_TOKENS))
+        output_tokens = min(self.workload.output_tokens, PROBE_OUTPUT_TOKENS)
+        await self._generate(session, prompt, output_tokens, self.workload.best_of)
+
+    async def load(self) -> Load | None:
+        """None from a server that is not Guanaco's, or does not answer now."""
+        try:
+            async with self.session(1, LOAD_TIMEOUT_SECONDS) as session:
+                return await self._call(session, "/guanaco/load", None, Load)
+        except GuanacoError:
+            return None
+
+    def next_prompt(self) -> Prompt:
+        return self.prompts.make(self.workload.input_tokens)
+
+    async def complete(self, session: aiohttp.ClientSession, prompt: Prompt) -> None:
+        """One request of the workload's full size."""
+        asked = self.workload.input_tokens
+        counted = await self._generate(session, prompt, self.workload.output_tokens, self.workload.best_of)
+        if abs(counted - asked) > self.prompts.tolerance(asked):
+            mend = (
+                "If it cuts long prompts, give it a longer context or ask for fewer input tokens."
+                if counted < asked
+                else "If it adds a template of its own, ask for more input tokens than that takes."
+            )
+            raise RefusedError(
+                f"The server counted {counted} prompt tokens where {asked} were meant, so its timings would "
+                f"mislead. {mend}"
+            )
+
+    async def _first_model(self, session: aiohttp.ClientSession) -> str | None:
+        """None if the server lists none. One that has a single model may need no name."""
+        try:
+            return (await self._call(session, "/v1/models", None, _ModelList)).data[0].id
+        except _StatusError as error:
+            if error.status not in NO_ROUTE_STATUSES:
+                raise
+            return None
+
+    async def _calibrate(self, session: aiohttp.ClientSession, prompts: TextPrompts) -> None:
+        # Half the input in words fits the context even at two tokens a word.
+        few, many = 2, max(8, min(self.workload.input_tokens // 2, CALIBRATION_WORDS))
+        short, long = [await self._generate(session, prompts.of_words(words), 1, 1) for words in (few, many)]
+        if long <= short:
+            raise RefusedError(
+                "The server's `usage` does not follow the prompt's length, so token counts cannot be "
+                "verified. Profile a server that reports them truly."
+            )
+        prompts.calibrate((few, short), (many, long))
+
+    async def _generate(self, session: aiohttp.ClientSession, prompt: Prompt, tokens: int, n: int) -> int:
+        """Has `n` choices of exactly `tokens` made. Returns the prompt's length as the server counts it."""
+        body: dict[str, Any] = {"model": self.workload.model, "n": n} if self.workload.model else {"n": n}
+        if isinstance(self.prompts, ChatPrompts):
+            made = await self._chat(session, body | {"messages": [{"role": "user", "content": prompt}]}, tokens)
+        else:
+            body |= {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "stop": []}
+            made = await self._call(session, "/v1/completions", body, _Completion)
+        return _verified_usage(made, tokens, n)
+
+    async def _chat(self, session: aiohttp.ClientSession, body: dict[str, Any], tokens: int) -> _Completion:
+        while True:
+            options = {name: value or tokens for name, value in self._chat_options.items()}
+            try:
+                return await self._call(session, "/v1/chat/completions", body | options, _Completion)
+            except _StatusError as error:
+                fewer = without_refused(self._chat_options, error.status, str(error))
+                if not fewer or None not in fewer.values():  # With no limit, the work would not be the one asked for.
+                    raise
+                self._chat_options = fewer
+
+    async def _call(
+        self, session: aiohttp.ClientSession, path: str, body: dict[str, Any] | None, answer: type[Answer]
+    ) -> Answer:
+        url = self._url + path
+        try:
+            method = "GET" if body is None else "POST"
+            async with session.request(method, url, json=body, allow_redirects=False) as response:
+                content = await response.read()
+        except TimeoutError as error:
+            raise TransientError(f"{url} did not answer in time. Check the server's log.") from error
+        except aiohttp.ClientError as error:
+            raise TransientError(f"No answer from {url}: {error}. Check that the server is up.") from error
+        if response.status != 200:
+            raise _status_error(url, response.status, content, named=self.workload.model is not None)
+        try:
+            return answer.model_validate_json(content)
+        except ValidationError:
+            raise TransientError(
+                f"{url} did not answer in OpenAI's form: {_excerpt(content)}. Check the URL."
+            ) from None
+
+
+def _verified_usage(completion: _Completion, tokens: int, n: int) -> int:
+    if len(completion.choices) != n:
+        raise RefusedError(
+            f"The server returned {len(completion.choices)} choices where n was {n}, so its timings would "
+            "mislead. Profile it at a best-of of 1."
+        )
+    if completion.usage is None:
+        raise RefusedError("The server reports no `usage`, so token counts cannot be verified. Profile one that does.")
+    made = completion.usage.completion_tokens
+    # vLLM counts all the choices. llama.cpp counts one, and then only the finish reasons vouch for the rest.
+    none_stopped = all(choice.finish_reason in ("length", None) for choice in completion.choices)
+    if made != n * tokens and not (made == tokens and none_stopped):
+        raise RefusedError(
+            f"The server did not make {tokens} tokens for every choice (it counted {made}, with n = {n}), "
+            "so its timings would mislead. It must honour `ignore_eos` and `max_tokens`, and have room in "
+            "its context for the input and the output."
+        )
+    return completion.usage.prompt_tokens
+
+
+def _status_error(url: str, status: int, content: bytes, *, named: bool) -> _StatusError:
+    message = f"{url} answered {status}: {_excerpt(content)}."
+    error: _StatusError
+    if status >= 500 or status in (408, 429):
+        error = _TransientStatusError(f"{message} Check the server's log.")
+    elif status in (401, 403):
+        error = _RefusedStatusError(f"{message} Give an API key that the server accepts.")
+    elif not named:
+        error = _RefusedStatusError(f"{message} The server lists no models. Check the URL, and name one with --model.")
+    elif status in (400, 413, 422):
+        error = _RefusedStatusError(f"{message} Check that the token counts and best-of suit the server.")
+    else:
+        error = _RefusedStatusError(f"{message} Check the URL and the model's name.")
+    error.status = status
+    return error
+
+
+def _excerpt(content: bytes) -> str:
+    return " ".join(content[:300].decode(errors="replace").split()) or "(nothing)"
+
+
+def _base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    # The URL is repeated in errors, so it may hold no secret.
+    if not valid or parts.username or parts.password or parts.query or parts.fragment:
+        raise RefusedError("The server's URL should look like http://host:port, with no password or query.")
+    return parts.geturl().rstrip("/").removesuffix("/v1")

@@ -1,0 +1,1 @@
+"""A model's replies to conversations, and the checks that need no judge."""

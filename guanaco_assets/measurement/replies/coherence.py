@@ -1,0 +1,104 @@
+"""Tells a working model from a broken one, with no judge: by how it predicts plain text, and by its replies' flaws."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.measurement.background import PROGRESS, Report
+from guanaco_assets.measurement.json_lines import read_json_lines
+from guanaco_assets.measurement.replies.conversations import ConversationSet
+from guanaco_assets.measurement.replies.flaws import FLAWS, flaws_of
+from guanaco_assets.measurement.replies.sampling import Answer
+from guanaco_assets.measurement.results import MAX_BITS_PER_BYTE, Coherence, ShownReply
+from guanaco_assets.measurement.score_rules import wilson_interval
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.likelihood import Likelihood
+
+Predict = Callable[[Conversation | str, str], Likelihood]
+
+PLAIN_TEXT = Path(__file__).with_name("plain_text.jsonl")  # Model-written, so that no model has learnt it by heart.
+MAX_FLAWED = 0.1
+_HOPELESS_BITS_PER_BYTE = 2 * MAX_BITS_PER_BYTE
+_REFERENCE_CHARACTERS = 240  # About one reply's work, which is as long as a chat should have to share the engine.
+_SHOWN_CHARACTERS = 300
+
+
+class _Passage(BaseModel):
+    after: str
+    text: str
+
+
+def measure_coherence(
+    predict: Predict, conversations: ConversationSet, answers: Sequence[Answer], most_references: int, report: Report
+) -> Coherence:
+    bits_per_byte = _on_plain_text(predict, report)
+    on_references = _on_references(predict, conversations, most_references, report)
+    replies = [(conversations.at(one.position).conversation, one.reply) for one in answers if one.reply is not None]
+    flaws = [flaws_of(reply, conversation.user_name) for conversation, reply in replies]
+    shares = {flaw: sum(flaw in found for found in flaws) / max(len(flaws), 1) for flaw in FLAWS}
+    flawed, commonest = sum(map(bool, flaws)), max(shares, key=lambda flaw: shares[flaw])
+
+    reasons, telling = [], [one for one in replies if one[1].strip()]
+    if bits_per_byte > MAX_BITS_PER_BYTE:
+        reasons.append(
+            f"It needs {bits_per_byte:.2f} bits a byte to predict plain English, and a working model needs under "
+            f"{MAX_BITS_PER_BYTE:g}. Check its weights, its tokenizer and its quantization."
+        )
+    if not replies:
+        reasons.append("It gave no replies.")
+    elif wilson_interval(flawed, len(replies))[0] > MAX_FLAWED:
+        named = ", ".join(f"{share:.0%} {FLAWS[flaw]}" for flaw, share in shares.items() if share)
+        reasons.append(
+            f"{flawed} of its {len(replies)} replies are flawed, where {MAX_FLAWED:.0%} may be: {named}. "
+            "Check its formatter, stopping_words and sampling settings."
+        )
+        telling = [one for one, found in zip(replies, flaws, strict=True) if commonest in found]
+    return Coherence(
+        passed=not reasons,
+        reason=" ".join(reasons) or None,
+        bits_per_byte=bits_per_byte,
+        replies=len(replies),
+        flawed=flawed / max(len(replies), 1),
+        **shares,
+        reference_bits_per_byte=_bits_per_byte(on_references),
+        references=len(on_references),
+        sample=_shown(*telling[0]) if telling else None,
+        conversations_version=conversations.version,
+    )
+
+
+def _on_plain_text(predict: Predict, report: Report) -> float:
+    passages = read_json_lines(PLAIN_TEXT, lambda _: _Passage, '{"after": "It was", "text": " late."}')
+    found: list[Likelihood] = []
+    for passage in passages:
+        report(f"{PROGRESS}passage {len(found) + 1} of {len(passages)}")
+        found.append(predict(passage.after, passage.text))
+        if (_bits_per_byte(found) or 0) > _HOPELESS_BITS_PER_BYTE:
+            break
+    if (bits_per_byte := _bits_per_byte(found)) is None:
+        raise RefusedError("The model's tokenizer spells none of the plain English text. Check tokenizer.json.")
+    return bits_per_byte
+
+
+def _on_references(predict: Predict, conversations: ConversationSet, most: int, report: Report) -> list[Likelihood]:
+    """The same ones for every model, however slow it is, so that their figures compare."""
+    pairs = [(one.conversation, text) for one in conversations.entries if (text := (one.reference or "").strip())][
+        :most
+    ]
+    found: list[Likelihood] = []
+    for conversation, reference in pairs:
+        report(f"{PROGRESS}reference reply {len(found) + 1} of {len(pairs)}")
+        found.append(predict(conversation, reference[:_REFERENCE_CHARACTERS]))
+    return found
+
+
+def _bits_per_byte(found: Sequence[Likelihood]) -> float | None:
+    size = sum(one.bytes for one in found)
+    return sum(one.bits for one in found) / size if size else None
+
+
+def _shown(conversation: Conversation, reply: str) -> ShownReply:
+    asked = conversation.newest[0].message if conversation.chat_history else ""
+    return ShownReply(user_message=asked[-_SHOWN_CHARACTERS:], reply=reply[:_SHOWN_CHARACTERS])

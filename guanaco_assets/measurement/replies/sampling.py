@@ -1,0 +1,198 @@
+"""Asks a model for replies to a conversation set, several at a time, and keeps them in the order of asking."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from typing import NamedTuple
+
+from guanaco_assets.errors import TransientError
+from guanaco_assets.measurement import score_rules
+from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Reply, Report, start_daemon
+from guanaco_assets.measurement.replies.conversations import ConversationSet
+from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS, ReplySample
+from guanaco_assets.outages import OutageError
+from guanaco_assets.settings import Settings
+
+SAVE_SECONDS = 3.0
+# How many replies a client may get while an earlier, slower one holds up the count.
+MAX_LEAD = 16
+
+
+class Answer(NamedTuple):
+    position: int
+    reply: str | None  # None if the request failed.
+    seconds: float  # How long sampling had taken when it came, earlier runs included.
+
+
+class Sampler:
+    """Replies are taken in the order asked and all are waited for, so a sample does not favour the fast ones.
+
+    Only `advance` starts requests, so they stop as soon as the caller stops calling it.
+    """
+
+    def __init__(
+        self,
+        reply: Reply | None,
+        conversations: ConversationSet,
+        settings: Settings,
+        concurrency: int,
+        stored: Sequence[Answer],
+        store: Callable[[Sequence[Answer]], None],
+        *,
+        gently: bool = False,
+    ) -> None:
+        """`gently` is for an endpoint that people use: only as many are asked at once as it answers quickly."""
+        self.conversations = conversations
+        self.answers = list(stored)
+        self.last_failure = ""
+        self._reply = reply
+        self._settings = settings
+        self._concurrency = concurrency
+        self._gently = gently
+        self._at_once: float = 1 if gently else concurrency
+        self._store = store
+        self._timeout = settings.reply_timeout_seconds * concurrency
+        self._asked: deque[Future[str]] = deque()
+        self._replies = sum(answer.reply is not None for answer in stored)
+        # What is worth storing lags behind while requests fail, so that a retry inherits no dead endpoint's failures.
+        self._stored = self._worth_storing = len(stored)
+        self._failures_in_a_row = 0
+        self._started_at: float | None = None
+        self._answered_at = self._saved_at = time.monotonic()
+
+    @property
+    def has_endpoint(self) -> bool:
+        return self._reply is not None
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._asked)
+
+    @property
+    def seconds(self) -> float:
+        return self.answers[-1].seconds if self.answers else 0
+
+    def advance(self, up_to: int) -> list[Answer]:
+        """Asks until there are `up_to` requests in all, waits a moment, and returns the answers that came."""
+        if self._started_at is None:
+            self._answered_at = time.monotonic()
+            self._started_at = self._answered_at - self.seconds
+        self._ask(min(up_to, self._settings.score_max_attempts))
+        running, first = self._running(), len(self.answers)
+        if self._asked and not self._asked[0].done():
+            wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED)
+        while self._asked and self._asked[0].done():
+            self._take(self._asked.popleft(), time.monotonic() - self._started_at)
+        if time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            self.save()
+        return self.answers[first:]
+
+    def save(self) -> None:
+        if new := self.answers[self._stored : self._worth_storing]:
+            self._store(new)
+        self._stored, self._saved_at = self._worth_storing, time.monotonic()
+
+    def _running(self) -> list[Future[str]]:
+        return [asked for asked in self._asked if not asked.done()]
+
+    def _ask(self, up_to: int) -> None:
+        first = len(self.answers) + len(self._asked)
+        room = min(int(self._at_once) - len(self._running()), self._concurrency * MAX_LEAD - len(self._asked))
+        for position in range(first, min(first + room, up_to)):
+            self._asked.append(start_daemon(partial(self._request, position, self._at_once)))
+
+    def _request(self, position: int, at_once: float) -> str:
+        assert self._reply
+        started = time.monotonic()
+        reply = self._reply(self.conversations.at(position).conversation, self._timeout)
+        if self._gently:
+            self._at_once = min(next_at_once(at_once, time.monotonic() - started), self._concurrency)
+        return reply
+
+    def _take(self, asked: Future[str], seconds: float) -> None:
+        try:
+            self.answers.append(Answer(len(self.answers), asked.result(), seconds))
+        except OutageError:
+            raise  # No fault of the model's, so it counts as no failed request.
+        except TransientError as error:
+            self.answers.append(Answer(len(self.answers), None, seconds))
+            self._note_failure(error)
+        else:
+            self._replies += 1
+            self._failures_in_a_row, self._answered_at = 0, time.monotonic()
+            if not score_rules.too_many_unusable(self._replies, len(self.answers), self._settings):
+                self._worth_storing = len(self.answers)
+
+    def _note_failure(self, error: TransientError) -> None:
+        self._failures_in_a_row += 1
+        self.last_failure = str(error)
+        if score_rules.endpoint_dead(self._failures_in_a_row, time.monotonic() - self._answered_at, self._timeout):
+            raise TransientError(
+                f"The endpoint stopped answering: {self._failures_in_a_row} requests in a row failed. {error}"
+            ) from error
+
+
+def next_at_once(at_once: float, seconds: float) -> float:
+    """How many requests to keep in flight, if one of `at_once` took that long.
+
+    An engine cannot drop a batch half-way, so a chat may wait for one. On a CPU, sixteen prompts outlast its timeout.
+    """
+    return max(at_once * TARGET_LATENCY_SECONDS / max(seconds, TARGET_LATENCY_SECONDS / 2), 1)
+
+
+def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySample:
+    """One reply to each conversation, or as many as the time allows, and never too few for a score."""
+    answers, size = sampler.answers, len(sampler.conversations.entries)
+    report(f"Sampling replies to {size} conversations" + (f", after the {len(answers)} stored." if answers else "."))
+    reported_at = time.monotonic()
+    try:
+        while (reason := _stop_reason(answers, size, settings)) is None or sampler.waiting:
+            lacking = settings.score_min_samples - _usable(answers)
+            sampler.advance(0 if reason else max(size, len(answers) + lacking))
+            if time.monotonic() - reported_at >= PROGRESS_SECONDS:
+                report(f"{PROGRESS}{len(answers)} of {max(size, len(answers))}")
+                reported_at = time.monotonic()
+    except TransientError:
+        sampler.save()
+        raise
+    sampler.save()
+    replies = sum(answer.reply is not None for answer in answers)
+    if score_rules.too_many_unusable(replies, len(answers), settings):
+        raise TransientError(
+            f"Of {len(answers)} requests, {len(answers) - replies} failed, over the limit of "
+            f"{settings.score_max_unusable:.0%}. {sampler.last_failure}"
+        )
+    return ReplySample(
+        conversations_version=sampler.conversations.version,
+        conversations=size,
+        replies=replies,
+        empty_replies=replies - _usable(answers),
+        failed_requests=len(answers) - replies,
+        stop_reason=reason,
+        seconds=sampler.seconds,
+    )
+
+
+def too_few(answers: Sequence[Answer], settings: Settings) -> bool:
+    """Whether a score needs more replies than these, and more asking could bring them."""
+    usable = _usable(answers)
+    may_ask = len(answers) < settings.score_max_attempts and not score_rules.hopeless(usable, len(answers), settings)
+    return usable < settings.score_min_samples and may_ask
+
+
+def _stop_reason(answers: Sequence[Answer], size: int, settings: Settings) -> str | None:
+    if too_few(answers, settings):
+        return None
+    if len(answers) >= size:
+        return "every conversation was asked"
+    if len(answers) >= settings.score_max_attempts:
+        return "attempt limit reached"
+    if _usable(answers) < settings.score_min_samples:
+        return "most replies were empty"
+    return "time spent" if answers[-1].seconds >= settings.score_seconds else None
+
+
+def _usable(answers: Sequence[Answer]) -> int:
+    return sum(bool(answer.reply and answer.reply.strip()) for answer in answers)

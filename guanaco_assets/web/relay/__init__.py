@@ -1,0 +1,1 @@
+"""Passes chats on to endpoints, hosted models and the members of aliases."""
