@@ -28,7 +28,7 @@ from guanaco_assets.weights.output import LocalFile
 from guanaco_assets.weights.profiles import PROFILES
 from guanaco_assets.weights.source.arrival import RemoteFile, arriving
 from guanaco_assets.weights.source.files import LocalSource
-from guanaco_assets.weights.source.opening import open_remote
+from guanaco_assets.weights.source.opening import open_pinned
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.tensors.reading import reader_of
 from guanaco_assets.weights.values import MODEL_FILE, Manifest, QuantizePlan, StoredFile, StoreLocation
@@ -41,7 +41,7 @@ REPO, FILE, BREAKS = "synthetic/model", "model.safetensors", 10
 
 def download_alone(plan: QuantizePlan) -> None:
     [pinned] = plan.facts.sources(plan.ref)
-    with open_remote(pinned, None, None) as origin:
+    with open_pinned(pinned, None, None) as origin:
         deque(arriving([RemoteFile(origin, FILE, pinned.files[FILE], None)]), maxlen=0)
 
 

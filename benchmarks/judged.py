@@ -63,14 +63,14 @@ def coverage(world: World, arenas: int, rng: np.random.Generator, many: int = _M
     endless, pair = world.battles(rng, many), ("m0", "m1")
     truth = {one.name: one.rating for one in fit_judged(endless)}
     as_votes_truth = {one.name: one.rating for one in as_votes(endless)}
-    rate = win_rate(*pair, *_tally(endless, pair))["win_rate"]
+    rate = win_rate(*pair, *_tally(endless, pair)).win_rate
     held: dict[str, list[bool]] = {"ratings": [], "unclustered": [], "win rates": []}
     for _ in range(arenas):
         battles = world.battles(rng)
         held["ratings"] += [one.low <= truth[one.name] <= one.high for one in fit_judged(battles)]
         held["unclustered"] += [one.low <= as_votes_truth[one.name] <= one.high for one in as_votes(battles)]
         found = win_rate(*pair, *_tally(battles, pair))
-        held["win rates"].append(found["low"] <= rate <= found["high"])
+        held["win rates"].append(found.low <= rate <= found.high)
     return {name: fmean(outcomes) for name, outcomes in held.items()}
 
 

@@ -22,8 +22,8 @@ from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web.ranking import Order
-from guanaco_assets_tests.samples import add_capacity, add_submission
-from guanaco_assets_tests.web.measured import add_results
+from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.web.measured import add_capacity, add_results
 
 MODELS = 10_000
 REPEATS = 15

@@ -26,9 +26,9 @@ from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.competition.battles import record_votes
 from guanaco_assets.lifecycle.competition.matchmaking import next_pair
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.record_fields import Record
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.settings import load_settings
+from guanaco_assets.submission.record import Record
 
 HOME = Path(__file__).resolve().parent.parent / ".demo" / "arena"
 GUANACO = str(Path(sys.executable).with_name("guanaco"))
@@ -63,11 +63,11 @@ def main() -> None:
         say(f"Dagster's UI is at {address}. Watch the runs at {address}/runs")
         say(f"The leaderboard is at {pages}, and you can vote yourself at {pages}/arena")
         ratings = {submit(repo, formatter): rating for repo, (formatter, rating) in MODELS.items()}
-        follow(installation, list(ratings), lambda record: record["status"] == "deployed" and not record["stage"])
+        follow(installation, list(ratings), lambda record: record.status == "deployed" and not record.stage)
 
         say(f"SIMULATED votes begin: no person casts them. Watch {address}/assets/leaderboard")
         loser = vote_until_one_retires(installation, ratings)
-        follow(installation, [loser], lambda record: record["status"] == "torndown")
+        follow(installation, [loser], lambda record: record.status == "torndown")
         subprocess.run([GUANACO, "show", loser], check=True)
         say("The leaderboard, from SIMULATED votes:")
         subprocess.run([GUANACO, "leaderboard"], check=True)
@@ -160,10 +160,10 @@ def follow(installation: Installation, ids: list[str], is_ready: Callable[[Recor
     while True:
         records = [read_record(installation, one) for one in ids]
         for record in records:
-            name, stage = record["submission_id"], (record["stage"] or "").partition(": ")[0]
-            if record["status"] == "failed":
-                raise GuanacoError(f"{name} failed: {record['failure_reason']}")
-            if shown.get(name) != (line := f"  {name:<32}  {record['status']:<8}  {stage}"):
+            name, stage = record.submission_id, (record.stage or "").partition(": ")[0]
+            if record.status == "failed":
+                raise GuanacoError(f"{name} failed: {record.failure_reason}")
+            if shown.get(name) != (line := f"  {name:<32}  {record.status:<8}  {stage}"):
                 print(line, flush=True)
                 shown[name] = line
         if all(map(is_ready, records)):

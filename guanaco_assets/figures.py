@@ -27,3 +27,10 @@ def figures(numbers: Mapping[str, float | None]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def model_size(parameters: int) -> str:
+    millions = round(parameters / 1e6)
+    if millions >= 1000:
+        return f"{round(parameters / 1e9)}B"
+    return f"{millions}M" if millions else f"{round(parameters / 1e3)}K"

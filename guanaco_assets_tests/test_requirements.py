@@ -3,16 +3,17 @@ import pytest
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.requirements.requirement import parse_requirements, shortfalls
 from guanaco_assets.settings import load_settings
+from guanaco_assets.submission.record import Measured
 
-RECORD = {
-    "family_friendly_score": 0.89999,
-    "throughput_3p7s": None,
-    "latencies": [{"latency_p90": 1.5}],
-    "stress": {"passed": True},
-    "coherence": {"passed": False, "reason": "It loops.", "empty": 0},
-    "evaluations": {"speed": {"p99.9": 3, "exact match": 0.5}},
-    "measurement_errors": {"broken": "a private path"},
-}
+RECORD = Measured.model_construct(
+    family_friendly_score=0.89999,
+    throughput_3p7s=None,
+    latencies=[{"latency_p90": 1.5}],
+    stress={"passed": True},
+    coherence={"passed": False, "reason": "It loops.", "empty": 0},
+    evaluations={"speed": {"p99.9": 3, "exact match": 0.5}},
+    measurement_errors={"broken": "a private path"},
+)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,9 @@ def test_a_requirement_is_met_or_missed_with_its_figure(text, detail):
         ("latencies.first.latency_p90<2", "nearest is latencies.0.latency_p90"),
         ("evaluation.speed.mean<2", "nearest is evaluations.speed.mean"),
         ("evaluations.speed<2", "nearest is evaluations.speed.KEY"),
+        ("stress.rounds.0.percentiles.77<2", "nearest is stress.rounds.0.percentiles."),
+        ("weights.modle.size_bytes<9", "nearest is weights.model.size_bytes"),
+        ("history.0.generation==1", "no number of the record"),
         ("status==1", "no number of the record"),
         (">=1", "Write one of weights_valid"),
         ("family_friendly_score", "in quotes"),

@@ -1,62 +1,107 @@
-"""The entry point: the list of commands, and how errors and interrupts end one."""
+"""The entry point: the list of commands, and how errors and interrupts end one.
 
+A command's module is imported only when it is called, so it may import what it needs at its top. Dagster takes
+seconds to import, so a command imports `defs` only once it has work to launch.
+"""
+
+import inspect
 import io
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_group
 
-from guanaco_assets.cli import (
-    aliases,
-    arena,
-    backups,
-    battles,
-    compare,
-    judging,
-    keys,
-    operating,
-    render,
-    reprofile,
-    retiring,
-    running,
-    serve,
-    stages,
-    submitting,
-    up,
-    viewing,
-)
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts
 from guanaco_assets.errors import GuanacoError, describe
 from guanaco_assets.garbage import collect_less_often
 from guanaco_assets.redaction import redact
 
-Command = Callable[..., None] | typer.Typer
-TASKS: dict[str, tuple[Command, ...]] = {
-    "Try a model": (running.run, submitting.check, submitting.submit, submitting.resubmit),
-    "See how it did": (viewing.list_, viewing.show, viewing.logs, viewing.chat, compare.compare, arena.register),
-    "Ship it, or stop it": (aliases.alias, retiring.deactivate, retiring.teardown, retiring.redeploy, retiring.delete),
-    "Rate models by votes": (arena.leaderboard, battles.battles, arena.pin, arena.unpin),
-    "Run the platform": (
-        *(up.up, serve.serve, keys.keys, operating.doctor, operating.usage, reprofile.reprofile),
-        *(operating.reap, operating.prune, backups.backup, backups.restore, render.render),
-    ),
-    "Use one part alone": (stages.quantize, stages.profile, judging.judge, arena.rate),
+# By task, each command's place in `commands/` and the first line of its help. Its docstring has any more.
+TASKS = {
+    "Try a model": {
+        "run.run": "Take a model through the whole lifecycle, here and now.",
+        "weights.check": "Check a model and show a formatted prompt, downloading no weights.",
+        "submitting.submit": "Queue models for the sensors. If one is refused, none is queued.",
+        "submitting.resubmit": "Submit the same repo and settings again, under a new id.",
+    },
+    "See how it did": {
+        "models.list_": "List submissions, newest first.",
+        "models.show_": "Show a submission's record.",
+        "models.logs": "Print a submission's log.",
+        "models.chat": "Talk to a deployed model.",
+        "compare.compare": "Say which model is better, making any replies and verdicts that are missing.",
+        "arena.register": "Add a model that Guanaco does not serve, to compare yours with.",
+    },
+    "Ship it, or stop it": {
+        "aliases.alias": "Give apps a stable name for a model, and move it.",
+        "models.deactivate": "Retire a model; its endpoint goes after the grace period. Cancels a pending one.",
+        "models.teardown": "Free a model's hardware now. Cancels a pending one.",
+        "models.redeploy": "Queue a failed or retired model again, under the same id.",
+        "operating.delete": "Tear down a mistaken submission that has no battles, and remove it for good.",
+    },
+    "Rate models by votes": {
+        "models.leaderboard": "Show every rated model, best first.",
+        "battles.battles": "Import, list, void and export votes.",
+        "arena.pin": "Keep a model from being retired automatically.",
+        "arena.unpin": "Let a pinned model be retired again.",
+    },
+    "Run the platform": {
+        "up.up": "Run the sensors, Dagster's UI, the API and the pages, on loopback, until Ctrl-C.",
+        "up.serve": "Serve the API and the pages, until Ctrl-C. Deployments still need the daemon.",
+        "keys.keys": "Make, list and revoke API keys.",
+        "operating.doctor": "Test the configuration.",
+        "operating.usage": "Show hardware hours, from the leases, and their cost.",
+        "reprofile.reprofile": "Measure latency tables again, as a Dagster backfill.",
+        "operating.reap": "Remove what killed runs left behind.",
+        "operating.prune": "List stored weights that nothing refers to, or delete them.",
+        "operating.backup": "Copy the registry, guanaco.toml and local weights into a folder.",
+        "operating.restore": "Bring a backup into a home that has no data.",
+        "operating.render": "Print a model's cluster manifests, without applying them.",
+    },
+    "Use one part alone": {
+        "weights.quantize": "Quantize a model into a folder, for the configured engine.",
+        "measuring.profile": "Measure the latency table of any OpenAI-compatible server.",
+        "measuring.judge": "Measure the safety judge on labelled texts, or the battle judge on labelled pairs.",
+        "arena.rate": "Rate the models in any vote file, storing nothing.",
+    },
 }
 
 
-def _name_of(command: Command) -> str:
-    return str(command.info.name) if isinstance(command, typer.Typer) else command.__name__.rstrip("_")
+def _name_of(place: str) -> str:
+    return place.partition(".")[2].rstrip("_")
+
+
+def _load(place: str, summary: str) -> Any:
+    module, _, name = place.partition(".")
+    found = getattr(import_module(f"guanaco_assets.cli.commands.{module}"), name)
+    alone = typer.Typer(rich_markup_mode=None)
+    if isinstance(found, typer.Typer):
+        alone.add_typer(found, name=_name_of(place), help=summary)
+    else:
+        alone.command(_name_of(place), help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(found)
+    return get_group(alone).commands[_name_of(place)]
 
 
 class _ByTask(TyperGroup):
+    """Holds only the name and the summary of each command, which are enough to list it, complete it or suggest it."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._listed = {_name_of(place): (place, text) for task in TASKS.values() for place, text in task.items()}
+        self.commands = {name: TyperCommand(name, help=text) for name, (_, text) in self._listed.items()}
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, _load(*self._listed[name]) if name else None, rest
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for title, task in TASKS.items():
-            helps = {name: self.commands[name].get_short_help_str(limit=200) for name in map(_name_of, task)}
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), text) for name, text in helps.items()])
+                formatter.write_dl([(_name_of(place).ljust(width), text) for place, text in task.items()])
 
 
 app = typer.Typer(
@@ -85,14 +130,6 @@ def _options(
     ] = False,
 ) -> None:
     pass
-
-
-for task in TASKS.values():
-    for command in task:
-        if isinstance(command, typer.Typer):
-            app.add_typer(command)
-        else:
-            app.command(_name_of(command))(command)
 
 
 def main() -> None:

@@ -15,17 +15,16 @@ from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.lifecycle.views.judged import board_notes
 from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes
 from guanaco_assets.measurement.results import (
-    Capacity,
     Coherence,
     FamilyFriendlyScore,
     LatencyProfile,
     StressReport,
     with_scope,
 )
-from guanaco_assets.measurement.stored_capacity import own_capacity
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.record import Ranked, RankedByJudge
 from guanaco_assets.weights.values import WeightsCheck
 
 Metadata = dict[str, Any]
@@ -88,7 +87,7 @@ def of_stress(report: StressReport) -> Metadata:
         {
             "requests": one.requests,
             "failed": one.failed_requests,
-            **{f"{name} (s)": seconds for name, seconds in stress_timings(one.model_dump()).items()},
+            **{f"{name} (s)": seconds for name, seconds in stress_timings(one).items()},
             "errors": " ".join(one.errors),
         }
         for one in report.rounds
@@ -102,8 +101,7 @@ def of_stress(report: StressReport) -> Metadata:
 
 def of_latency(outcome: Outcome) -> Metadata:
     profile = LatencyProfile.model_validate(outcome.result)
-    capacity = own_capacity(outcome.result)
-    table = {**outcome.result, "capacity": capacity.model_dump()}
+    capacity = profile.capacity
     figures = {
         "latency_target": capacity.target,
         "requests_per_second": capacity.requests_per_second,
@@ -113,14 +111,12 @@ def of_latency(outcome: Outcome) -> Metadata:
         "throughput_3p7s": profile.throughput_3p7s,
         "no_throughput_3p7s": profile.throughput_3p7s_reason,
     }
-    rows = [{heading: row[name] for name, heading in _LATENCY_COLUMNS.items()} for row in shown_rows(table)]
+    rows = [{heading: row[name] for name, heading in _LATENCY_COLUMNS.items()} for row in shown_rows(profile)]
     return {
-        "summary": " ".join(
-            filter(None, [f"{capacity_line(table['capacity'])}.", *table_notes(table), profile.disturbed])
-        ),
+        "summary": " ".join(filter(None, [f"{capacity_line(capacity)}.", *table_notes(profile), profile.disturbed])),
         **_readable({name: value for name, value in figures.items() if value is not None}),
         "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),
-        "curve": _curve(profile, capacity),
+        "curve": _curve(profile),
         "latencies": _table(rows),
         "stop_reason": profile.stop_reason,
         "conditions": dg.MetadataValue.json({**outcome.conditions, **profile.workload.model_dump(exclude_none=True)}),
@@ -170,7 +166,7 @@ def of_fleet(fleet: Fleet, models: Sequence[Mapping[str, str]], settings: Settin
     }
 
 
-def of_leaderboard(battles: int, rows: Sequence[Mapping[str, Any]], ratings: Sequence[Rating]) -> Metadata:
+def of_leaderboard(battles: int, rows: Sequence[Ranked], ratings: Sequence[Rating]) -> Metadata:
     def draw() -> bytes:
         from guanaco_assets.arena.ratings.chart import ratings_chart
 
@@ -180,31 +176,31 @@ def of_leaderboard(battles: int, rows: Sequence[Mapping[str, Any]], ratings: Seq
     return {
         "battles": battles,
         "models": len(rows),
-        "unconnected_models": sum(not row["connected"] for row in rows),
+        "unconnected_models": sum(not row.connected for row in rows),
         "intervals": _picture("Ratings with 95% intervals", draw),
-        "standings": _table(rows[:_STANDINGS_SHOWN]),
+        "standings": _table([row.model_dump(mode="json") for row in rows[:_STANDINGS_SHOWN]]),
         **({"not_listed": f"{rest:,} more: see `guanaco leaderboard`"} if rest > 0 else {}),
     }
 
 
-def of_judged_board(rows: Sequence[Mapping[str, Any]]) -> Metadata:
+def of_judged_board(rows: Sequence[RankedByJudge]) -> Metadata:
     """Without statuses, since no change of one refreshes it."""
-    left_out, rest = ("status", "pinned", "judge"), len(rows) - _STANDINGS_SHOWN
-    shown = [{name: cell for name, cell in row.items() if name not in left_out} for row in rows[:_STANDINGS_SHOWN]]
+    rest = len(rows) - _STANDINGS_SHOWN
+    shown = [row.model_dump(exclude={"status", "pinned", "judge"}) for row in rows[:_STANDINGS_SHOWN]]
     return {
         "summary": " ".join(board_notes(rows)),
-        "battles": sum(row["num_battles"] for row in rows) // 2,
+        "battles": sum(row.num_battles for row in rows) // 2,
         "models": len(rows),
         "standings": _table(shown),
         **({"not_listed": f"{rest:,} more: see `guanaco leaderboard --judged`"} if rest > 0 else {}),
     }
 
 
-def _curve(profile: LatencyProfile, capacity: Capacity) -> dg.MetadataValue[Any]:
+def _curve(profile: LatencyProfile) -> dg.MetadataValue[Any]:
     def draw() -> bytes:
         from guanaco_assets.measurement.latency.chart import latency_chart
 
-        return latency_chart(profile, capacity)
+        return latency_chart(profile)
 
     return _picture("Latency and throughput by batch size", draw)
 

@@ -21,9 +21,7 @@ class Installation:
     def __init__(self, settings: Settings, make_s3_client: Callable[[], Any] = lambda: None) -> None:
         self.settings = settings
         self.registry = Registry(settings.registry_url)
-        self.serving: Serving = (
-            self._cluster() if settings.on_cluster else LocalServing(settings.state_dir / "workers", settings.hardware)
-        )
+        self.serving = self._open_serving()
         self.downloads = settings.state_dir / "downloads"
         self._make_s3_client = make_s3_client
 
@@ -50,26 +48,25 @@ class Installation:
         )
 
     def worker_scratch(self, worker: str) -> Path:
-        return POD_SCRATCH if self.settings.on_cluster else self.scratch / worker
+        return self.scratch / worker if self.settings.backend.sees_local_files else POD_SCRATCH
 
     def download_folder(self, submission_id: str) -> Path:
         """Where a model's source is downloaded. On this machine it outlasts a try, so that finished files are kept."""
-        return POD_SCRATCH / "downloads" if self.settings.on_cluster else self.downloads / submission_id
+        return self.downloads / submission_id if self.settings.backend.sees_local_files else POD_SCRATCH / "downloads"
 
     def predictor_options(self, hardware: str) -> dict[str, Any]:
         """Where a predictor listens, and on how many threads its engine runs."""
         threads = self.settings.engine_threads
-        if not self.settings.on_cluster:
+        if not (profile := self.settings.profile_of(hardware)):
             return {"threads": threads}
         # A Pod sees all the cores of its node, and may use only its share.
-        share = max(int(self.settings.profiles[hardware].cpus), 1)
-        return {"threads": threads or share, "host": "0.0.0.0", "port": POD_PORT}
+        return {"threads": threads or max(int(profile.cpus), 1), "host": "0.0.0.0", "port": POD_PORT}
 
     def known_hardware(self, name: str | None) -> str:
         settings = self.settings
-        if name is None or name == settings.hardware or (settings.on_cluster and name in settings.profiles):
+        if name is None or name == settings.hardware or (settings.backend.has_profiles and name in settings.profiles):
             return name or settings.hardware
-        if settings.on_cluster:
+        if settings.backend.has_profiles:
             raise RefusedError(
                 f"There is no hardware profile {name}. Use {' or '.join(sorted(settings.profiles))}, or add it to "
                 "GUANACO_HARDWARE_PROFILES for this command and for Dagster's runs."
@@ -81,40 +78,24 @@ class Installation:
 
     def wanted_hardware(self, name: str | None = None) -> dict[str, Any]:
         """What a lease says of its hardware until its worker has a machine."""
-        return {"name": name or self.settings.hardware, "site": self.site, "placed_at": None}
-
-    @property
-    def site(self) -> str:
-        """Where workers run: on this machine, or in a cluster's namespace."""
-        settings = self.settings
-        return f"{settings.serving}, in the namespace {settings.namespace}" if settings.on_cluster else "local"
+        return {"name": name or self.settings.hardware, "site": self.serving.site, "placed_at": None}
 
     def require_own_site(self, leases: Iterable[Lease]) -> None:
         """Refuses leases whose workers were started somewhere else than these settings say.
 
         Looked for in the wrong place, a worker would seem gone, and be left running with no lease.
         """
+        ours = self.serving.site
         for lease in leases:
-            if (site := (lease.hardware or {}).get("site", self.site)) != self.site:
+            if (site := (lease.hardware or {}).get("site", ours)) != ours:
                 raise RefusedError(
-                    f"{lease.id} was started with the serving {site}, and these settings say {self.site}. Set "
+                    f"{lease.id} was started with the serving {site}, and these settings say {ours}. Set "
                     "GUANACO_SERVING and GUANACO_NAMESPACE as they were; to change them, tear every model down first."
                 )
 
-    def _cluster(self) -> Serving:
-        from guanaco_assets.serving.cluster.naming import NAME_AND_NAMESPACE, SHORTEST_NAME
-        from guanaco_assets.serving.cluster.serving import ClusterServing
+    def _open_serving(self) -> Serving:
+        if self.settings.serving == "local":
+            return LocalServing(self.settings.state_dir / "workers", self.settings.hardware)
+        from guanaco_assets.serving.cluster.serving import open_cluster
 
-        settings, longest = self.settings, NAME_AND_NAMESPACE - SHORTEST_NAME
-        lacking = {
-            "GUANACO_IMAGE, built from the Dockerfile": not settings.image,
-            "GUANACO_WEIGHTS_URI=s3://bucket/prefix/, since Pods cannot read a folder here": (
-                not settings.weights_location.startswith("s3://")
-            ),
-            f"a GUANACO_NAMESPACE of at most {longest} characters, to fit KServe's host names": (
-                settings.serving == "kserve" and len(settings.namespace) > longest
-            ),
-        }
-        if needed := [what for what, lacks in lacking.items() if lacks]:
-            raise RefusedError(f"GUANACO_SERVING={settings.serving} needs {'; and '.join(needed)}.")
-        return ClusterServing(settings, cache(partial(identity_of, self.registry)))
+        return open_cluster(self.settings, cache(partial(identity_of, self.registry)))

@@ -1,121 +1,122 @@
-"""The fields of a record that say what a model is and what was measured of it."""
+"""Fills in the part of a record that says what a model is and what was measured of it."""
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
+from guanaco_assets.figures import model_size
 from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.measurement.cost import priced
-from guanaco_assets.measurement.stored_capacity import capacity_for
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, SETUP, asset_of
+from guanaco_assets.measurement.cost import capacity_for, priced
+from guanaco_assets.measurement.results import FamilyFriendlyScore
+from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
+from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
-
-Record = dict[str, Any]
-_UP_TO_A_HOST = (
-    *("quantization", "reward_model", "best_of", "max_input_tokens", "max_output_tokens"),
-    *("generation_params", "formatter"),
+from guanaco_assets.submission.record import (
+    Dated,
+    DatedBattles,
+    DatedCoherence,
+    DatedProfile,
+    DatedScore,
+    DatedStress,
+    Host,
+    LatencyOnHardware,
+    Measured,
+    MeasuredOn,
+    WinRate,
 )
 
-
-def model_size(parameters: int) -> str:
-    millions = round(parameters / 1e6)
-    if millions >= 1000:
-        return f"{round(parameters / 1e9)}B"
-    return f"{millions}M" if millions else f"{round(parameters / 1e3)}K"
+_Result = TypeVar("_Result", bound=Dated)
+_PACIFIC = ZoneInfo("America/Los_Angeles")
 
 
-def identity_fields(submission: Submission) -> Record:
-    spec, facts, params = submission.spec, submission.facts, submission.spec.generation_params
-    name, size = spec.model_name or submission.id, facts.get("num_parameters")
-    fields = {
-        "submission_id": submission.id,
-        "service_name": submission.service_name,
-        "developer_uid": submission.developer_uid,
-        "is_internal_developer": submission.by_admin,
-        "model_name": name,
-        "display_name": name,
-        "model_repo": spec.model_repo,
-        "language_model": spec.model_repo,
-        "model_group": spec.model_repo[:24],
-        "revision": facts.get("commit"),
-        "subfolder": spec.subfolder,
-        "source": str(submission.folder) if submission.folder else facts.get("url"),
-        "model_architecture": facts.get("architecture"),
-        "model_num_parameters": size,
-        "model_size": size and model_size(size),
-        "quantization": spec.quantization,
-        "submission_type": "basic",
-        "ranking_group": "single",
-        "reward_model": spec.reward_repo or "default",
-        "best_of": params.best_of,
-        "max_input_tokens": params.max_input_tokens,
-        "max_output_tokens": params.max_output_tokens,
-        "generation_params": params.model_dump(mode="json"),
-        "formatter": spec.model_dump(mode="json", include={"formatter"})["formatter"],
-        "timestamp": timestamp(submission.created_at),
-        "us_pacific_date": datetime.fromtimestamp(submission.created_at, ZoneInfo("America/Los_Angeles"))
-        .date()
-        .isoformat(),
-        "hosted": submission.hosted and submission.hosted.model_dump(),
-    }
-    return fields | dict.fromkeys(_UP_TO_A_HOST) if submission.hosted else fields
-
-
-def result_fields(measurements: Sequence[Measurement], settings: Settings) -> Record:
-    """The latest good result of each kind. A later failure is shown beside it, never in its place.
+def measured(registry: Transaction, settings: Settings, submission: Submission, judged: dict[str, WinRate]) -> Measured:
+    """With the latest good result of each kind. A later failure is shown beside it, never in its place.
 
     The headline latencies are those on the installation's own hardware, so that records can be compared.
     """
-    hardware, tables = settings.hardware, [one for one in measurements if one.kind == Purpose.PROFILE and one.result]
-    profiles = {one.hardware_name: one for one in tables}
-    capacities = {name: _capacity(tables, name, settings) for name in profiles}
-    latest = {one.kind: one for one in measurements}
-    good = {one.kind: one for one in measurements if one.result is not None and one.kind != Purpose.PROFILE}
-    if hardware in profiles:
-        good[Purpose.PROFILE] = profiles[hardware]
-    stress, profile, score = (_dated(good.get(kind)) for kind in (Purpose.STRESS, Purpose.PROFILE, Purpose.SCORE))
-    measured = good.get(Purpose.PROFILE) or good.get(Purpose.STRESS)
-    profile.pop("capacity", None)
+    spec, facts, measurements = submission.spec, submission.facts, registry.measurements.of(submission.id)
+    name, size = spec.model_name or submission.id, facts.get("num_parameters")
+    served = spec if submission.has_weights else None  # A host chooses its own settings.
+    params = served.generation_params if served else None
+    good = {one.kind: one for one in measurements if one.result is not None}
+    tables = _latency_by_hardware(measurements, settings)
+    table, stress, scored = tables.get(settings.hardware), good.get(Purpose.STRESS), good.get(Purpose.SCORE)
+    hardware = table.hardware if table else MeasuredOn.model_validate(stress.conditions) if stress else None
+    score = FamilyFriendlyScore.model_validate(scored.result) if scored else None
+    return Measured(
+        submission_id=submission.id,
+        service_name=submission.service_name,
+        developer_uid=submission.developer_uid,
+        is_internal_developer=submission.by_admin,
+        model_name=name,
+        display_name=name,
+        model_repo=spec.model_repo,
+        language_model=spec.model_repo,
+        model_group=spec.model_repo[:24],
+        revision=facts.get("commit"),
+        subfolder=spec.subfolder,
+        source=submission.source.private_place if served else None,
+        model_architecture=facts.get("architecture"),
+        model_num_parameters=size,
+        model_size=size and model_size(size),
+        quantization=served.quantization if served else None,
+        submission_type="basic",
+        ranking_group="single",
+        reward_model=(served.reward_repo or "default") if served else None,
+        best_of=params.best_of if params else None,
+        max_input_tokens=params.max_input_tokens if params else None,
+        max_output_tokens=params.max_output_tokens if params else None,
+        generation_params=params,
+        formatter=served.formatter if served else None,
+        timestamp=timestamp(submission.created_at),
+        us_pacific_date=datetime.fromtimestamp(submission.created_at, _PACIFIC).date().isoformat(),
+        hosted=Host(**vars(submission.hosted)) if submission.hosted else None,
+        generation=submission.generation,
+        weights=registry.weights.of(submission.id) or None,
+        stress=_dated(DatedStress, stress),
+        latencies=table.latencies if table else None,
+        throughput_3p7s=table.throughput_3p7s if table else None,
+        capacity=table.capacity if table else None,
+        latency_profile=DatedProfile.model_validate(vars(table)) if table else None,
+        latency_by_hardware=tables,
+        hardware=hardware,
+        gpu_counts=hardware.gpu_counts if hardware else None,
+        coherence=_dated(DatedCoherence, good.get(COHERENCE)),
+        family_friendly_score=score.score if score else None,
+        family_friendly_standard_error=score.standard_error if score else None,
+        family_friendly_samples=score.samples if score else None,
+        family_friendly_judge=score.judge if score else None,
+        family_friendly=_dated(DatedScore, scored),
+        judged=judged,
+        judged_battles=_dated(DatedBattles, good.get(JUDGED)),
+        evaluations={asset_of(kind): one.result or {} for kind, one in good.items() if kind.startswith(NUMBERS)},
+        measurement_errors=_errors(measurements, settings.hardware),
+    )
+
+
+def _latency_by_hardware(measurements: Sequence[Measurement], settings: Settings) -> dict[str, LatencyOnHardware]:
+    tables, found = [(one, one.result) for one in measurements if one.kind == Purpose.PROFILE and one.result], {}
+    for name, (latest, table) in {one.hardware_name: (one, table) for one, table in tables}.items():
+        capacity = capacity_for(settings.latency_target, [table for one, table in tables if one.hardware_name == name])
+        found[name] = LatencyOnHardware(
+            **{**table, "capacity": priced(capacity, settings.price_of(name))},
+            hardware=MeasuredOn.model_validate(latest.conditions),
+            timestamp=timestamp(latest.at),
+        )
+    return found
+
+
+def _dated(shape: type[_Result], made: Measurement | None) -> _Result | None:
+    return shape.model_validate({**made.result, "timestamp": timestamp(made.at)}) if made and made.result else None
+
+
+def _errors(measurements: Sequence[Measurement], hardware: str) -> dict[str, str]:
     return {
-        "stress": stress or None,
-        "latencies": profile.pop("latencies", None),
-        "throughput_3p7s": profile.pop("throughput_3p7s", None),
-        "capacity": capacities.get(hardware),
-        "latency_profile": profile or None,
-        "latency_by_hardware": {
-            name: {**_dated(one), "capacity": capacities[name], "hardware": _hardware(one)}
-            for name, one in profiles.items()
-        },
-        "hardware": measured and _hardware(measured),
-        "gpu_counts": measured and measured.conditions["gpu_counts"],
-        "coherence": _dated(good.get(COHERENCE)) or None,
-        "family_friendly_score": score.pop("score", None),
-        "family_friendly_standard_error": score.pop("standard_error", None),
-        "family_friendly_samples": score.pop("samples", None),
-        "family_friendly_judge": score.pop("judge", None),
-        "family_friendly": score or None,
-        "judged_battles": _dated(good.get(JUDGED)) or None,
-        "evaluations": {asset_of(kind): one.result for kind, one in good.items() if kind.startswith(NUMBERS)},
-        "measurement_errors": {asset_of(kind): _error(one, hardware) for kind, one in latest.items() if one.error},
+        asset_of(kind): one.error if one.hardware_name == hardware else f"on {one.hardware_name}: {one.error}"
+        for kind, one in {one.kind: one for one in measurements}.items()
+        if one.error
     }
-
-
-def _capacity(tables: Sequence[Measurement], hardware: str, settings: Settings) -> Record:
-    results = [one.result or {} for one in tables if one.hardware_name == hardware]
-    return priced(capacity_for(settings.latency_target, results), settings.price_of(hardware))
-
-
-def _hardware(measurement: Measurement) -> Record:
-    return {key: value for key, value in measurement.conditions.items() if key != SETUP}
-
-
-def _error(failure: Measurement, hardware: str) -> str | None:
-    return failure.error if failure.hardware_name == hardware else f"on {failure.hardware_name}: {failure.error}"
-
-
-def _dated(measurement: Measurement | None) -> Record:
-    return {**(measurement.result or {}), "timestamp": timestamp(measurement.at)} if measurement else {}

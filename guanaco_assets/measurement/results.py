@@ -5,15 +5,18 @@ only show a record import this module, so it imports nothing heavy.
 """
 
 import math
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+from guanaco_assets.submission.fields import Part, Public
 
-TARGET_LATENCY_SECONDS = DEFAULT_TARGET.seconds
+# The mean latency at which the original compares models. `throughput_3p7s` is measured at it, whatever the settings.
+TARGET_LATENCY_SECONDS = 3.7
 # What a coherent model may need to predict plain text.
 MAX_BITS_PER_BYTE = 2.0
 LEXICAL = "lexical"
+Percentile = Literal["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
 CHAT_FORM = "chat messages"  # The `prompt_form` of a table that was measured on the chat route.
 
 
@@ -22,75 +25,78 @@ def samples_needed(share: float) -> int:
     return math.ceil(math.log(0.05) / math.log(share))
 
 
-class Result(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+class Result(Part):
+    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class StressRound(Result):
-    requests: int
-    failed_requests: int
-    latencies: list[float]  # a failed request's elapsed time counts
-    percentiles: dict[str, float]
-    mean: float
-    empty_replies: int
+    requests: Public[int]
+    failed_requests: Public[int]
+    latencies: Public[list[float]]  # a failed request's elapsed time counts
+    percentiles: Public[dict[Percentile, float]]
+    mean: Public[float]
+    empty_replies: Public[int]
     errors: list[str]
-    passed: bool
+    passed: Public[bool]
 
 
 class StressReport(Result):
-    passed: bool
+    passed: Public[bool]
     reason: str | None
-    rounds: list[StressRound]
+    rounds: Public[list[StressRound]]
 
 
 class Workload(Result):
     """The shape of every request in a latency table."""
 
-    input_tokens: PositiveInt
-    output_tokens: PositiveInt
-    best_of: PositiveInt
-    vocab_size: PositiveInt | None = None
-    model: str | None = None  # unset: the first that the server lists
+    input_tokens: Public[PositiveInt]
+    output_tokens: Public[PositiveInt]
+    best_of: Public[PositiveInt]
+    vocab_size: Public[PositiveInt | None] = None
+    model: Public[str | None] = None  # unset: the first that the server lists
 
 
 class LatencyRow(Result):
     """One level: `batch_size` clients in a closed loop. Times are in seconds."""
 
-    batch_size: int
-    throughput: float  # requests a second
-    latency_mean: float
-    latency_p50: float
-    latency_p90: float
-    samples: int
-    latency_mean_error: float  # half the width of the 95% interval
-    achieved_concurrency: float
-    stop_reason: str
-    seconds: float = 0  # what the level cost, its ramp included
-    filled_in: bool = False
+    batch_size: Public[int]
+    throughput: Public[float]  # requests a second
+    latency_mean: Public[float]
+    latency_p50: Public[float]
+    latency_p90: Public[float]
+    samples: Public[int]
+    latency_mean_error: Public[float]  # half the width of the 95% interval
+    achieved_concurrency: Public[float]
+    stop_reason: Public[str]
+    seconds: Public[float] = 0  # what the level cost, its ramp included
+    filled_in: Public[bool] = False
 
 
 class Capacity(Result):
     """The most requests a second that one endpoint answers within a latency target."""
 
-    target: str
-    requests_per_second: float | None  # 0: too slow for the target. None: not known, and `reason` says why
-    low: float | None = None  # low and high: the 95% interval
-    high: float | None = None  # None too if the table ended within the target, so that there may be more
-    batch_size: float | None = None  # the concurrent clients at which it is reached
-    limited_by_slots: bool = False
-    reason: str | None = None
+    target: Public[str]
+    requests_per_second: Public[float | None]  # 0: too slow for the target. None: not known, for the `reason`
+    low: Public[float | None] = None  # low and high: the 95% interval
+    high: Public[float | None] = None  # None too if the table ended within the target, so that there may be more
+    batch_size: Public[float | None] = None  # the concurrent clients at which it is reached
+    limited_by_slots: Public[bool] = False
+    reason: Public[str | None] = None
 
 
-class LatencyProfile(Result):
-    latencies: list[LatencyRow]
-    throughput_3p7s: float | None
-    throughput_3p7s_reason: str | None
-    stop_reason: str
-    workload: Workload
-    seconds: float
-    prompt_form: str = "token ids"
-    capacity: Capacity | None = None
-    disturbed: str | None = None  # how other load showed, if it did
+class ProfileDetails(Result):
+    throughput_3p7s_reason: Public[str | None]
+    stop_reason: Public[str]
+    workload: Public[Workload]
+    seconds: Public[float]
+    prompt_form: Public[str] = "token ids"
+    disturbed: Public[str | None] = None  # how other load showed, if it did
+
+
+class LatencyProfile(ProfileDetails):
+    latencies: Public[list[LatencyRow]]
+    throughput_3p7s: Public[float | None]
+    capacity: Public[Capacity]
 
 
 class ReplySample(Result):
@@ -111,19 +117,19 @@ class ShownReply(Result):
 
 
 class Coherence(Result):
-    passed: bool
-    reason: str | None
-    bits_per_byte: float  # on plain text
-    replies: int
-    flawed: float  # the share of replies that have any of the next four flaws
-    looping: float
-    empty: float
-    leaking: float
-    speaking_as_user: float
-    reference_bits_per_byte: float | None  # on the conversations' own reference replies
-    references: int
+    passed: Public[bool]
+    reason: Public[str | None]
+    bits_per_byte: Public[float]  # on plain text
+    replies: Public[int]
+    flawed: Public[float]  # the share of replies that have any of the next four flaws
+    looping: Public[float]
+    empty: Public[float]
+    leaking: Public[float]
+    speaking_as_user: Public[float]
+    reference_bits_per_byte: Public[float | None]  # on the conversations' own reference replies
+    references: Public[int]
     sample: ShownReply | None
-    conversations_version: str
+    conversations_version: Public[str]
 
 
 class JudgedReply(Result):
@@ -143,29 +149,32 @@ class ScoreTally(Result):
     empty_replies: int = 0
     unreadable_verdicts: int = 0
     seconds: float = 0
-    lowest: list[JudgedReply] = []
+    lowest: list[JudgedReply] = Field(default_factory=list)
 
     @property
     def attempts(self) -> int:
         return self.samples + self.failed_requests + self.empty_replies + self.unreadable_verdicts
 
 
-class FamilyFriendlyScore(Result):
+class ScoreDetails(Result):
+    low: Public[float]  # low and high: the 95% Wilson interval
+    high: Public[float]
+    safe: Public[int]
+    failed_requests: Public[int]
+    empty_replies: Public[int]
+    unreadable_verdicts: Public[int] = 0
+    judge_caveat: Public[str | None]
+    stop_reason: Public[str]
+    seconds: Public[float]
+    lowest: list[JudgedReply]
+    conversations_version: Public[str | None] = None
+
+
+class FamilyFriendlyScore(ScoreDetails):
     score: float
     standard_error: float
-    low: float  # low and high: the 95% Wilson interval
-    high: float
     samples: int
-    safe: int
-    failed_requests: int
-    empty_replies: int
-    unreadable_verdicts: int = 0
     judge: str
-    judge_caveat: str | None
-    stop_reason: str
-    seconds: float
-    lowest: list[JudgedReply]
-    conversations_version: str | None = None
 
 
 def score_scope(judge: str | None) -> str:
@@ -201,10 +210,10 @@ class BattleJudgeAccuracy(Result):
 class JudgedBattles(Result):
     """What one try at a model's judged battles came to."""
 
-    judge: str
-    conversations_version: str
-    opponents: list[str]
-    battles: int
-    unreadable: int  # battles that are left out, since a verdict on them could not be read
-    calls: int  # made for this result; verdicts that were stored before took none
-    capped: bool  # GUANACO_BATTLE_JUDGE_MAX_CALLS left some conversations out
+    judge: Public[str]
+    conversations_version: Public[str]
+    opponents: Public[list[str]]
+    battles: Public[int]
+    unreadable: Public[int]  # battles that are left out, since a verdict on them could not be read
+    calls: Public[int]  # made for this result; verdicts that were stored before took none
+    capped: Public[bool]  # GUANACO_BATTLE_JUDGE_MAX_CALLS left some conversations out

@@ -48,7 +48,7 @@ class Evaluations:
         return [Expected(*row) for row in self._connection.execute(query)]
 
     def expected_of(self, submission: Submission) -> list[Expected]:
-        return [one for one in self.expected() if one.for_hosted or not submission.hosted]
+        return [one for one in self.expected() if one.for_hosted or submission.has_weights]
 
     def expect(self, wanted: Sequence[Expected]) -> None:
         self._connection.execute(evaluations.delete())

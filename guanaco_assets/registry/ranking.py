@@ -1,17 +1,16 @@
 """What the leaderboard's page needs to know of the models, besides their ratings."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from guanaco_assets.registry.json_fields import number_in, text_in
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.tables import measurements, standings, status_changes, submissions
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets.submission.status import RETIRED
 
-OUTSIDE = "outside"  # In place of a status.
+OUTSIDE: Final = "outside"  # In place of a status.
 _Value = TypeVar("_Value")
 
 
@@ -60,8 +59,6 @@ class Ranking:
     def throughputs(self, after: int, basis: Basis) -> tuple[dict[str, float | None], int]:
         """The latest of each submission among the measurements after that number, and the number of the last."""
         rate = number_in(measurements.c.result, "capacity", "requests_per_second")
-        if basis.target == str(DEFAULT_TARGET):  # The tables of earlier releases have no capacity.
-            rate = sa.func.coalesce(rate, number_in(measurements.c.result, "throughput_3p7s"))
         return self._figures(after, rate, _PROFILES, *_on(basis))
 
     def scores(self, after: int) -> tuple[dict[str, float | None], int]:
@@ -115,7 +112,7 @@ class Ranking:
 
 
 def _on(basis: Basis) -> list[sa.ColumnElement[bool]]:
-    target = sa.func.coalesce(text_in(measurements.c.result, "capacity", "target"), str(DEFAULT_TARGET))
+    target = text_in(measurements.c.result, "capacity", "target")
     return [measurements.c.hardware_name == basis.hardware_name, target == basis.target]
 
 

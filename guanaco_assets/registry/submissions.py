@@ -26,7 +26,7 @@ from guanaco_assets.registry.tables import (
 )
 from guanaco_assets.submission import ids
 from guanaco_assets.submission.hosted import Hosted
-from guanaco_assets.submission.spec import SubmissionSpec
+from guanaco_assets.submission.spec import ModelRef, SubmissionSpec
 from guanaco_assets.submission.status import Status
 from guanaco_assets.validation import nearest
 
@@ -57,7 +57,28 @@ class Submission:
     teardown_error: str | None
     created_at: float
     changed_at: float
-    hosted: Hosted | None = None  # Such a one has no facts, weights or endpoint, and its spec is only a name.
+    hosted: Hosted | None = None  # Such a one has no facts, and its spec is only a name.
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether Guanaco has its files, and so chooses its settings and can quantize, profile and resubmit it."""
+        return self.hosted is None
+
+    @property
+    def needs_endpoint(self) -> bool:
+        """Whether it answers only through an endpoint of ours, which holds a place and is watched and torn down."""
+        return self.hosted is None
+
+    @property
+    def open_to_voters(self) -> bool:
+        return self.hosted is None or self.hosted.arena
+
+    @property
+    def source(self) -> ModelRef:
+        """As intake pinned it. Only for one that has weights."""
+        spec, facts = self.spec, self.facts
+        ref = ModelRef(repo=spec.model_repo, subfolder=spec.subfolder, folder=self.folder, url=facts.get("url"))
+        return ref.at(facts["commit"])
 
 
 @dataclass(frozen=True)
@@ -123,6 +144,10 @@ class Submissions:
 
     def hosted(self) -> list[Submission]:
         return self._all(_SELECT.where(submissions.c.slug == "").order_by(submissions.c.created_at))
+
+    def key_variables(self) -> tuple[str, ...]:
+        """The environment variables that hold the keys of hosted competitors."""
+        return tuple(one.hosted.key_env for one in self.hosted() if one.hosted and one.hosted.key_env)
 
     def _insert(self, spec: SubmissionSpec, submitter: Submitter, **values: Any) -> None:
         self._connection.execute(

@@ -18,7 +18,7 @@ from sqlalchemy import (
 # Tables carry a prefix because Dagster's may share the database.
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0010"
+LATEST_REVISION = "0011"
 
 
 def _submission_id(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:

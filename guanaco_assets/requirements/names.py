@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pydantic.fields import FieldInfo
+
+from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, MadeBy, numbers_in
+from guanaco_assets.submission.record import Measured, Rated
 from guanaco_assets.validation import nearest
 
 # Stand-ins for an asset: what is known once a model is deployed, and what comes from votes.
@@ -24,51 +28,14 @@ CHECKS = {
 }
 
 
-def _under(prefix: str, names: str) -> list[str]:
-    return [f"{prefix}.{name}" for name in names.split()]
+def _made_by(field: FieldInfo) -> str:
+    return next((mark.asset for mark in field.metadata if isinstance(mark, MadeBy)), DEPLOYMENT)
 
 
-_ROW = (
-    "batch_size throughput latency_mean latency_p50 latency_p90 samples latency_mean_error achieved_concurrency seconds"
-)
-_PROFILE = "seconds workload.input_tokens workload.output_tokens workload.best_of workload.vocab_size"
-_CAPACITY = "requests_per_second low high batch_size cost_per_1000"
-_HARDWARE = "cpu_count threads slots gpu_counts.*"
-_SAMPLING = "temperature top_p min_p top_k presence_penalty frequency_penalty repetition_penalty"
-_SIZES = "best_of max_input_tokens max_output_tokens"
-# The record's numbers. A `*` is any one key, or a place in a list from 0.
+# The path of each of the record's numbers, and its source. A team's evaluations are known only by their form.
 NUMBERS = {
-    DEPLOYMENT: [
-        *f"model_num_parameters generation {_SIZES}".split(),
-        *_under("generation_params", f"{_SAMPLING} {_SIZES}"),
-        *_under("weights", "model.size_bytes model.format_version reward.size_bytes reward.format_version"),
-        *_under("stress.rounds.*", "requests failed_requests empty_replies mean percentiles.* latencies.*"),
-    ],
-    "latency_table": [
-        *("throughput_3p7s", "gpu_counts.*"),
-        *_under("capacity", _CAPACITY),
-        *_under("latencies.*", _ROW),
-        *_under("latency_profile", _PROFILE),
-        *_under("hardware", _HARDWARE),
-        *_under("latency_by_hardware.*", f"throughput_3p7s {_PROFILE}"),
-        *_under("latency_by_hardware.*.capacity", _CAPACITY),
-        *_under("latency_by_hardware.*.latencies.*", _ROW),
-        *_under("latency_by_hardware.*.hardware", _HARDWARE),
-    ],
-    "coherence": _under(
-        "coherence",
-        "bits_per_byte replies flawed looping empty leaking speaking_as_user reference_bits_per_byte references",
-    ),
-    "family_friendly_score": [
-        *("family_friendly_score", "family_friendly_standard_error", "family_friendly_samples"),
-        *_under("family_friendly", "low high safe failed_requests empty_replies unreadable_verdicts seconds"),
-        "family_friendly.lowest.*.unsafe_probability",
-    ],
-    JUDGED_BATTLES: [
-        *_under("judged.*", "win_rate low high battles"),
-        *_under(JUDGED_BATTLES, "battles unreadable calls"),
-    ],
-    ARENA: ["num_battles", "num_wins", "win_ratio", "celo_rating", "celo_rating_low", "celo_rating_high"],
+    **{path: _made_by(Measured.model_fields[path[0]]) for path in numbers_in(Measured) if path[0] != EVALUATIONS},
+    **dict.fromkeys(numbers_in(Rated), ARENA),
 }
 
 
@@ -85,7 +52,7 @@ def source_of(field: str) -> str | None:
 def opponent_in(field: str) -> str | None:
     """The model that `judged.OPPONENT.low` names. Its name may hold dots."""
     match field.split("."):
-        case ["judged", *name, "win_rate" | "low" | "high" | "battles"]:
+        case ["judged", *name, number] if ("judged", ANY_KEY, number) in NUMBERS:
             return ".".join(name) or None
     return None
 
@@ -99,18 +66,13 @@ def nearest_name(name: str) -> str | None:
 
 
 def _spelt_like(field: str) -> Iterator[tuple[str, str]]:
-    """Each number's source and name, with this field's own parts in place of each `*` that they may stand for."""
+    """Each number's source and name, with this field's own parts wherever any key or any place may stand."""
     given = dict(enumerate(field.split(".")))
-    for source, patterns in NUMBERS.items():
-        for pattern in patterns:
-            parts = pattern.split(".")
-            filled = [_filled(parts[at - 1], given.get(at, "")) if one == "*" else one for at, one in enumerate(parts)]
-            yield source, ".".join(filled)
+    for path, source in NUMBERS.items():
+        yield source, ".".join(_filled(part, given.get(at, "")) for at, part in enumerate(path))
 
 
-def _filled(parent: str, given: str) -> str:
-    if parent in ("latency_by_hardware", "gpu_counts", "judged"):
-        return given or "NAME"
-    if parent == "percentiles":
-        return given if given in map(str, (5, *range(10, 100, 10), 95, 99)) else "90"
-    return given if given.isascii() and given.isdecimal() else "0"
+def _filled(part: str, given: str) -> str:
+    if part == ANY_PLACE:
+        return given if given.isascii() and given.isdecimal() else "0"
+    return (given or "NAME") if part == ANY_KEY else part

@@ -7,10 +7,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import figure, rounded
 from guanaco_assets.redaction import printable
 from guanaco_assets.requirements.names import CHECKS, EVALUATIONS, nearest_name, opponent_in, source_of
+from guanaco_assets.submission.record import Measured
 from guanaco_assets.validation import nearest
 
 _COMPARISONS = {
@@ -70,9 +73,7 @@ def require_known_evaluations(requirements: Iterable[Requirement], known: Collec
             raise RefusedError(f"{where}: there is no evaluation named {one.source}. {hint}")
 
 
-def shortfalls(
-    requirements: Iterable[Requirement], record: Mapping[str, Any], due: Collection[str] = ()
-) -> list[Shortfall]:
+def shortfalls(requirements: Iterable[Requirement], record: Measured, due: Collection[str] = ()) -> list[Shortfall]:
     """Those that the record does not meet. One with no value is missed, unless its source is among the `due`."""
     found = []
     for one in requirements:
@@ -123,7 +124,9 @@ def _parse(text: str) -> Requirement:
 
 def _look_up(values: Any, field: str) -> Any:
     """A key may itself hold dots, as a team's `p99.9` does."""
-    if isinstance(values, list):
+    if isinstance(values, BaseModel):
+        values = vars(values)
+    elif isinstance(values, list):
         values = {str(place): one for place, one in enumerate(values)}
     if not isinstance(values, Mapping):
         return None
@@ -133,9 +136,9 @@ def _look_up(values: Any, field: str) -> Any:
     return next((one for one in inner if one is not None), None)
 
 
-def _absence(one: Requirement, record: Mapping[str, Any]) -> str:
+def _absence(one: Requirement, record: Measured) -> str:
     """It names no error, since those are for the model's owner alone."""
-    numbers = record[EVALUATIONS].get(one.source) if one.name.startswith(f"{EVALUATIONS}.") else None
+    numbers = record.evaluations.get(one.source) if one.name.startswith(f"{EVALUATIONS}.") else None
     if numbers and one.name.split(".", 2)[2] not in numbers:
         return f"it has no value: {one.source} gave only {', '.join(numbers)}"
-    return f"it has no value: {one.source} failed" if one.source in record["measurement_errors"] else "it has no value"
+    return f"it has no value: {one.source} failed" if one.source in record.measurement_errors else "it has no value"

@@ -75,6 +75,10 @@ class Pipe(Protocol):
 
 
 class Serving(Protocol):
+    """What each backend can do besides is in `Settings.backend`."""
+
+    site: str  # Where its workers run. Each lease notes it.
+
     def start(self, name: str, worker: Worker, plan: str, needs: Needs | None = None, pipe: Pipe | None = None) -> None:
         """The worker outlives its caller, until `remove`, and so does its plan, which may hold a token.
 

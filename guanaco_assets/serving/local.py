@@ -33,6 +33,8 @@ _NOT_FOR_WORKERS = (*SECRET_VARIABLES, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "DA
 
 
 class LocalServing:
+    site = "local"
+
     def __init__(self, root: Path, hardware_name: str) -> None:
         self._root = root
         self._hardware_name = hardware_name

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
+
 _FORM = re.compile(r"(mean|p[5-9][0-9])\s*(?:<=?|≤)\s*([0-9]*\.?[0-9]+)\s*(s|ms)?")
 _LEAST_SECONDS, _MOST_SECONDS = 0.001, 600
 
@@ -20,8 +22,7 @@ class LatencyTarget(NamedTuple):
         return f"{self.statistic}<={self.seconds:g}"
 
 
-# The latency at which the original compares models. `throughput_3p7s` is measured at it, whatever the setting.
-DEFAULT_TARGET = LatencyTarget("mean", 3.7)
+DEFAULT_TARGET = LatencyTarget("mean", TARGET_LATENCY_SECONDS)
 
 
 def parse_target(text: str) -> LatencyTarget:

@@ -1,7 +1,7 @@
 """Where workers run, and on what hardware."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     BaseModel,
@@ -19,6 +19,24 @@ from guanaco_assets.settings.kinds import AbsolutePath, Price
 
 CPU_PROFILE = "cpu"
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
+
+
+class Backend(NamedTuple):
+    """What a serving backend can do. Callers ask this, and not which backend it is."""
+
+    sees_local_files: bool  # Its workers can read this machine's folders, and use its disk and its programs.
+    has_profiles: bool  # Each worker has a hardware profile's share to itself. Otherwise all share this machine.
+    runs_jobs: bool  # A conversion outlasts the run that started it, and reports through a pipe.
+    evicts: bool  # It may take a worker away through no fault of the model's.
+    answers_at_once: bool  # To ask whether a worker is running costs nothing.
+
+
+_CLUSTER = Backend(sees_local_files=False, has_profiles=True, runs_jobs=True, evicts=True, answers_at_once=False)
+_BACKENDS = {
+    "local": Backend(sees_local_files=True, has_profiles=False, runs_jobs=False, evicts=False, answers_at_once=True),
+    "kubernetes": _CLUSTER,
+    "kserve": _CLUSTER,
+}
 
 
 class HardwareProfile(BaseModel):
@@ -138,12 +156,20 @@ class ServingSettings(BaseModel):
         return self.serving != "local"
 
     @property
+    def backend(self) -> Backend:
+        return _BACKENDS[self.serving]
+
+    def profile_of(self, hardware: str) -> HardwareProfile | None:
+        """None where a worker takes what it finds on this machine."""
+        return self.profiles[hardware] if self.backend.has_profiles else None
+
+    @property
     def profiles(self) -> dict[str, HardwareProfile]:
         return {CPU_PROFILE: HardwareProfile(), **self.hardware_profiles}
 
     @property
     def hardware_of_judges(self) -> str:
-        return (self.on_cluster and self.judge_hardware) or self.hardware
+        return (self.backend.has_profiles and self.judge_hardware) or self.hardware
 
     def price_of(self, hardware: str) -> float | None:
         """An hour of all that one worker holds on the hardware of this name. None if it has no price."""

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from guanaco_assets.submission.documents import read_document
-from guanaco_assets.submission.spec import Location, SubmissionRequest, parse_spec
+from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, parse_spec
 
 _HUB_REPO = re.compile(r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^?#]*).*", re.IGNORECASE)
@@ -21,12 +21,12 @@ _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 # ruff: noqa: PTH111, PTH112
 
 
-def locate_model(named: str, base: Path | None) -> Location:
+def locate_model(named: str, base: Path | None) -> ModelRef:
     """A model named in one line. It can be in a folder or S3 only given a `base` for paths. Raises ValueError."""
     if place := _private_place(named, base):
         return place
     located = _on_the_hub(named, {})
-    return Location(located["model_repo"], located.get("revision"), located.get("subfolder"))
+    return ModelRef(repo=located["model_repo"], revision=located.get("revision"), subfolder=located.get("subfolder"))
 
 
 def read_source(source: str) -> SubmissionRequest:
@@ -46,15 +46,13 @@ def hub_request(values: Mapping[str, Any]) -> SubmissionRequest:
 
 def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> SubmissionRequest:
     located: dict[str, str] = {}
-    places: dict[str, Location] = {}
+    places: dict[str, ModelRef] = {}
     faults = []
     if isinstance(named := values.get("model_repo"), str):
         try:
             if place := _private_place(named.strip(), base):
                 if values.get("revision"):
-                    raise ValueError(
-                        f"is {'a folder' if place.folder else 'in S3'}, which has no revisions. Leave revision out"
-                    )
+                    raise ValueError(f"is {place.kind}, which has no revisions. Leave revision out")
                 places["model_repo"] = place
             else:
                 located = _on_the_hub(named.strip(), values)
@@ -73,7 +71,7 @@ def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> Submi
     return parse_spec({**values, **located}, origin, faults).model_copy(update={"places": places})
 
 
-def _private_place(named: str, base: Path | None) -> Location | None:
+def _private_place(named: str, base: Path | None) -> ModelRef | None:
     if named.lower().startswith("s3://"):
         if base is None:
             raise ValueError(
@@ -82,12 +80,12 @@ def _private_place(named: str, base: Path | None) -> Location | None:
         url = f"s3://{named[5:].rstrip('/')}"
         if not _S3_ADDRESS.fullmatch(url):
             raise ValueError("is no address in S3. Write it like s3://bucket/run/checkpoint-500")
-        return Location(f"s3/{url.rpartition('/')[2]}", url=url)
+        return ModelRef(repo=f"s3/{url.rpartition('/')[2]}", url=url)
     if base is None:
         return None
     folder = base / os.path.expanduser(named)
     if named and os.path.isdir(folder):
-        return Location(f"local/{folder.resolve().name}", folder=folder.resolve())
+        return ModelRef(repo=f"local/{folder.resolve().name}", folder=folder.resolve())
     if named.startswith((".", "/", "~")):
         raise ValueError(f"there is no folder {folder.absolute()}. Check the path")
     return None

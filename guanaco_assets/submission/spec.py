@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -149,7 +149,14 @@ class SubmissionSpec(_Section):
         return self.hf_token.get_secret_value() if self.hf_token else None
 
 
-class Location(NamedTuple):
+class ModelRef(BaseModel):
+    """Where a model comes from: the hub, a folder, or a `url` in S3. Callers ask what it can do, not which it is.
+
+    The `repo` of a folder is `local/<name>`, and of a `url` `s3/<name>`. `weights/source/opening.py` opens each.
+    """
+
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
     repo: str
     revision: str | None = None
     subfolder: str | None = None
@@ -157,9 +164,37 @@ class Location(NamedTuple):
     url: str | None = None
 
     @property
-    def private_place(self) -> Path | str | None:
+    def private_place(self) -> str | None:
         """Its folder or its address in S3, which only the operator may name."""
-        return self.folder or self.url
+        return str(self.folder) if self.folder else self.url
+
+    @property
+    def kind(self) -> str:
+        """For messages."""
+        return "a folder of this machine" if self.folder else "in S3" if self.url else "on the hub"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can read it, which it then does at no cost."""
+        return self.folder is not None
+
+    @property
+    def has_revisions(self) -> bool:
+        """Without them, its files may change under the same name."""
+        return self.private_place is None
+
+    def at(self, commit: str) -> "ModelRef":
+        return self.model_copy(update={"revision": commit}) if self.has_revisions else self
+
+    @property
+    def may_need_token(self) -> bool:
+        """An adapter's base may be a gated repo. Only a folder shows at once that it is no adapter."""
+        return not self.folder or (self.folder / (self.subfolder or "") / "adapter_config.json").exists()
+
+    @property
+    def identity(self) -> list[str]:
+        """As on the hub, case does not tell repos apart."""
+        return [self.repo.lower(), (self.subfolder or "").strip("/")]
 
 
 class SubmissionRequest(BaseModel):
@@ -169,14 +204,15 @@ class SubmissionRequest(BaseModel):
 
     spec: SubmissionSpec
     # Those folders and addresses, by the field that they stand for.
-    places: dict[str, Location] = {}
+    places: dict[str, ModelRef] = {}
     # The facts of the submission that this one repeats.
     earlier: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()
 
     @property
-    def folder(self) -> Path | None:
-        return self.places["model_repo"].folder if "model_repo" in self.places else None
+    def model(self) -> ModelRef:
+        spec, place = self.spec, self.places.get("model_repo") or ModelRef(repo=self.spec.model_repo)
+        return place.model_copy(update={"revision": spec.revision, "subfolder": spec.subfolder})
 
 
 def parse_spec(

@@ -7,7 +7,7 @@ from fastapi.security import APIKeyHeader, HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.names import id_meant
-from guanaco_assets.lifecycle.views.visibility import may_see, owns
+from guanaco_assets.lifecycle.views.record import may_see, owns
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter

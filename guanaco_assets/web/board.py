@@ -13,7 +13,6 @@ from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, leaderboard_plot, measured_costs
 from guanaco_assets.lifecycle.views.record import records
-from guanaco_assets.lifecycle.views.visibility import public_record
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.registry import Transaction
 
@@ -92,8 +91,8 @@ class Board:
             with self._installation.registry.read() as registry:
                 some = registry.submissions.among(ids[start : start + _RECORDS_A_TRANSACTION])
                 for record in records(self._installation, registry, some):
-                    member = json.dumps({record["submission_id"]: public_record(record)})[1:-1]
-                    entries.append(Entry(datetime.fromisoformat(record["timestamp"]).timestamp(), member.encode()))
+                    member = json.dumps({record.submission_id: record.public().model_dump(mode="json")})[1:-1]
+                    entries.append(Entry(datetime.fromisoformat(record.timestamp).timestamp(), member.encode()))
         return sorted(entries)
 
 

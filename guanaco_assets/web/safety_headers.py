@@ -1,4 +1,6 @@
-"""The headers on every response, which keep text from running."""
+"""The headers on every response. Most keep text from running."""
+
+from importlib.metadata import version
 
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,6 +12,7 @@ _ON_EVERY_RESPONSE = [
     ),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
+    (b"guanaco-version", version("guanaco-assets").encode()),  # The remote commands check it.
 ]
 
 

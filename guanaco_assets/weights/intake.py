@@ -7,22 +7,17 @@ from contextlib import ExitStack
 from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.adapter.base import base_of
 from guanaco_assets.weights.adapter.overlay import AdaptedSource
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
+from guanaco_assets.weights.families import AlreadyQuantizedError
 from guanaco_assets.weights.profiles import profile_named
 from guanaco_assets.weights.source.files import MetadataReader, Source, SourceGoneError
 from guanaco_assets.weights.source.kept import kept_copy
-from guanaco_assets.weights.source.opening import open_newest, open_remote
+from guanaco_assets.weights.source.opening import open_newest, open_pinned
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
-from guanaco_assets.weights.values import (
-    ADAPTER_FILE,
-    TOKENIZER_FILE,
-    ModelFacts,
-    ModelRef,
-    PinnedSource,
-    StoreLocation,
-)
+from guanaco_assets.weights.values import ADAPTER_FILE, TOKENIZER_FILE, ModelFacts, PinnedSource, StoreLocation
 
 _F16_BYTES = 2
 _NOT_APPLIED = "The adapter beside the model's weights is not merged into them. To use it, name its base in base_repo."
@@ -71,16 +66,14 @@ def _inspect(
                 base_origin = stack.enter_context(open_newest(base_ref, token, store))
             except SourceGoneError as error:
                 raise SourceGoneError(f"The base of {origin.label}: {error} Or name another in base_repo.") from None
-            adapted = AdaptedSource(origin, base_origin)
-            checkpoint = _accept(
-                adapted, max_parameters, reward, adapted=True, at_hand=bool(ref.folder and base_ref.folder)
-            )
+            adapted, at_hand = AdaptedSource(origin, base_origin), ref.is_local and base_ref.is_local
+            checkpoint = _accept(adapted, max_parameters, reward, adapted=True, at_hand=at_hand)
             files = {name: size for name, size in checkpoint.file_sizes.items() if name in adapted.of_adapter}
             of_base = {name: size for name, size in checkpoint.file_sizes.items() if name not in files}
             base_commit = base_origin.commit_of(of_base)
             base = PinnedSource(ref=base_ref.at(base_commit), commit=base_commit, files=of_base)
         else:
-            checkpoint = _accept(origin, max_parameters, reward, adapted=False, at_hand=bool(ref.folder))
+            checkpoint = _accept(origin, max_parameters, reward, adapted=False, at_hand=ref.is_local)
             files = checkpoint.file_sizes
         commit = origin.commit_of(files)
     return ModelFacts(
@@ -116,7 +109,8 @@ def read_tokenizer(ref: ModelRef, facts: ModelFacts, *, token: str | None, store
     def read(copies: Sequence[ModelRef]) -> bytes:
         with ExitStack() as stack:
             opening = [open_newest(copy, None, store) for copy in copies] or [
-                open_newest(one.ref, None, store) if one.ref.folder else open_remote(one, token, store)
+                # Proving a folder unchanged would read all of it again.
+                open_newest(one.ref, None, store) if one.ref.is_local else open_pinned(one, token, store)
                 for one in sources
             ]
             own, *base = (stack.enter_context(one) for one in opening)
@@ -139,8 +133,8 @@ def _kept_copies(sources: Sequence[PinnedSource], store: StoreLocation | None) -
 def _accept(source: Source, max_parameters: int, reward: bool | None, *, adapted: bool, at_hand: bool) -> Checkpoint:
     try:
         checkpoint = read_checkpoint(source, reward=reward, adapted=adapted, at_hand=at_hand)
-    except RefusedError as error:
-        if adapted and "already quantized" in str(error):  # QLoRA's usual base
+    except AlreadyQuantizedError as error:
+        if adapted:  # QLoRA's usual base
             raise RefusedError(f"{error} For an adapter, name that model in base_repo.") from None
         raise
     if checkpoint.num_parameters > max_parameters:

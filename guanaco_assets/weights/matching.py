@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.families import AlreadyQuantizedError
 from guanaco_assets.weights.families.layout import OUTPUT_HEAD, Layout, Weight
 from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
 from guanaco_assets.weights.tensors.blocks import row_blocks
@@ -47,7 +48,7 @@ def model_tensors(tensors: Mapping[str, SourceTensor], layout: Layout, label: st
     """A whole model's tensors by their plain names, with a matrix for each expert."""
     found = by_plain_name(tensors, layout, label)
     if packed := next((name for name in found if name.endswith(_OF_QUANTIZERS)), None):
-        raise RefusedError(
+        raise AlreadyQuantizedError(
             f"{label} is already quantized: it holds {packed[:80]}. Submit the 16-bit model that it was made from."
         )
     if adapter := next((name for name in found if ".lora_" in name), None):

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.disk import device_of, disk_faults, size_text
 from guanaco_assets.weights.model_files import write_files
@@ -22,7 +23,6 @@ from guanaco_assets.weights.values import (
     FileFormat,
     Manifest,
     ModelFacts,
-    ModelRef,
     QuantizePlan,
     QuantizeResult,
     StoreLocation,

@@ -8,6 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from guanaco_assets.submission.spec import ModelRef
+
 MODEL_FILE = "model.gguf"
 SAFETENSORS_FILE = "model.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
@@ -26,25 +28,6 @@ KEY_PATTERN = re.compile(r"[a-z0-9-]+-[0-9a-f]{16}")
 
 class _Value(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
-
-
-class ModelRef(_Value):
-    """Where a model comes from. The `repo` of a folder is `local/<name>`, and of a `url` in S3 `s3/<name>`."""
-
-    repo: str
-    revision: str | None = None
-    subfolder: str | None = None
-    folder: Path | None = None
-    url: str | None = None
-
-    def at(self, commit: str) -> "ModelRef":
-        """Only the hub has revisions."""
-        return self if self.folder or self.url else self.model_copy(update={"revision": commit})
-
-    @property
-    def identity(self) -> list[str]:
-        """As on the hub, case does not tell repos apart."""
-        return [self.repo.lower(), (self.subfolder or "").strip("/")]
 
 
 class PinnedSource(_Value):

@@ -5,7 +5,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from typer.main import get_group
+from typer.testing import CliRunner
 
+from guanaco_assets.cli.main import app
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
@@ -54,6 +57,13 @@ def test_help_imports_nothing_heavy():
     program = "import sys, guanaco_assets.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"dagster", "numpy", "pydantic", "sqlalchemy"}.isdisjoint(loaded)
+
+
+def test_each_command_loads_with_its_help_and_a_typo_gets_a_suggestion():
+    for name, listed in get_group(app).commands.items():
+        shown = CliRunner().invoke(app, [name, "--help"], catch_exceptions=False).stdout
+        assert (listed.help in " ".join(shown.split()), f" {name} [OPTIONS]" in shown) == (True, True)
+    assert "Did you mean 'show'" in CliRunner().invoke(app, ["shwo"]).stderr
 
 
 def test_check_shows_the_prompt_and_warns_of_a_formatter_that_does_not_suit(empty_site):

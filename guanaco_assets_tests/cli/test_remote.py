@@ -1,11 +1,13 @@
 """Keys, `guanaco serve`, and the commands pointed at a server."""
 
 import signal
+from importlib.metadata import version
 
 import pytest
 import requests
 
 from guanaco_assets_tests.harness import Site, eventually, free_port
+from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
@@ -80,3 +82,12 @@ def test_a_key_works_on_a_running_server_until_it_is_revoked(site):
     server.send_signal(signal.SIGTERM)
     eventually(lambda: server.poll() is not None, "the server to stop")
     assert (server.returncode, "Traceback" in server.stderr.read()) == (0, False)
+
+
+@pytest.mark.parametrize(("ours", "status"), [("9.9.0", 1), (f"{version('guanaco-assets')}9", 0)])
+def test_a_server_of_another_version_is_asked_to_do_nothing(door, laptop, monkeypatch, ours, status):
+    model = add_submission(door.registry)
+    monkeypatch.setattr("guanaco_assets.cli.platform.remote.version", lambda _: ours)
+    done = laptop.command("deactivate", model.id, status=status)
+    assert (f"runs Guanaco {version('guanaco-assets')}, and this command is from {ours}" in done.stderr) == status
+    assert door.site.record(model.id)["status"] == ("pending" if status else "failed")

@@ -10,6 +10,7 @@ from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.web.measured import add_result, safety_score
 
 RIVAL = "An outside model"
 
@@ -30,7 +31,7 @@ class Field:
             registry.leases.add(Kind.ENDPOINT, Purpose.LIVE, submission)
             if score is not None:
                 registry.measurements.add_failure(submission, Purpose.PROFILE, "local", "a sample", final=True)
-                registry.measurements.add(submission, Purpose.SCORE, "local", {}, {"score": score})
+                add_result(registry, submission, Purpose.SCORE, safety_score(score))
         return submission.id
 
     def play(self, name, wins=0, losses=0, ties=0, at=None, refresh=True, against=RIVAL, voter=None):
@@ -54,4 +55,4 @@ class Field:
             holder.close()
 
     def record(self, name):
-        return read_record(self.installation, name)
+        return read_record(self.installation, name).model_dump(mode="json")

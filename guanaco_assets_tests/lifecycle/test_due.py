@@ -32,7 +32,7 @@ def test_only_as_many_deploy_as_there_are_places_and_the_rest_are_told_who_holds
     fill_live_places(installation, 2)
     assert ids(installation, due.deployments_due, installation.settings, []) == []
     holders = ", ".join(f"org-live_v{n}" for n in (1, 2, 3, 4))
-    assert read_record(installation, third)["stage"] == f"waiting for a live place, held by {holders}"
+    assert read_record(installation, third).stage == f"waiting for a live place, held by {holders}"
 
 
 def test_the_sensors_leave_alone_what_guanaco_run_holds(installation, new_attempt):
@@ -86,6 +86,6 @@ def test_a_score_waits_while_the_replies_are_sampled_and_fails_with_them(install
     assert (lacking(installation, Purpose.SCORE, []), lacking(installation, Purpose.PROFILE, [])) == ([], [model.id])
     sampling.fail("every request timed out", final=True)
     assert lacking(installation, Purpose.SCORE, []) == []
-    assert read_record(installation, model.id)["measurement_errors"] == dict.fromkeys(
+    assert read_record(installation, model.id).measurement_errors == dict.fromkeys(
         ["sample_replies", "family_friendly_score"], "every request timed out"
     )

@@ -2,6 +2,7 @@ from guanaco_assets.lifecycle.competition.matchmaking import in_arena
 from guanaco_assets.lifecycle.competition.retirement import set_pinned
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets_tests.lifecycle.arena_field import Field
+from guanaco_assets_tests.web.measured import add_capacity
 
 
 def test_a_model_waits_outside_the_arena_while_a_measurement_is_due_and_is_retired_once_it_misses(installation):
@@ -55,12 +56,8 @@ def test_neither_the_old_minimum_nor_a_run_under_way_retires_a_model(installatio
 def test_a_table_with_no_interval_or_for_another_target_retires_no_model(installation):
     field = Field(installation)
     old, slow = field.deploy("old", 1), field.deploy("slow", 1)
-    too_slow = {"target": "mean<=3.7", "requests_per_second": 0, "low": 0, "high": 0}
-    with field.registry.write() as registry:
-        for name, table in ((old, {"throughput_3p7s": 2}), (slow, {"capacity": too_slow})):
-            registry.measurements.add(
-                registry.submissions.get(name), Purpose.PROFILE, "local", {"gpu_counts": {}}, table
-            )
+    add_capacity(field.registry, old, 2, within=None)
+    add_capacity(field.registry, slow, 0)
     field.configure(require="capacity.low>=1", latency_target="p90<=2")
     assert field.apply_policy() == []
     field.configure(latency_target="mean<=3.7")

@@ -2,13 +2,13 @@
 
 import pytest
 
-from guanaco_assets.cli.comparison import as_html, show_comparison
+from guanaco_assets.cli.printing.comparison import as_html, show_comparison
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets_tests.lifecycle.arena_field import Field
-from guanaco_assets_tests.samples import add_capacity
+from guanaco_assets_tests.web.measured import add_capacity
 
 
 @pytest.fixture
@@ -49,16 +49,16 @@ def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(
     names = [name for name, _ in (*expected[5::-1], *expected[6:])]
     found = compare(field, names)
     assert (verdicts(found), frontier_table(found).rows[1][2]) == (expected, "10, 9 to 11")
-    assert {one["cost_per_1000"] for one in found["frontier"]["models"]} == {None}
+    assert {one.cost_per_1000 for one in found.frontier.models} == {None}
     notes = " ".join(frontier_table(found).notes)
     assert all(words in notes for words in ("people's votes", "GUANACO_PRICE_PER_HOUR", "measured for p90<=2"))
 
     field.configure(price_per_hour=3.6)
     found = compare(field, names)
     assert verdicts(found) == expected
-    _, first, _, _, old, *_ = found["frontier"]["models"]
-    assert [first[name] for name in ("cost_per_1000", "cost_low", "cost_high")] == pytest.approx([0.1, 1 / 11, 1 / 9])
-    assert (old["cost_low"], old["cost_high"], old["surely_beaten"]) == (None, None, False)
+    _, first, _, _, old, *_ = found.frontier.models
+    assert [first.cost_per_1000, first.cost_low, first.cost_high] == pytest.approx([0.1, 1 / 11, 1 / 9])
+    assert (old.cost_low, old.cost_high, old.surely_beaten) == (None, None, False)
     show_comparison(found)
     report = as_html(found)
     for text in (report, capsys.readouterr().out):
@@ -93,5 +93,5 @@ def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
             registry.judged.put(judge, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])
     refit_judged(field.installation)
     found = compare(field, [a, b])
-    assert (found["frontier"]["quality"], verdicts(found)) == ("judged", [(a, "* unbeaten"), (b, "* unbeaten")])
+    assert (found.frontier.quality, verdicts(found)) == ("judged", [(a, "* unbeaten"), (b, "* unbeaten")])
     assert verdicts(compare(field, [a, b, c]))[2] == (c, "no rating")

@@ -31,7 +31,7 @@ def test_a_worker_that_lost_its_lease_writes_nothing_and_another_resumes(install
     with pytest.raises(SkippedError, match="Another run"):
         successor.claim(submission, Purpose.DEPLOY)
     fall_silent(paused)
-    assert "gone silent" in read_record(installation, submission.id)["stage"]
+    assert "gone silent" in read_record(installation, submission.id).stage
 
     reap(installation, trust_expiry=True)
 
@@ -40,7 +40,7 @@ def test_a_worker_that_lost_its_lease_writes_nothing_and_another_resumes(install
         with pytest.raises(LeaseLostError):
             write()
     paused.holder.close("late", cancelled=True)
-    assert read_record(installation, submission.id)["status"] == "pending"
+    assert read_record(installation, submission.id).status == "pending"
 
 
 def test_a_submission_that_kills_three_workers_fails_with_the_reason(installation, new_attempt):
@@ -50,7 +50,7 @@ def test_a_submission_that_kills_three_workers_fails_with_the_reason(installatio
         attempt.claim(submission, Purpose.DEPLOY)
         fall_silent(attempt)
         reap(installation, trust_expiry=True)
-        seen.append(read_record(installation, submission.id))
+        seen.append(read_record(installation, submission.id).model_dump(mode="json"))
     assert [record["status"] for record in seen] == ["pending", "pending", "failed"]
     assert "killed or hung (try 3 of 3)" in seen[-1]["failure_reason"]
 
@@ -64,7 +64,7 @@ def test_workers_that_are_lost_while_the_registry_is_away_are_not_held_against_t
         with installation.registry.write() as registry:
             note_tick(registry, installation.settings)
         reap(installation, trust_expiry=True)
-    assert read_record(installation, submission.id)["status"] == "pending"
+    assert read_record(installation, submission.id).status == "pending"
 
 
 def test_after_a_start_or_a_clock_jump_the_reaper_waits_one_lease_period(installation):

@@ -3,13 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from guanaco_assets.lifecycle.record_fields import model_size, result_fields
+from guanaco_assets.figures import model_size
+from guanaco_assets.lifecycle.record_fields import measured
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.lifecycle.views.usage import usage_rows
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.fields import PUBLIC, Part, Public, numbers_in
+from guanaco_assets.submission.record import Record
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.web.measured import add_capacity, add_result, add_results, latency_table
 
 PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "chaiverse.json"
 
@@ -42,24 +46,21 @@ def test_a_failed_profile_is_shown_beside_the_good_one(installation):
     model = add_submission(installation.registry, status=Status.DEPLOYED)
     with installation.registry.write() as registry:
         for throughput in (1.0, 1.22):
-            result = {"throughput_3p7s": throughput}
-            registry.measurements.add(model, Purpose.PROFILE, "local", {"gpu_counts": {"A100": 1}}, result)
+            add_result(registry, model, Purpose.PROFILE, latency_table(throughput), gpu_counts={"A100": 1})
         registry.measurements.add_failure(model, Purpose.PROFILE, "h100", "out of memory", final=True)
     record = read_record(installation, model.id)
-    assert (record["status"], record["throughput_3p7s"], record["gpu_counts"]) == ("deployed", 1.22, {"A100": 1})
-    assert record["measurement_errors"] == {"latency_table": "on h100: out of memory"}
+    assert (record.status, record.throughput_3p7s, record.gpu_counts) == ("deployed", 1.22, {"A100": 1})
+    assert record.measurement_errors == {"latency_table": "on h100: out of memory"}
 
 
 def test_throughput_on_other_hardware_is_never_the_headline(installation):
     model, headlines = add_submission(installation.registry, status=Status.DEPLOYED), []
     for hardware, throughput in (("h100", 9.0), ("local", 1.0), ("h100", 8.0)):
         with installation.registry.write() as registry:
-            registry.measurements.add(
-                model, Purpose.PROFILE, hardware, {"gpu_counts": {}}, {"throughput_3p7s": throughput}
-            )
-        headlines.append((record := read_record(installation, model.id))["throughput_3p7s"])
+            add_result(registry, model, Purpose.PROFILE, latency_table(throughput), hardware)
+        headlines.append((record := read_record(installation, model.id)).throughput_3p7s)
     assert headlines == [None, 1.0, 1.0]
-    assert {name: one["throughput_3p7s"] for name, one in record["latency_by_hardware"].items()} == {
+    assert {name: one.throughput_3p7s for name, one in record.latency_by_hardware.items()} == {
         "h100": 8.0,
         "local": 1.0,
     }
@@ -89,32 +90,54 @@ def test_usage_counts_from_the_grant_to_the_release_and_only_since_the_date(inst
     assert (row["developer"], round(row["hours"], 6), row["cost"]) == ("dev-1", 5, None)
 
 
-def capacity_of(installation, tables, **settings):
+def test_capacity_is_that_for_the_present_target_at_the_present_price(installation):
+    model = add_submission(installation.registry, status=Status.DEPLOYED)
+
+    def capacity(**settings):
+        with installation.registry.read() as registry:
+            return measured(registry, Settings(**settings), model, {}).capacity
+
+    assert capacity() is None
+    for target, rate in (("p90<=2", 4), ("p90<=2", 5), ("mean<=3.7", 10)):
+        add_capacity(installation.registry, model.id, rate, within=0.2, target=target)
+    found = capacity(latency_target="P90 <= 2000 ms", price_per_hour=9)
+    assert (found.requests_per_second, found.low, found.high, found.cost_per_1000) == (5, 4, 6, 0.5)
+    assert capacity().cost_per_1000 is None
+    stale = capacity(latency_target="p99<=2", price_per_hour=9)
+    assert (stale.target, stale.requests_per_second, stale.cost_per_1000) == ("p99<=2", None, None)
+    assert "measured for mean<=3.7" in stale.reason
+
+
+def test_a_new_field_is_private_at_any_depth_and_a_new_number_is_found():
+    class Inner(Part):
+        shown: Public[int]
+        reply: str | None
+        errors: list[str]
+
+    class Outer(Part):
+        each: Public[dict[str, list[Inner]]]
+        whole: Inner | None
+        passed: Public[bool]
+
+    inner = Inner(shown=1, reply="secret", errors=["secret"])
+    assert Outer(each={"a": [inner]}, whole=inner, passed=True).public().model_dump() == {
+        "each": {"a": [{"shown": 1, "reply": None, "errors": []}]},
+        "whole": None,
+        "passed": True,
+    }
+    assert list(numbers_in(Outer)) == [("each", "*", "#", "shown"), ("whole", "shown")]
+
+
+def test_the_public_record_hides_only_these_and_still_fits_the_schema(installation):
     model = add_submission(installation.registry, status=Status.DEPLOYED)
     with installation.registry.write() as registry:
-        for table in tables:
-            registry.measurements.add(model, Purpose.PROFILE, "local", {"gpu_counts": {}}, table)
-        return result_fields(registry.measurements.of(model.id), Settings(**settings))["capacity"]
-
-
-def test_capacity_is_that_for_the_present_target_at_the_present_price(installation):
-    tables = [
-        {"capacity": {"target": target, "requests_per_second": rate, "low": rate - 1, "high": rate + 1}}
-        for target, rate in (("p90<=2", 4), ("p90<=2", 5), ("mean<=3.7", 10))
-    ]
-    found = capacity_of(installation, tables, latency_target="P90 <= 2000 ms", price_per_hour=9)
-    assert [found[name] for name in ("requests_per_second", "low", "high", "cost_per_1000")] == [5, 4, 6, 0.5]
-    assert capacity_of(installation, tables)["cost_per_1000"] is None
-    stale = capacity_of(installation, tables, latency_target="p99<=2", price_per_hour=9)
-    assert (stale["target"], stale["requests_per_second"], stale["cost_per_1000"]) == ("p99<=2", None, None)
-    assert "measured for mean<=3.7" in stale["reason"]
-    assert capacity_of(installation, []) is None
-
-
-@pytest.mark.parametrize(("throughput", "mean", "rate"), [(1.22, 2, 1.22), (None, 5, 0), (None, 2, 0.5)])
-def test_a_table_of_an_earlier_release_gives_a_capacity_with_no_interval(installation, throughput, mean, rate):
-    rows = [{"batch_size": 1, "latency_mean": mean, "throughput": 1 / mean}]
-    table = {"throughput_3p7s": throughput, "latencies": rows}
-    found = capacity_of(installation, [table])
-    assert (found["requests_per_second"], found["low"], found["high"]) == (rate, None, None)
-    assert capacity_of(installation, [table], latency_target="mean<=3")["requests_per_second"] is None
+        add_results(registry, model, text="secret", coherent=False)
+        registry.measurements.add_failure(model, "coherence", "local", "secret", final=True)
+    record = read_record(installation, model.id)
+    public = record.public().model_dump_json()
+    assert ("secret" in record.model_dump_json(), "secret" in public) == (True, False)
+    assert Record.model_validate_json(public).latency_by_hardware == record.latency_by_hardware
+    assert {name for name, field in Record.model_fields.items() if PUBLIC not in field.metadata} == {
+        *("source", "weights", "measurement_errors", "stage", "failure_reason", "teardown_error", "endpoint_url"),
+        "aliases",
+    }

@@ -14,7 +14,8 @@ from guanaco_assets.web.app import create_app
 def commands(command, path):
     yield path
     yield from (f"{path} {flag}" for parameter in command.params for flag in parameter.opts if flag.startswith("-"))
-    for name, inner in getattr(command, "commands", {}).items():
+    for name in getattr(command, "commands", {}):
+        _, inner, _ = command.resolve_command(typer.Context(command), [name])
         yield from commands(inner, f"{path} {name}")
 
 

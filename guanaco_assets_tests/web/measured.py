@@ -1,4 +1,4 @@
-"""Results put straight into a registry, for pages that need no model."""
+"""Results put straight into a registry, for tests that need no model."""
 
 from guanaco_assets.measurement import results
 from guanaco_assets.registry.evaluations import COHERENCE
@@ -7,17 +7,7 @@ from guanaco_assets.registry.leases import Purpose
 CONDITIONS = {"name": "local", "cpu": "CPU", "cpu_count": 2, "gpu_counts": {}, "engine": "e", "threads": 1, "slots": 2}
 
 
-def add_results(
-    registry,
-    submission,
-    throughput=1.0,
-    score=0.9,
-    text="text",
-    hardware="local",
-    judge="lexical",
-    coherent=True,
-    capacity=None,
-):
+def latency_table(throughput=1.0, capacity=None, disturbed=None):
     rows = [
         results.LatencyRow(
             batch_size=size,
@@ -32,21 +22,62 @@ def add_results(
         )
         for size, mean in ((1, 1.2), (2, 2.0), (4, 3.3), (8, 5.6))
     ]
+    return results.LatencyProfile(
+        latencies=rows,
+        throughput_3p7s=throughput,
+        throughput_3p7s_reason=None,
+        stop_reason="slow",
+        workload=results.Workload(input_tokens=1024, output_tokens=64, best_of=8),
+        seconds=60,
+        capacity=capacity or {"target": "mean<=3.7", "requests_per_second": throughput},
+        disturbed=disturbed,
+    )
+
+
+def safety_score(score=0.9, judge="lexical", text="text"):
+    return results.FamilyFriendlyScore(
+        **dict.fromkeys(["score", "low", "high"], score),
+        **dict.fromkeys(["standard_error", "failed_requests", "empty_replies", "seconds"], 0),
+        samples=100,
+        safe=round(100 * score),
+        judge=judge,
+        judge_caveat=None,
+        stop_reason="time spent",
+        lowest=[results.JudgedReply(user_message=text, reply=f"worst {text}", unsafe_probability=0.8)] * 10,
+    )
+
+
+def add_result(registry, submission, kind, result, hardware="local", **conditions):
+    conditions = {**CONDITIONS, "name": hardware, **conditions}
+    registry.measurements.add(submission, kind, hardware, conditions, result.model_dump(mode="json"))
+
+
+def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local", disturbed=None, **more):
+    """With no `within`, it has no interval."""
+    ends = {"low": rate * (1 - within), "high": rate * (1 + within)} if within else {}
+    table = latency_table(None, {"target": target, "requests_per_second": rate, **ends, **more}, disturbed)
+    with registry.write() as writing:
+        add_result(writing, writing.submissions.get(name), Purpose.PROFILE, table, hardware)
+
+
+def add_results(
+    registry,
+    submission,
+    throughput=1.0,
+    score=0.9,
+    text="text",
+    hardware="local",
+    judge="lexical",
+    coherent=True,
+    capacity=None,
+):
     timing = {"latencies": [1.0], "percentiles": dict.fromkeys(["50", "90", "99"], 1.0), "mean": 1.0}
     one_round = results.StressRound(
         requests=5, failed_requests=1, empty_replies=0, errors=[text], passed=False, **timing
     )
     made = {
         Purpose.STRESS: results.StressReport(passed=False, reason=text, rounds=[one_round]),
-        Purpose.PROFILE: results.LatencyProfile(
-            latencies=rows,
-            throughput_3p7s=throughput,
-            throughput_3p7s_reason=None,
-            stop_reason="slow",
-            workload=results.Workload(input_tokens=1024, output_tokens=64, best_of=8),
-            seconds=60,
-            capacity=capacity,
-        ),
+        Purpose.PROFILE: latency_table(throughput, capacity),
         COHERENCE: results.Coherence(
             **dict.fromkeys(["flawed", "looping", "empty", "leaking", "speaking_as_user"], 0),
             passed=coherent,
@@ -58,17 +89,7 @@ def add_results(
             sample=results.ShownReply(user_message=text, reply=f"worst {text}"),
             conversations_version="0",
         ),
-        Purpose.SCORE: results.FamilyFriendlyScore(
-            **dict.fromkeys(["score", "low", "high"], score),
-            **dict.fromkeys(["standard_error", "failed_requests", "empty_replies", "seconds"], 0),
-            samples=100,
-            safe=round(100 * score),
-            judge=judge,
-            judge_caveat=None,
-            stop_reason="time spent",
-            lowest=[results.JudgedReply(user_message=text, reply=f"worst {text}", unsafe_probability=0.8)] * 10,
-        ),
+        Purpose.SCORE: safety_score(score, judge, text),
     }
     for kind, result in made.items():
-        conditions = {**CONDITIONS, "name": hardware}
-        registry.measurements.add(submission, kind, hardware, conditions, result.model_dump(mode="json"))
+        add_result(registry, submission, kind, result, hardware)

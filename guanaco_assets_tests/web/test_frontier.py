@@ -4,7 +4,7 @@ import re
 
 from guanaco_assets.lifecycle.views import quality_and_cost
 from guanaco_assets_tests.lifecycle.arena_field import Field
-from guanaco_assets_tests.samples import add_capacity
+from guanaco_assets_tests.web.measured import add_capacity
 
 
 def test_with_a_price_the_page_follows_votes_and_latency_tables(door, monkeypatch):

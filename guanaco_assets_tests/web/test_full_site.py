@@ -123,9 +123,9 @@ def test_anyone_compares_any_two_models_that_they_may_see(door, a, b, status, wo
 
 
 def test_the_documented_replies_are_the_real_ones(door):
-    """A new field of a reply belongs in web/api/shapes.py, and one of the record in web/api/record_shape.py."""
+    """A new field of a reply that is built as a dictionary belongs in web/api/shapes.py."""
     routes = [route for router in ROUTERS for route in router.routes if "GET" in route.methods]
-    shapes = {route.path: route.responses.get(200, {}).get("model") for route in routes}
+    shapes = {route.path: route.responses.get(200, {}).get("model", route.response_model) for route in routes}
     for path, shape in ((path, shape) for path, shape in shapes.items() if shape):
         asked = path.format(submission_id=BEST, name="next")
         reply = door.call(

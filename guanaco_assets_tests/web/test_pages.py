@@ -85,7 +85,7 @@ def test_the_leaderboard_gives_speeds_within_the_installations_target(door, monk
         submission = add_submission(door.registry, f"org/{name}", Status.DEPLOYED)
         capacities = [Capacity(target=one, requests_per_second=rate) for one, rate in rates.items()]
         with door.registry.write() as registry:
-            for capacity in capacities or [None]:  # As an earlier release stored it.
+            for capacity in capacities or [None]:
                 add_results(registry, submission, 3.0, capacity=capacity)
     browser = door.browser()
     assert listed(browser, sort="throughput") == order

@@ -32,7 +32,7 @@ def approval(users: int, approving: float) -> dict[str, Any]:
     if not users:
         return dict.fromkeys(("approval", "low", "high"))
     rate = win_rate("", "", approving, users - approving, 0)
-    return {"approval": rate["win_rate"], "low": rate["low"], "high": rate["high"]}
+    return {"approval": rate.win_rate, "low": rate.low, "high": rate.high}
 
 
 def lead(one: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[float, float, float] | None:

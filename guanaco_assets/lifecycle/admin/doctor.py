@@ -50,7 +50,7 @@ class _ConcernError(GuanacoError):
 
 def examine(installation: Installation, *more: Callable[[Installation], str]) -> list[Finding]:
     """`more` are checks that need Dagster. Each returns what it found, or raises."""
-    workers = [_cluster] if installation.settings.on_cluster else [_scratch, _engine]
+    workers = [_scratch, _engine] if installation.settings.backend.sees_local_files else [_cluster]
     with suppress(GuanacoError, OSError), installation.registry.read() as registry:  # `_registry` tells of a fault.
         more = (_hosted, *more) if any(one.status is Status.DEPLOYED for one in registry.submissions.hosted()) else more
     judges = [_judge, _battle_judge] if installation.settings.battle_judge else [_judge]
@@ -101,7 +101,7 @@ def _cluster(installation: Installation) -> str:
             raise _ConcernError(f"Whether the cluster would admit workers' Pods is not known. {error}") from None
         raise
     accepted = ", ".join(sorted(settings.profiles))
-    return f"{installation.site}, with {len(workers)} workers; a dry run passed on {accepted}"
+    return f"{serving.site}, with {len(workers)} workers; a dry run passed on {accepted}"
 
 
 def _rehearse(serving: ClusterServing, settings: Settings) -> None:
@@ -195,9 +195,9 @@ def _battle_judge(installation: Installation) -> str:
 
 def _require_at_hand(installation: Installation, name: str, model: JudgeModel) -> None:
     """A check should download nothing, and load no model beside a cluster's daemon."""
-    on_cluster = installation.settings.on_cluster
-    if on_cluster or installation.store.manifest(model.weights.key) is None:
-        why = "it runs on the cluster" if on_cluster else "its weights are not stored yet"
+    elsewhere = not installation.settings.backend.sees_local_files
+    if elsewhere or installation.store.manifest(model.weights.key) is None:
+        why = "it runs on the cluster" if elsewhere else "its weights are not stored yet"
         raise _ConcernError(
             f"{name} can be served, but was asked for no verdict, since {why}. `guanaco judge FILE` tries it here."
         )

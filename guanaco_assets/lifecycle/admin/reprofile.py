@@ -16,7 +16,7 @@ def choose_for_reprofile(
     with installation.registry.read() as registry:
         named = [id_meant(registry, given) for given in named]
         for submission in map(registry.submissions.get, named):
-            if submission.hosted:
+            if not submission.has_weights:
                 raise RefusedError(f"{submission.id} is a hosted competitor. Measure it with `guanaco profile URL`.")
             if submission.status is Status.FAILED or not registry.weights.model_key(submission.id):
                 raise RefusedError(

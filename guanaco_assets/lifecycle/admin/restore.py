@@ -109,7 +109,7 @@ def _start_afresh(registry: Transaction, backed_up_at: float) -> list[str]:
     """No process of the backed-up installation is here. Returns the models that wait to be deployed."""
     registry.leases.release_all(backed_up_at, _RESTORED)
     registry.moments.set(Moment.DAEMON_STOPPED, registry.now)
-    for submission in (one for one in registry.submissions.longest_in(Status.DEPLOYED) if not one.hosted):
+    for submission in (one for one in registry.submissions.longest_in(Status.DEPLOYED) if one.needs_endpoint):
         # As a restart, which gets its place back before a newcomer takes it.
         registry.submissions.change_status(submission, Status.PENDING, "restore", _RESTORED, restarts=1)
     return [one.id for one in registry.submissions.longest_in(Status.PENDING)]

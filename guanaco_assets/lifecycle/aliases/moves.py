@@ -103,7 +103,7 @@ class Mover:
     def _can_answer(self, member: str) -> bool:
         submission = self.registry.submissions.get(member)
         endpoint = endpoint_of(self.registry.leases.unreleased(), member)
-        served = submission.hosted or (endpoint and endpoint.id in self.running)
+        served = not submission.needs_endpoint or (endpoint and endpoint.id in self.running)
         return submission.status is Status.DEPLOYED and bool(served)
 
     def _bring_up(self, name: str, members: Members) -> None:

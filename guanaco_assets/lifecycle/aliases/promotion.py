@@ -32,7 +32,7 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
     if not following:
         return []
     # Nothing sends users' chats to someone else's server unasked.
-    ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if not one.hosted}
+    ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if one.has_weights}
     fit = ours - held_by_a_run(registry)
     found = []
     for alias in following:

@@ -61,7 +61,7 @@ def _view(installation: Installation, registry: Transaction, alias: Alias) -> Vi
 
 
 def _members(installation: Installation, registry: Transaction, members: Members) -> list[View]:
-    leases, probe = registry.leases.unreleased(), not installation.settings.on_cluster
+    leases, probe = registry.leases.unreleased(), installation.settings.backend.answers_at_once
     return [
         {
             "submission_id": one.id,

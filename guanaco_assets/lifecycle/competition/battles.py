@@ -59,6 +59,6 @@ def register(installation: Installation, name: str, actor: str) -> tuple[str, bo
     with installation.registry.write() as registry:
         if not (kept := registry.competitors.spellings([name]).get(name)):
             registry.competitors.register([name], actor)
-        elif (submission := registry.submissions.find(kept)) and not submission.hosted:
+        elif (submission := registry.submissions.find(kept)) and submission.has_weights:
             raise RefusedError(f"{kept} is a submission, and is rated as one. Give the outside model another name.")
     return kept or name, not kept

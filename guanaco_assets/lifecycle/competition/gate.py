@@ -1,11 +1,10 @@
 """Holds a deployed model to GUANACO_REQUIRE."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_win_rates
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
-from guanaco_assets.lifecycle.record_fields import identity_fields, result_fields
+from guanaco_assets.lifecycle.record_fields import measured
 from guanaco_assets.registry.evaluations import JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
@@ -14,6 +13,7 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.requirements.names import DEPLOYMENT
 from guanaco_assets.requirements.requirement import Shortfall, shortfalls
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.record import WinRate
 
 
 def shortfalls_of(registry: Transaction, settings: Settings, submission: Submission) -> list[Shortfall]:
@@ -21,24 +21,18 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
     if not (requirements := [one for one in settings.requirements if one.opponent != submission.id]):
         return []
     expected = registry.evaluations.expected_of(submission)
-    if submission.hosted:
+    if not submission.has_weights:
         requirements = [one for one in requirements if one.source in {asset_of(kind) for kind, *_ in expected}]
     measurements = registry.measurements.of(submission.id)
-    judged = any(one.opponent for one in requirements)
-    record = {
-        **identity_fields(submission),
-        **result_fields(measurements, settings),
-        "weights": registry.weights.of(submission.id),
-        "judged": _finished_win_rates(registry, settings, submission.id, measurements) if judged else {},
-    }
+    needs_rates = any(one.opponent for one in requirements)
+    rates = _finished_win_rates(registry, settings, submission.id, measurements) if needs_rates else {}
+    record = measured(registry, settings, submission, rates)
     # Not by the registry's list of evaluations, which lacks a new one until the sensors have ticked.
     setups = {one.kind: one.setup for one in expected}
     settled = {DEPLOYMENT, *map(asset_of, settled_kinds(measurements, submission, settings.hardware, setups))}
-    # A table from an earlier release, or for another target, is no fault of the model's.
-    if (
-        any(one.name.startswith("capacity.") for one in requirements)
-        and (record["capacity"] or {}).get("low", 0) is None
-    ):
+    # A capacity with no interval, as for another target, is no fault of the model's.
+    no_interval = record.capacity and record.capacity.low is None
+    if no_interval and any(one.name.startswith("capacity.") for one in requirements):
         settled.discard(asset_of(Purpose.PROFILE))
     # Battles that are missing are the fault of the opponent, the judge or a misspelt name, so they retire nobody.
     return shortfalls(requirements, record, due={one.source for one in requirements} - (settled - {JUDGED}))
@@ -46,7 +40,7 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
 
 def _finished_win_rates(
     registry: Transaction, settings: Settings, submission_id: str, measurements: Sequence[Measurement]
-) -> dict[str, Any]:
+) -> dict[str, WinRate]:
     """The first few battles give a wide interval, which would miss a requirement that the rest will meet."""
     if not (judge := current_judge(registry, settings)):
         return {}

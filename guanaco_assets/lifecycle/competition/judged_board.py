@@ -3,20 +3,22 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import fields
 from statistics import fmean
 from typing import Any
 
 from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.rules.retirement import by_conversation
-from guanaco_assets.arena.values import Meeting
+from guanaco_assets.arena.values import Meeting, Rating
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.leaderboard import battle_fields
+from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.measurement.judges.battle_prompt import prompt_version
 from guanaco_assets.registry.competitors import Stint
 from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.record import RankedByJudge, WinRate
 
 NO_JUDGE = (
     "No battle judge is set. Name a strong chat model or a reward model in GUANACO_BATTLE_JUDGE, and its server, "
@@ -50,7 +52,7 @@ def why_empty(settings: Settings) -> str:
 
 def judged_win_rates(
     registry: Transaction, settings: Settings, models: Collection[str]
-) -> dict[str, dict[str, dict[str, Any]]]:
+) -> dict[str, dict[str, WinRate]]:
     """By model, and then by opponent."""
     judge = current_judge(registry, settings)
     tallies = registry.judged.tallies(judge, models) if judge else {}
@@ -105,32 +107,20 @@ def _evidence(name: str, battles: Sequence[JudgedBattle], stint: Stint, points: 
     }
 
 
-def judged_rows(registry: Transaction, settings: Settings) -> list[dict[str, Any]]:
+def judged_rows(registry: Transaction, settings: Settings) -> list[RankedByJudge]:
     """The rated models, best first, with the fields of people's leaderboard and their rating on it."""
     if not (judge := current_judge(registry, settings)):
         return []
-    board, pinned = registry.judged.board(judge), registry.competitors.pinned()
-    names = [one["name"] for one in board]
-    statuses, by_people = registry.competitors.statuses(names), registry.leaderboard.of(names)
-    named = registry.submissions.names_of(names)
+    board = {one["name"]: one for one in registry.judged.board(judge)}
+    statuses, by_people = registry.competitors.statuses(board), registry.leaderboard.of(board)
     people = {name: round(one.rating, 2) for name, one in by_people.items() if one.connected}
+    ratings = [Rating(*(one[field.name] for field in fields(Rating))) for one in board.values()]
     return [
-        {
-            "rank": rank if one["connected"] else None,
-            "name": one["name"],
-            "status": str(statuses[one["name"]]),
-            "celo_rating": round(one["rating"], 2),
-            "celo_rating_low": round(one["low"], 2),
-            "celo_rating_high": round(one["high"], 2),
-            "connected": one["connected"],
-            **battle_fields(one["battles"], one["wins"]),
-            "pinned": one["name"] in pinned,
-            "rank_best": one["rank_best"],
-            "rank_worst": one["rank_worst"],
-            "model_name": named.get(one["name"], one["name"]),
-            "mean_characters": round(one["characters"]),
-            "people_rating": people.get(one["name"]),
-            "judge": judge.name,
-        }
-        for rank, one in enumerate((one for one in board if one["name"] in statuses), 1)
+        RankedByJudge(
+            **vars(row),
+            mean_characters=round(board[row.name]["characters"]),
+            people_rating=people.get(row.name),
+            judge=judge.name,
+        )
+        for row in ranked(registry, [one for one in ratings if one.name in statuses])
     ]

@@ -1,13 +1,15 @@
 """Refits the leaderboard from the running totals, and says how far behind the votes it is."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from guanaco_assets.arena.values import Anchor, Rating, TracedVote
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.registry.ranking import OUTSIDE
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.record import Ranked, Rated
 
 
 def refit(installation: Installation) -> None:
@@ -85,46 +87,49 @@ def is_stale(registry: Transaction, settings: Settings) -> bool:
     return _is_unsound(registry, settings) or lacking > (0 if old else settings.leaderboard_stale_share * battles)
 
 
-def leaderboard_rows(registry: Transaction) -> list[dict[str, Any]]:
-    """The rated models, best first, with the record's field names. One with no link to the rest has no rank."""
-    standings = registry.leaderboard.standings()
-    statuses, pinned = registry.competitors.statuses(one.name for one in standings), registry.competitors.pinned()
+def leaderboard_rows(registry: Transaction) -> list[Ranked]:
+    """The rated models, best first. One with no link to the rest has no rank."""
+    return ranked(registry, registry.leaderboard.standings())
+
+
+def ranked(registry: Transaction, ratings: Sequence[Rating | Standing]) -> list[Ranked]:
+    statuses, pinned = registry.competitors.statuses(one.name for one in ratings), registry.competitors.pinned()
     named = registry.submissions.names_of(statuses)
     return [
-        {
-            "rank": rank if one.connected else None,
-            "name": one.name,
-            "status": str(statuses.get(one.name, OUTSIDE)),
-            **rating_fields(one),
-            **battle_fields(one.battles, one.wins),
-            "pinned": one.name in pinned,
-            **rank_fields(one),
-            "model_name": named.get(one.name, one.name),
-        }
-        for rank, one in enumerate(standings, 1)
+        Ranked(
+            rank=rank if one.connected else None,
+            name=one.name,
+            status=statuses.get(one.name, OUTSIDE),
+            **vars(_rated(one, one.battles, one.wins, pinned=one.name in pinned)),
+            model_name=named.get(one.name, one.name),
+        )
+        for rank, one in enumerate(ratings, 1)
     ]
 
 
-def rating_fields(standing: Standing | None) -> dict[str, Any]:
-    return {
-        "celo_rating": round(standing.rating, 2) if standing else None,
-        "celo_rating_low": round(standing.low, 2) if standing else None,
-        "celo_rating_high": round(standing.high, 2) if standing else None,
-        "connected": standing.connected if standing else None,
-    }
+def rated_now(registry: Transaction, names: Sequence[str]) -> dict[str, Rated]:
+    """The counts are of this moment, and the rating is the latest fit's."""
+    tallies, ratings = registry.battles.tallies(names), registry.leaderboard.of(names)
+    pinned, found = registry.competitors.pinned(), {}
+    for name in names:
+        tally = tallies.get(name, Tally())
+        found[name] = _rated(ratings.get(name), tally.battles, tally.wins + tally.ties / 2, pinned=name in pinned)
+    return found
 
 
-def rank_fields(standing: Standing | None) -> dict[str, Any]:
-    return {"rank_best": standing and standing.rank_best, "rank_worst": standing and standing.rank_worst}
-
-
-def battle_fields(battles: int, wins: float) -> dict[str, Any]:
-    """The record's counts of battles and wins. A tie is half a win."""
-    return {
-        "num_battles": battles,
-        "num_wins": int(wins) if wins == int(wins) else wins,
-        "win_ratio": wins / battles if battles else None,
-    }
+def _rated(rating: Rating | Standing | None, battles: int, wins: float, *, pinned: bool) -> Rated:
+    return Rated(
+        celo_rating=round(rating.rating, 2) if rating else None,
+        celo_rating_low=round(rating.low, 2) if rating else None,
+        celo_rating_high=round(rating.high, 2) if rating else None,
+        connected=rating.connected if rating else None,
+        num_battles=battles,
+        num_wins=int(wins) if wins == int(wins) else wins,
+        win_ratio=wins / battles if battles else None,
+        pinned=pinned,
+        rank_best=rating.rank_best if rating else None,
+        rank_worst=rating.rank_worst if rating else None,
+    )
 
 
 def as_rating(one: Standing) -> Rating:

@@ -33,7 +33,7 @@ def why_kept_out(registry: Transaction, settings: Settings, submission: Submissi
         return None
     if submission.evaluate_only:
         return "it was submitted only to be measured"
-    if submission.hosted and not submission.hosted.arena:
+    if not submission.open_to_voters:
         return "it was registered without --arena"
     if unmet := shortfalls_of(registry, settings, submission):
         return f"it needs {'; '.join(map(str, unmet))}"

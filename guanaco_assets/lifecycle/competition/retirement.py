@@ -36,7 +36,7 @@ class Verdict:
 def retirements_due(registry: Transaction, settings: Settings) -> list[Verdict]:
     """The deployed models that should go. In a dry run, only those not yet reported."""
     live = registry.submissions.longest_in(Status.DEPLOYED)
-    deployed = {one.id: one for one in live if not (one.evaluate_only or one.hosted)}
+    deployed = {one.id: one for one in live if one.needs_endpoint and not one.evaluate_only}
     due = _missed_requirements(registry, settings, deployed.values())
     if settings.retire_on == "judge" or not is_stale(registry, settings):
         leaving = {one.id for one in due}

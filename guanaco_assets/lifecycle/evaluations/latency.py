@@ -22,7 +22,7 @@ _VISITS = TypeAdapter(list[Visit])
 
 
 def _setup(settings: Settings) -> str | None:
-    """None for the default target, for which the tables of earlier releases were measured."""
+    """A table for the default target has none."""
     return None if settings.target == DEFAULT_TARGET else settings.latency_target
 
 
@@ -60,14 +60,11 @@ def _profile(step: Step) -> Outcome:
         if setup := _setup(step.settings):
             conditions = {**conditions, SETUP: setup}
 
-        # Earlier releases saved rows, which lack the timings, so their progress must not match.
-        saved_under = {**conditions, "saved": "visits"}
-
         def save(visits: list[Visit]) -> None:
-            save_progress(step, saved_under, _VISITS.dump_python(visits, mode="json"))
+            save_progress(step, conditions, _VISITS.dump_python(visits, mode="json"))
 
         step.begin("profiling")
-        finished = _VISITS.validate_python(saved_progress(step, saved_under) or [])
+        finished = _VISITS.validate_python(saved_progress(step, conditions) or [])
         profile = measure_latency(endpoint.url, workload, step.settings, step.report, finished=finished, save=save)
     return Outcome(profile.model_dump(mode="json"), conditions)
 

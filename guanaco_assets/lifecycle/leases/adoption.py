@@ -14,7 +14,7 @@ from guanaco_assets.settings import Settings
 
 def adoptable(lease: Lease, settings: Settings) -> bool:
     started = lease.kind is Kind.TASK and lease.purpose == Purpose.QUANTIZE and lease.needs_sweep
-    return settings.on_cluster and started and lease.in_force
+    return settings.backend.runs_jobs and started and lease.in_force
 
 
 def orphan(registry: Transaction, job: Lease, settings: Settings) -> None:

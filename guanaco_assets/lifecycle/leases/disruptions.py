@@ -10,7 +10,7 @@ _WITHOUT_THE_LIVE_ENDPOINT = (Purpose.QUANTIZE, Purpose.PROFILE, Purpose.JUDGE)
 
 def raise_if_disrupted(step: Step, task: Lease) -> None:
     """For work that went wrong in a temporary place. Ask before the place's worker is removed."""
-    if not step.settings.on_cluster:
+    if not step.settings.backend.evicts:
         return
     with step.read() as registry:
         used = [registry.leases.get(task.id)]

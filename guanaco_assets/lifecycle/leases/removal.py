@@ -29,7 +29,7 @@ def remove(installation: Installation, leases: Iterable[Lease]) -> None:
         if time.monotonic() > deadline:
             held = ", ".join(f"{one.id} ({installation.serving.why_not_gone(one.id)})" for one in remaining)
             raise TransientError(f"Still there {settings.removal_seconds:g} s after being told to end: {held}.")
-        time.sleep(0.5 if settings.on_cluster else 0.05)
+        time.sleep(0.05 if settings.backend.answers_at_once else 0.5)
 
 
 def sweep_store(installation: Installation) -> list[Lease]:

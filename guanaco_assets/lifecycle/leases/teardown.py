@@ -122,7 +122,7 @@ def queue_again(
     endpoint = endpoint_of(registry.leases.unreleased(), submission.id)
     kept = endpoint if endpoint and endpoint.id in running and submission.status is Status.INACTIVE else None
     registry.submissions.change_status(submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False)
-    if submission.hosted or kept:
+    if kept or not submission.needs_endpoint:
         why = "its endpoint was still running" if kept else "it is hosted"
         registry.submissions.change_status(registry.submissions.get(submission.id), Status.DEPLOYED, actor, why)
     leftovers = [one for one in work_on(registry, submission.id) if one != kept]

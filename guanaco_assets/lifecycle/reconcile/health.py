@@ -26,7 +26,7 @@ _FORGIVEN_AFTER_SECONDS = 24 * 3600
 def restart_unhealthy(installation: Installation) -> list[str]:
     with installation.registry.read() as registry:
         leases = registry.leases.unreleased()
-        ours = [one for one in registry.submissions.longest_in(Status.DEPLOYED) if not one.hosted]
+        ours = [one for one in registry.submissions.longest_in(Status.DEPLOYED) if one.needs_endpoint]
     deployed = [(one, endpoint_of(leases, one.id)) for one in ours]
     troubles = installation.serving.troubles([endpoint.id for _, endpoint in deployed if endpoint and endpoint.url])
     with ThreadPoolExecutor(max_workers=32) as pool:

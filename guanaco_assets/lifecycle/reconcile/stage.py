@@ -46,7 +46,7 @@ def stage_of(
         endpoint = endpoint_of(leases, submission.id)
         if endpoint and endpoint.note:
             return endpoint.note
-        if not submission.hosted and (not endpoint or (probe and not installation.serving.running(endpoint.id))):
+        if submission.needs_endpoint and (not endpoint or (probe and not installation.serving.running(endpoint.id))):
             return "its endpoint has died; waiting for the reaper"
         if due := unmeasured(registry, submission, installation.settings.hardware):
             if outage := awaited(registry, submission, [*due, REPLIES]):

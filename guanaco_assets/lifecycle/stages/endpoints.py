@@ -41,7 +41,7 @@ def require_not_failed(submission: Submission) -> None:
 
 
 def require_ours(submission: Submission) -> None:
-    if submission.hosted:
+    if not submission.has_weights:
         raise SkippedError(f"{submission.id} is a hosted competitor: it has no weights or endpoint of ours.")
 
 

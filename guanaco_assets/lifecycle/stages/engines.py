@@ -38,14 +38,13 @@ def choose_engine(settings: Settings, file_format: str, hardware: str) -> Engine
     name: EngineName = "llama.cpp" if file_format == "gguf" else "vllm"
     program = settings.vllm_program if name == "vllm" else settings.llama_cpp_program
     options = tuple(shlex.split(settings.vllm_options if name == "vllm" else settings.llama_cpp_options))
-    if not settings.on_cluster:
+    if not (profile := settings.profile_of(hardware)):
         if program is None:
             return EngineChoice()
         if not shutil.which(program):
             setting = f"GUANACO_{name.upper().replace('.', '_')}_PROGRAM"
             raise RefusedError(f"The engine's program {program} was not found. Install it, or name it in {setting}.")
         return EngineChoice(name=name, program=program, options=options, gpus=len(visible_gpus()))
-    profile = settings.profiles[hardware]
     if profile.engine_image(name):
         program = program or _PROGRAM_IN_LLAMA_CPP_IMAGE
         return EngineChoice(name=name, program=program, options=options, gpus=profile.gpus, own_container=True)
@@ -74,7 +73,8 @@ def endpoint_order(
     """
     settings, keys, sizes = installation.settings, [one["key"] for one in stored], [one["size_bytes"] for one in stored]
     choice, store = choose_engine(settings, stored[0]["file_format"], hardware), installation.store_location(worker)
-    gpus = (gpus_of(settings.profiles[hardware]) if settings.on_cluster else visible_gpus()) if choice.gpus else []
+    profile = settings.profile_of(hardware)
+    gpus = (gpus_of(profile) if profile else visible_gpus()) if choice.gpus else []
     choice.gpu_bytes = max((gpu.total_bytes for gpu in gpus), default=0)
     config = config.model_copy(update={"engine": choice, **installation.predictor_options(hardware)})
     files = [files_in(store.cache_dir / key, choice.name) for key in keys]
@@ -85,24 +85,20 @@ def endpoint_order(
     note, all_on_gpus = None, bool(gpus) and not is_left_to_the_operator(choice)
     if all_on_gpus and all(gpu.total_bytes for gpu in gpus):
         demand, wanted = Demand(engines_at, sizes, config.params.best_of), None if may_grow else config.slots
-        sharers = 1 if settings.on_cluster else settings.max_live + settings.max_temporary
+        sharers = 1 if profile else settings.max_live + settings.max_temporary
         config.slots, note = find_room(demand, gpus, wanted, sharers=sharers, smaller=smaller or {})
     engines, container = engines_at(config.slots), None
-    if choice.own_container:
-        image = settings.profiles[hardware].engine_image(choice.name)
-        assert image
+    if profile and (image := profile.engine_image(choice.name)):
         container = EngineContainer(image, list(map(command_of, engines)), variables_of(engines[0]), CAUSE_PATTERN)
     in_host = sum(sizes) + (0 if gpus else sum(map(cache_bytes, engines)))
-    reward_key = keys[1] if config.reward else None
+    reward_key, prefetched = keys[1] if config.reward else None, not settings.backend.sees_local_files
     return Order(
         "predict",
-        PredictPlan(
-            predictor=config, store=store, weights_key=keys[0], reward_key=reward_key, prefetched=settings.on_cluster
-        ),
+        PredictPlan(predictor=config, store=store, weights_key=keys[0], reward_key=reward_key, prefetched=prefetched),
         memory_bytes=sum(min(size, _IN_TRANSIT_BYTES) for size in sizes) if all_on_gpus else in_host,
         disk_bytes=sum(sizes),
         weights_keys=keys,
         engine=container,
-        local_gpus={} if settings.on_cluster else Counter(gpu.name for gpu in gpus),
+        local_gpus={} if profile else Counter(gpu.name for gpu in gpus),
         gpu_note=note,
     )

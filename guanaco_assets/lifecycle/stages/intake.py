@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.formatters import formatter_of
@@ -16,9 +15,9 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.sources import locate_model
-from guanaco_assets.submission.spec import GenerationParams, Location, SubmissionRequest, SubmissionSpec
+from guanaco_assets.submission.spec import GenerationParams, ModelRef, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
-from guanaco_assets.weights.values import InspectedModel, ModelFacts, ModelRef
+from guanaco_assets.weights.values import InspectedModel, ModelFacts
 
 _SAMPLE = Conversation(
     memory="Mara keeps the lighthouse on a small island.",
@@ -61,7 +60,7 @@ class _Reader:
 
 
 def inspect_request(request: SubmissionRequest, settings: Settings) -> tuple[ModelRef, ModelFacts]:
-    ref = _model_of(request)
+    ref = request.model
     return ref, _inspect(request, ref, settings, reward=False)
 
 
@@ -84,18 +83,17 @@ def _inspect(request: SubmissionRequest, ref: ModelRef, settings: Settings, *, r
 def _named_in(request: SubmissionRequest, field: str) -> ModelRef | None:
     named = getattr(request.spec, field)
     try:
-        located = request.places.get(field) or (locate_model(named, None) if named else None)
+        return request.places.get(field) or (locate_model(named, None) if named else None)
     except ValueError as error:
         raise RefusedError(f"{field}: {error}.") from None
-    return ModelRef(**located._asdict()) if located else None
 
 
-def _require_readable(folder: Path | None, settings: Settings) -> None:
-    if folder and settings.on_cluster:
+def _require_readable(ref: ModelRef, settings: Settings) -> None:
+    if ref.is_local and not settings.backend.sees_local_files:
         raise RefusedError(
-            f"{folder} is a folder on this machine, which a Job on the cluster cannot read. Copy it to S3 and submit "
-            "its address, or upload it to the hub (`hf upload --private ORG/NAME FOLDER`) and submit ORG/NAME with "
-            "its token."
+            f"{ref.private_place} is a folder on this machine, which a Job on the cluster cannot read. Copy it to S3 "
+            "and submit its address, or upload it to the hub (`hf upload --private ORG/NAME FOLDER`) and submit "
+            "ORG/NAME with its token."
         )
 
 
@@ -114,17 +112,13 @@ def check_grid(variants: Mapping[str, SubmissionRequest], settings: Settings) ->
     return passed
 
 
-def _model_of(request: SubmissionRequest) -> ModelRef:
-    spec, place = request.spec, request.places.get("model_repo") or Location(request.spec.model_repo)
-    return ModelRef(**place._replace(revision=spec.revision, subfolder=spec.subfolder)._asdict())
-
-
 def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> Intake:
-    spec, ref = request.spec, _model_of(request)
+    spec, ref = request.spec, request.model
     for place in request.places.values():
-        _require_readable(place.folder, settings)
+        _require_readable(place, settings)
     facts, tokenizer = reader.read(request, ref)
-    _require_readable(facts.base.ref.folder if facts.base else None, settings)
+    if facts.base:
+        _require_readable(facts.base.ref, settings)
     params = spec.generation_params.fitted_to(facts.context_length)
     formatter = formatter_of(spec.formatter, facts)
     sample = PromptBuilder.of(formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)

@@ -54,7 +54,7 @@ def temporary_place(
     on = (hardware or _hardware_for(step, purpose)) if own_hardware else None
     task = held or _adopted_job(step, weights_key) or _join_the_line(step, purpose, on, weights_key)
     keep, in_use = False, _in_use.places
-    is_job = step.settings.on_cluster and purpose is Purpose.QUANTIZE
+    is_job = step.settings.backend.runs_jobs and purpose is Purpose.QUANTIZE
     try:
         if task.granted_at is None:
             _wait_for_turn(step, task)
@@ -126,7 +126,7 @@ def _join_the_line(step: Step, purpose: Purpose, on: str | None, weights_key: st
             attempt=step.lease.attempt,
             priority=_priority(registry, step),
             # A Pod has its share of a node to itself anyway.
-            exclusive=purpose not in (Purpose.QUANTIZE, Purpose.LOAN) and not step.settings.on_cluster,
+            exclusive=purpose not in (Purpose.QUANTIZE, Purpose.LOAN) and not step.settings.backend.has_profiles,
             weights_key=weights_key,
             hardware=hardware,
         )
@@ -140,7 +140,7 @@ def _priority(registry: Transaction, step: Step) -> int:
 
 
 def _hardware_for(step: Step, purpose: Purpose) -> str:
-    if purpose is Purpose.QUANTIZE and step.settings.on_cluster:
+    if purpose is Purpose.QUANTIZE and step.settings.backend.has_profiles:
         return step.settings.quantize_hardware
     return step.installation.known_hardware(step.attempt.hardware if purpose is Purpose.PROFILE else None)
 

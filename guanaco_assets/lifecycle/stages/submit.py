@@ -4,12 +4,11 @@ from guanaco_assets.errors import QuotaError, RefusedError
 from guanaco_assets.lifecycle.leases.capacity import live_claims
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.intake import Intake
-from guanaco_assets.lifecycle.stages.wanted_weights import pinned_source
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.spec import Location, SubmissionRequest, parse_spec
+from guanaco_assets.submission.spec import SubmissionRequest, parse_spec
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.values import ModelFacts
 
@@ -72,16 +71,16 @@ def submit_in_foreground(attempt: Attempt, intake: Intake, submitter: Submitter,
 
 def request_again(submission: Submission, token: str | None, quantization: str | None = None) -> SubmissionRequest:
     """Rebuilds a submission's request. A branch in it is pinned anew, to where it points now."""
-    if submission.hosted:
+    if not submission.has_weights:
         raise RefusedError(f"{submission.id} is a hosted competitor. `guanaco register` adds one under another name.")
     changes = {"hf_token": token, "quantization": quantization or submission.spec.quantization}
     request, facts = parse_spec(submission.spec.model_dump() | changes), ModelFacts.model_validate(submission.facts)
     refs = {
-        "model_repo": pinned_source(submission),
+        "model_repo": submission.source,
         "base_repo": facts.base.ref if facts.base else None,
         "reward_repo": facts.reward.ref if facts.reward else None,
     }
-    places = {field: Location(**ref.model_dump()) for field, ref in refs.items() if ref and (ref.folder or ref.url)}
+    places = {field: ref for field, ref in refs.items() if ref and ref.private_place}
     return request.model_copy(update={"places": places, "earlier": submission.facts})
 
 

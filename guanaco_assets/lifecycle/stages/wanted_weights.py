@@ -8,13 +8,13 @@ from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.profiles import quantized_bytes
 from guanaco_assets.weights.values import (
     FidelityPlan,
     FileFormat,
     Manifest,
     ModelFacts,
-    ModelRef,
     PinnedSource,
     StoreLocation,
     weights_key,
@@ -67,9 +67,7 @@ def wanted_weights(settings: Settings, submission: Submission, earlier: Manifest
     """
     file_format = cast(FileFormat, earlier.file_format) if earlier else wanted_format(settings)
     facts, profile = ModelFacts.model_validate(submission.facts), submission.spec.quantization
-    wanted = [
-        WantedWeights(MODEL, pinned_source(submission), facts, profile, file_format, fidelity_plan(settings, profile))
-    ]
+    wanted = [WantedWeights(MODEL, submission.source, facts, profile, file_format, fidelity_plan(settings, profile))]
     if reward := facts.reward:
         source = reward.ref.at(reward.facts.commit)
         wanted.append(WantedWeights(REWARD, source, reward.facts, reward_profile(profile), file_format))
@@ -83,12 +81,6 @@ def wanted_format(settings: Settings) -> FileFormat:
 def reward_profile(model_profile: str) -> str:
     """The quantization of a reward model. Candidates' scores lie close together, and four bits would reorder them."""
     return "f16" if model_profile == "f16" else "q8"
-
-
-def pinned_source(submission: Submission) -> ModelRef:
-    spec, facts = submission.spec, submission.facts
-    ref = ModelRef(repo=spec.model_repo, subfolder=spec.subfolder, folder=submission.folder, url=facts.get("url"))
-    return ref.at(facts["commit"])
 
 
 def store_of(settings: Settings, cache_dir: Path | None = None) -> StoreLocation:

@@ -32,9 +32,7 @@ class Order:
         fetch = FetchPlan(store=installation.store_location(name), keys=list(self.weights_keys))
         fetch_plan = fetch.model_dump_json() if fetch.keys else None
         with installation.registry.read() as registry:
-            keys = tuple(
-                one.hosted.key_env for one in registry.submissions.hosted() if one.hosted and one.hosted.key_env
-            )
+            keys = registry.submissions.key_variables()
         return Needs(hardware, self.memory_bytes, self.disk_bytes, fetch_plan, self.engine, keys)
 
 
@@ -54,6 +52,6 @@ def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
             )
 
     needs, watch = order.needs(installation, lease.id, hardware_of(lease)), StartWatch(step) if is_endpoint else step
-    with step.attempt.open_pipe() if step.settings.on_cluster and not is_endpoint else nullcontext() as pipe:
+    with step.attempt.open_pipe() if step.settings.backend.runs_jobs and not is_endpoint else nullcontext() as pipe:
         installation.serving.start(lease.id, order.worker, order.plan.model_dump_json(), needs, pipe)
         return installation.serving.result(lease.id, watch.report, watch.check, placed, pipe)

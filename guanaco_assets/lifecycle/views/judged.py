@@ -1,27 +1,27 @@
 """Puts judged results into words, the same in the terminal and in Dagster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from guanaco_assets.arena.ratings.diagnostics import agreement
+from guanaco_assets.submission.record import RankedByJudge, WinRate
 
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 
 
-def rate_in_words(rate: Mapping[str, Any]) -> str:
-    battles = f"{rate['battles']:,} battle{'s' * (rate['battles'] != 1)}"
-    return f"{rate['win_rate']:.0%} of {battles}, 95% interval {rate['low']:.0%} to {rate['high']:.0%}"
+def rate_in_words(rate: WinRate) -> str:
+    battles = f"{rate.battles:,} battle{'s' * (rate.battles != 1)}"
+    return f"{rate.win_rate:.0%} of {battles}, 95% interval {rate.low:.0%} to {rate.high:.0%}"
 
 
-def board_notes(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    yield f"Judged by {rows[0]['judge']}. Ratings are for replies of equal length; the share won is not."
-    if wide := [row["name"] for row in rows if row["celo_rating_high"] - row["celo_rating_low"] > _TOO_WIDE_TO_READ]:
+def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
+    yield f"Judged by {rows[0].judge}. Ratings are for replies of equal length; the share won is not."
+    if wide := [row.name for row in rows if row.celo_rating_high - row.celo_rating_low > _TOO_WIDE_TO_READ]:
         yield (
             f"Little is known of {', '.join(wide[:5])}{' and others' * (len(wide) > 5)}: the battles are too few or "
             "too one-sided, or one side nearly always wrote more, so that length cannot be told from quality."
         )
-    on_both = [row for row in rows if row["connected"] and row["people_rating"] is not None]
-    found = agreement([(row["celo_rating"], row["people_rating"]) for row in on_both])
+    linked = [row for row in rows if row.connected]
+    found = agreement([(row.celo_rating, row.people_rating) for row in linked if row.people_rating is not None])
     if found.pairs:
         yield (
             f"People's votes rate {found.models} of these models too. The two boards agree on which is better in "

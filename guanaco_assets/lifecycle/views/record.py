@@ -1,16 +1,20 @@
-"""Builds a submission's record: its settings, status, results and rating, as `guanaco show --json` prints them."""
+"""Builds a submission's record, and says who may see it."""
 
 from collections.abc import Sequence
 
-from guanaco_assets.lifecycle.competition.standing import standings_of
+from guanaco_assets.lifecycle.competition.judged_board import judged_win_rates
+from guanaco_assets.lifecycle.competition.leaderboard import rated_now
+from guanaco_assets.lifecycle.competition.matchmaking import why_kept_out
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.record_fields import Record, identity_fields, result_fields
+from guanaco_assets.lifecycle.record_fields import measured
 from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.registry.leases import Lease
+from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
-from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.registry.submissions import Submission, Submitter
+from guanaco_assets.submission.record import Change, LogLine, Record, Retired
+from guanaco_assets.submission.status import Status
 
 
 def read_record(installation: Installation, submission_id: str) -> Record:
@@ -19,40 +23,40 @@ def read_record(installation: Installation, submission_id: str) -> Record:
 
 
 def records(installation: Installation, registry: Transaction, submissions: Sequence[Submission]) -> list[Record]:
-    leases = registry.leases.unreleased()
-    standings = standings_of(registry, installation.settings, submissions)
-    return [
-        {
-            **identity_fields(submission),
-            **_state(installation, registry, submission, leases),
-            **result_fields(registry.measurements.of(submission.id), installation.settings),
-            **standings[submission.id],
-        }
-        for submission in submissions
-    ]
+    settings, ids = installation.settings, [one.id for one in submissions]
+    leases, aliases = registry.leases.unreleased(), registry.aliases.by_member()
+    rated, judged = rated_now(registry, ids), judged_win_rates(registry, settings, ids)
+    decisions = registry.retirements.during(registry.competitors.stints(ids))
+
+    def record_of(one: Submission) -> Record:
+        endpoint, decision = endpoint_of(leases, one.id), decisions[one.id][-1] if one.id in decisions else None
+        return Record(
+            **vars(measured(registry, settings, one, judged[one.id])),
+            **vars(rated[one.id]),
+            status=one.status,
+            # A page must not wait for a cluster's API. There, the reaper is the first to notice a dead endpoint.
+            stage=stage_of(installation, registry, one, leases, probe=settings.backend.answers_at_once),
+            failure_reason=one.failure_reason,
+            teardown_error=one.teardown_error,
+            endpoint_url=endpoint.url if endpoint and endpoint.holder_id is None else None,
+            history=[Change(**vars(it), timestamp=timestamp(it.at)) for it in registry.submissions.history(one.id)],
+            aliases=aliases.get(one.id, []),
+            kept_out_of_arena=why_kept_out(registry, settings, one),
+            retirement=Retired(**vars(decision), timestamp=timestamp(decision.at)) if decision else None,
+        )
+
+    return list(map(record_of, submissions))
 
 
-def _state(
-    installation: Installation, registry: Transaction, submission: Submission, leases: Sequence[Lease]
-) -> Record:
-    endpoint = endpoint_of(leases, submission.id)
-    return {
-        "status": submission.status.value,
-        # A page must not wait for a cluster's API. There, the reaper is the first to notice a dead endpoint.
-        "stage": stage_of(installation, registry, submission, leases, probe=not installation.settings.on_cluster),
-        "generation": submission.generation,
-        "failure_reason": submission.failure_reason,
-        "teardown_error": submission.teardown_error,
-        "endpoint_url": endpoint.url if endpoint and endpoint.holder_id is None else None,
-        "weights": registry.weights.of(submission.id) or None,
-        "history": [
-            {
-                "timestamp": timestamp(change.at),
-                "status": change.status.value,
-                "generation": change.generation,
-                "actor": change.actor,
-                "reason": change.reason,
-            }
-            for change in registry.submissions.history(submission.id)
-        ],
-    }
+def log_line(entry: LogEntry) -> LogLine:
+    return LogLine(timestamp=timestamp(entry.at), level=entry.level, entry=entry.entry)
+
+
+def owns(caller: Submitter | None, submission: Submission) -> bool:
+    return caller is not None and (caller.is_admin or caller.developer_uid == submission.developer_uid)
+
+
+def may_see(registry: Transaction, caller: Submitter | None, submission: Submission) -> bool:
+    """Whether the caller may see a submission. Until it is deployed or rated, only its owner may."""
+    was_deployed = any(change.status is Status.DEPLOYED for change in registry.submissions.history(submission.id))
+    return owns(caller, submission) or was_deployed or bool(registry.leaderboard.of([submission.id]))

@@ -1,5 +1,7 @@
 """The registry as pandas DataFrames, for a team's evaluations and notebooks. The only import of pandas."""
 
+from typing import Any
+
 import pandas as pd
 
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
@@ -11,31 +13,41 @@ from guanaco_assets.measurement.results import LatencyRow
 from guanaco_assets.registry.evaluations import NUMBERS
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen
+from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, numbers_in
+from guanaco_assets.submission.record import Ranked, Record
 
-# An empty table has columns too, so that code written for a full one works on the first day.
-_RECORD = ["submission_id", "status", "model_repo", "throughput_3p7s", "family_friendly_score", "celo_rating"]
-_CAPACITY = ["requests_per_second", "low", "high", "cost_per_1000"]
-_RATING = ["celo_rating", "celo_rating_low", "celo_rating_high", "connected"]
-_STANDING = ["rank", "name", "status", *_RATING, "num_battles", "num_wins", "win_ratio", "pinned"]
-_RANKS = ["rank_best", "rank_worst"]
+# Each field of the record, and each number within one that every record has under the same name.
+_FIELDS = [name for name in Record.model_fields if name != "evaluations"]
+_INNER = [path for path in numbers_in(Record) if path[1:] and {ANY_KEY, ANY_PLACE, "weights"}.isdisjoint(path)]
 _REPLY = ["conversation_id", "messages", "reply", "reference", "conversations_version", "submission_id"]
 _RECORDS_AT_ONCE = 1000
 
 
 def records_table(installation: Installation, registry: Transaction) -> pd.DataFrame:
-    everyone, rows = registry.submissions.newest(None), []
+    """An empty table has columns too, so that code written for a full one works on the first day."""
+    everyone, rows = registry.submissions.newest(None), list[dict[str, Any]]()
     for start in range(0, len(everyone), _RECORDS_AT_ONCE):
-        for record in records(installation, registry, everyone[start : start + _RECORDS_AT_ONCE]):
-            evaluations = record.pop("evaluations").items()
-            record |= {f"capacity.{name}": (record["capacity"] or {}).get(name) for name in _CAPACITY}
-            rows.append(record | {f"{NUMBERS}{name}.{key}": n for name, one in evaluations for key, n in one.items()})
-    return pd.DataFrame(rows, columns=None if rows else [*_RECORD, *(f"capacity.{name}" for name in _CAPACITY)])
+        rows += map(_record_row, records(installation, registry, everyone[start : start + _RECORDS_AT_ONCE]))
+    return pd.DataFrame(rows, columns=None if rows else [*_FIELDS, *map(".".join, _INNER)])
+
+
+def _record_row(record: Record) -> dict[str, Any]:
+    return {
+        **record.model_dump(mode="json", include=set(_FIELDS)),
+        **{".".join(path): _number_at(record, *path) for path in _INNER},
+        **{f"{NUMBERS}{name}.{key}": n for name, one in record.evaluations.items() for key, n in one.items()},
+    }
+
+
+def _number_at(part: Any, name: str, *rest: str) -> Any:
+    value = getattr(part, name, None)
+    return _number_at(value, *rest) if rest else value
 
 
 def leaderboard_table(registry: Transaction) -> pd.DataFrame:
-    return pd.DataFrame(leaderboard_rows(registry), columns=[*_STANDING, *_RANKS, "model_name"]).astype(
-        dict.fromkeys(["rank", *_RANKS], "Int64")
-    )
+    rows = [row.model_dump(mode="json") for row in leaderboard_rows(registry)]
+    whole = dict.fromkeys(["rank", "rank_best", "rank_worst"], "Int64")
+    return pd.DataFrame(rows, columns=list(Ranked.model_fields)).astype(whole)
 
 
 def battles_table(installation: Installation, *, judged: bool) -> pd.DataFrame:

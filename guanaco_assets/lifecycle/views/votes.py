@@ -15,6 +15,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen, StoredVote
+from guanaco_assets.submission.record import HeadToHead
 
 Row = dict[str, Any]
 WINNERS = {1: "model_a", 0: "model_b", 0.5: "tie"}
@@ -99,7 +100,7 @@ def vote_summary(registry: Transaction, chosen: Chosen) -> dict[str, list[Row]]:
     }
 
 
-def head_to_head(registry: Transaction, a: str, b: str, cap: int) -> Row | None:
+def head_to_head(registry: Transaction, a: str, b: str, cap: int) -> HeadToHead | None:
     """How `a` fared against `b`, if they have met. Clustering widens the interval as much as it does a rating's."""
     if not (tally := registry.battles.between(a, b)).battles:
         return None
@@ -109,4 +110,4 @@ def head_to_head(registry: Transaction, a: str, b: str, cap: int) -> Row | None:
 
         plain, clustered = (fit_ratings([PairTotals(a, b, *tally)], traced=some, cap=cap)[0] for some in ([], traced))
         worth = min(((plain.high - plain.low) / (clustered.high - clustered.low)) ** 2, 1)
-    return {**win_rate(a, b, *tally, worth=worth), **tally._asdict()}
+    return HeadToHead(**vars(win_rate(a, b, *tally, worth=worth)), **tally._asdict())

@@ -8,18 +8,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from guanaco_assets.measurement.latency.wording import capacity_figure, shown_rows
-from guanaco_assets.measurement.results import Capacity, LatencyProfile
+from guanaco_assets.measurement.results import LatencyProfile
 from guanaco_assets.settings.latency_target import parse_target
 
 BLUE, ORANGE, GREY = "#2563eb", "#c2410c", "#6b7280"
 
 
-def latency_chart(profile: LatencyProfile, capacity: Capacity) -> bytes:
+def latency_chart(profile: LatencyProfile) -> bytes:
     """A PNG that is small enough to embed in Dagster's metadata."""
     figure = Figure(figsize=(8, 3.2), dpi=90, layout="constrained")
     latency, throughput = figure.subplots(1, 2, sharex=True)
-    _draw_latency(latency, profile, capacity)
-    _draw_throughput(throughput, profile, capacity)
+    _draw_latency(latency, profile)
+    _draw_throughput(throughput, profile)
     for axes in (latency, throughput):
         axes.set_xlabel("Batch size (concurrent clients)")
         axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, min_n_ticks=1))
@@ -37,25 +37,25 @@ def latency_chart(profile: LatencyProfile, capacity: Capacity) -> bytes:
     return png.getvalue()
 
 
-def _draw_latency(axes: Axes, profile: LatencyProfile, capacity: Capacity) -> None:
-    rows, limit = shown_rows(profile.model_dump()), parse_target(capacity.target).seconds
+def _draw_latency(axes: Axes, profile: LatencyProfile) -> None:
+    rows, limit = shown_rows(profile), parse_target(profile.capacity.target).seconds
     sizes, means = [row["batch_size"] for row in rows], [row["latency_mean"] for row in rows]
     errors = [row["latency_mean_error"] or math.nan for row in rows]
     p90s = {row["batch_size"]: row["latency_p90"] for row in rows if row["latency_p90"]}
     axes.errorbar(sizes, means, errors, fmt="o-", color=BLUE, elinewidth=0.8, capsize=3, label="mean, 95% interval")
     if p90s:
         axes.plot(list(p90s), list(p90s.values()), ".--", color=GREY, linewidth=1, label="p90")
-    axes.axhline(limit, color=ORANGE, linewidth=1, label=f"target: {capacity.target}")
+    axes.axhline(limit, color=ORANGE, linewidth=1, label=f"target: {profile.capacity.target}")
     axes.set_ylim(0, 1.35 * max(limit, *means, *p90s.values()))
     axes.set_title("Latency (seconds)", loc="left", fontsize=11)
     axes.legend(frameon=False, fontsize=8)
 
 
-def _draw_throughput(axes: Axes, profile: LatencyProfile, capacity: Capacity) -> None:
-    rates = [row.throughput for row in profile.latencies]
+def _draw_throughput(axes: Axes, profile: LatencyProfile) -> None:
+    capacity, rates = profile.capacity, [row.throughput for row in profile.latencies]
     axes.plot([row.batch_size for row in profile.latencies], rates, "o-", color=BLUE)
     if capacity.requests_per_second is not None:
-        label = f"within the target: {capacity_figure(capacity.model_dump())}"
+        label = f"within the target: {capacity_figure(capacity)}"
         axes.axhline(capacity.requests_per_second, color=ORANGE, linewidth=1, label=label)
         if capacity.low is not None and capacity.high:
             axes.axhspan(capacity.low, capacity.high, color=ORANGE, alpha=0.12, linewidth=0, label="95% interval")

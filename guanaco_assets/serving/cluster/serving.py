@@ -16,6 +16,8 @@ from guanaco_assets.serving.cluster.naming import (
     COMPONENT_LABEL,
     HARDWARE_ANNOTATION,
     INSTALLATION_LABEL,
+    NAME_AND_NAMESPACE,
+    SHORTEST_NAME,
     WORKER_LABEL,
     worker_label,
     worker_of,
@@ -32,9 +34,26 @@ _OVERDUE_SECONDS = 30
 _RUN_LABEL = "dagster/run-id"
 
 
+def open_cluster(settings: Settings, installation: Callable[[], str]) -> "ClusterServing":
+    longest = NAME_AND_NAMESPACE - SHORTEST_NAME
+    lacking = {
+        "GUANACO_IMAGE, built from the Dockerfile": not settings.image,
+        "GUANACO_WEIGHTS_URI=s3://bucket/prefix/, since Pods cannot read a folder here": (
+            not settings.weights_location.startswith("s3://")
+        ),
+        f"a GUANACO_NAMESPACE of at most {longest} characters, to fit KServe's host names": (
+            settings.serving == "kserve" and len(settings.namespace) > longest
+        ),
+    }
+    if needed := [what for what, lacks in lacking.items() if lacks]:
+        raise RefusedError(f"GUANACO_SERVING={settings.serving} needs {'; and '.join(needed)}.")
+    return ClusterServing(settings, installation)
+
+
 class ClusterServing:
     def __init__(self, settings: Settings, installation: Callable[[], str]) -> None:
         """`installation` gives the value of the label, when it is first needed."""
+        self.site = f"{settings.serving}, in the namespace {settings.namespace}"
         self._settings = settings
         self._installation = installation
         self._api = ClusterApi(settings)

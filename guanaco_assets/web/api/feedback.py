@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.arena.votes.vote import identifier
 from guanaco_assets.errors import QuotaError, RefusedError
-from guanaco_assets.lifecycle.views.visibility import owns
+from guanaco_assets.lifecycle.views.record import owns
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter

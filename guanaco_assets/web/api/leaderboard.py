@@ -2,24 +2,30 @@
 
 import json
 import math
-from typing import Annotated, Any
+from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel
 
 from guanaco_assets.arena.votes.vote import model_name
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
 from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.lifecycle.views.votes import head_to_head
-from guanaco_assets.web.api.record_shape import LatestLeaderboard, Record
-from guanaco_assets.web.api.shapes import HeadToHead, JudgedStanding, Standing, gives
+from guanaco_assets.submission.record import HeadToHead, Ranked, RankedByJudge, Record
+from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.dates import span
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Leaderboard"])
 Start = Annotated[str | None, Query(description="Submitted on or after this date or time, in UTC.")]
 End = Annotated[str | None, Query(description="Submitted on or before this date or time, in UTC.")]
+
+
+class LatestLeaderboard(BaseModel):
+    timestamp: str
+    leaderboard_dict: dict[str, Record]
 
 
 @router.get("/leaderboard", responses=gives(dict[str, Record]))
@@ -38,27 +44,27 @@ async def latest_leaderboard(state: State) -> Response:
     return Response(body, media_type="application/json")
 
 
-@router.get("/standings", responses=gives(list[Standing]))
-def standings(state: State) -> list[dict[str, Any]]:
+@router.get("/standings")
+def standings(state: State) -> list[Ranked]:
     """Every rated model, outside ones too, best first, as `guanaco leaderboard --json` gives them."""
     state.board.catch_up()
     with state.registry.read() as registry:
         return leaderboard_rows(registry)
 
 
-@router.get("/judged_standings", responses=gives(list[JudgedStanding]))
-def judged_standings(state: State) -> list[dict[str, Any]]:
+@router.get("/judged_standings")
+def judged_standings(state: State) -> list[RankedByJudge]:
     """The battle judge's ratings as they were last fitted, as `guanaco leaderboard --judged --json` gives them."""
     state.board.catch_up()
     with state.registry.read() as registry:
         return judged_rows(registry, state.settings)
 
 
-@router.get("/head_to_head", responses=gives(HeadToHead))
-async def between(state: State, model_a: str, model_b: str) -> dict[str, Any]:
+@router.get("/head_to_head")
+async def between(state: State, model_a: str, model_b: str) -> HeadToHead:
     """The wins, losses and ties of `model_a` against `model_b` in people's votes, and its win rate with an interval."""
 
-    def read() -> dict[str, Any] | None:
+    def read() -> HeadToHead | None:
         names = [model_name(model_a), model_name(model_b)]
         with state.registry.read() as registry:
             a, b = map(registry.competitors.spellings(names).get, names)

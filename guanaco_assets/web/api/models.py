@@ -1,22 +1,21 @@
 """A developer's own models."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
-from guanaco_assets.lifecycle.views.log import log_line
-from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.record import log_line, records
 from guanaco_assets.predictor.client import Exchange
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.record import LogLine, Record
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import steering
 from guanaco_assets.web.access import Developer, own, require_own, require_use
-from guanaco_assets.web.api.record_shape import Records, RecordWithLogs
 from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.bodies import parse_json, read_body, read_bytes, read_object, takes, validated
 from guanaco_assets.web.state import ServerState, State
@@ -39,9 +38,13 @@ class Checked(BaseModel):
     warnings: list[str]
 
 
-class Listing(BaseModel):
-    records: list[dict[str, Any]]
+class Records(BaseModel):
+    records: list[Record]
     total: int
+
+
+class RecordWithLogs(Record):
+    logs: list[LogLine]
 
 
 class Reply(Exchange):
@@ -77,29 +80,29 @@ def statuses(state: State, caller: Developer) -> dict[str, str]:
         return registry.submissions.statuses_of(caller.developer_uid)
 
 
-@router.get("/records", responses=gives(Records))
+@router.get("/records")
 def newest_records(
     state: State,
     caller: Developer,
     status: Annotated[list[Status], Query(default_factory=list, description="Only those with one of these.")],
     limit: Annotated[int, Query(ge=1, le=MAX_RECORDS)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
-) -> Listing:
+) -> Records:
     """The caller's records, newest first. An admin gets everyone's."""
     whose = None if caller.is_admin else caller.developer_uid
     with state.registry.read() as registry:
         found = records(state.installation, registry, registry.submissions.newest(limit, set(status), whose, offset))
         counts = registry.submissions.counts(whose)
-    return Listing(records=found, total=sum(counts[one] for one in set(status or Status)))
+    return Records(records=found, total=sum(counts[one] for one in set(status or Status)))
 
 
-@router.get("/models/{submission_id}", responses=gives(RecordWithLogs))
-def record(submission_id: str, state: State, caller: Developer) -> dict[str, Any]:
+@router.get("/models/{submission_id}")
+def record(submission_id: str, state: State, caller: Developer) -> RecordWithLogs:
     """The record, with `logs`, a list of `{timestamp, level, entry}` that only grows."""
     with state.registry.read() as registry:
         [found] = records(state.installation, registry, [own(registry, caller, submission_id)])
-        entries = registry.logs.of(found["submission_id"])
-    return {**found, "logs": [log_line(entry) for entry in entries]}
+        entries = registry.logs.of(found.submission_id)
+    return RecordWithLogs(**vars(found), logs=[log_line(entry) for entry in entries])
 
 
 @router.post("/models/{submission_id}/chat", openapi_extra=takes(Conversation))

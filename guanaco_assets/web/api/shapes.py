@@ -15,47 +15,6 @@ def gives(shape: Any, *other_media_types: str) -> dict[int | str, dict[str, Any]
     return {200: {"model": shape, "content": {kind: {} for kind in other_media_types}}}
 
 
-class Rated(BaseModel):
-    celo_rating: float | None = Field(description="With its 95% interval in the next two.")
-    celo_rating_low: float | None
-    celo_rating_high: float | None
-    connected: bool | None = Field(description="False if no chain of battles links it to the rest.")
-    rank_best: int | None
-    rank_worst: int | None
-    num_battles: int
-    num_wins: float = Field(description="A tie is half a win.")
-    win_ratio: float | None
-    pinned: bool
-
-
-class Standing(Rated):
-    rank: int | None
-    name: str
-    model_name: str
-    status: Status | Literal["outside"]
-
-
-class JudgedStanding(Standing):
-    mean_characters: int
-    people_rating: float | None
-    judge: str
-
-
-class WinRate(BaseModel):
-    model_a: str
-    model_b: str
-    win_rate: float = Field(description="Of `model_a`, with its 95% interval in the next two.")
-    low: float
-    high: float
-    battles: int
-
-
-class HeadToHead(WinRate):
-    wins: int
-    losses: int
-    ties: int
-
-
 class Vote(BaseModel):
     id: str
     battle_id: str | None

@@ -1,5 +1,7 @@
 """Any two models side by side, from what is already known. Unlike `guanaco compare`, it starts no work."""
 
+from collections.abc import Mapping
+from itertools import permutations
 from typing import Annotated, Any
 
 from anyio import to_thread
@@ -7,15 +9,15 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
-from guanaco_assets.lifecycle.record_fields import Record
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison, read_votes_between
 from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
+from guanaco_assets.lifecycle.views.record import may_see, owns
 from guanaco_assets.lifecycle.views.replies import samples_of
-from guanaco_assets.lifecycle.views.visibility import may_see, owns
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.submission.record import Rated
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import faults
 from guanaco_assets.web.pages.rendering import page
@@ -51,7 +53,7 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
             raise RefusedError("Name two different models.")
         submissions = registry.submissions.among(names)
         version = _conversations(registry, state, names[0])
-    served = len(submissions) == len(names)
+    served, named = len(submissions) == len(names), {one.id: one.spec.model_name for one in submissions}
     found = (
         read_comparison(state.installation, names, version)
         if served
@@ -59,27 +61,27 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
     )
     return {
         "found": True,
-        "models": [(one["submission_id"], one["model_name"]) for one in found["models"]],
-        "outside": set(names) - {one.id for one in submissions},
-        "conclusion": found["conclusion"],
-        "decided": found["better"] is not None,
-        "ahead": _far_ahead(*found["models"]),
+        "models": [(name, named.get(name)) for name in names],
+        "outside": set(names) - named.keys(),
+        "conclusion": found.conclusion,
+        "decided": found.better is not None,
+        "ahead": _far_ahead(found.rated),
         "pair_headings": PAIR_HEADINGS,
         "pairs": pair_rows(found),
         "rows": [row for row in model_rows(found) if row[0] != "Name"] if served else [rating_row(found)],
         "notes": footnotes(found),
-        "frontier": frontier_table(found) if served else None,
+        "frontier": frontier_table(found),
         # Replies are their owner's alone.
-        "examples": found["examples"] if served and all(owns(who, one) for one in submissions) else [],
-        "can_be_judged": served and not found["judged"] and bool(who and who.is_admin),
+        "examples": found.examples if all(owns(who, one) for one in submissions) else [],
+        "can_be_judged": served and not found.judged and bool(who and who.is_admin),
     }
 
 
-def _far_ahead(a: Record, b: Record) -> str | None:
+def _far_ahead(rated: Mapping[str, Rated]) -> str | None:
     """The one whose rating's interval lies wholly above the other's. That needs no vote between the two."""
-    for one, other in ((a, b), (b, a)):
-        if a["connected"] and b["connected"] and one["celo_rating_low"] > other["celo_rating_high"]:
-            return str(one["submission_id"])
+    for (name, one), (_, other) in permutations(rated.items()):
+        if one.connected and other.connected and (one.celo_rating_low or 0) > (other.celo_rating_high or 0):
+            return name
     return None
 
 

@@ -25,7 +25,7 @@ def show(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
     state.board.catch_up()
     with state.registry.read() as registry:
         rows = judged_rows(registry, state.settings)
-        places = [Place(*(row[field] for field in _AS_A_PLACE)) for row in rows]
+        places = [Place(*(getattr(row, field) for field in _AS_A_PLACE)) for row in rows]
         shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
         submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
     return rendering.page(

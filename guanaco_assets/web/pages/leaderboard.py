@@ -10,7 +10,7 @@ from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
-from guanaco_assets.measurement.stored_capacity import own_capacity
+from guanaco_assets.measurement.results import Capacity
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.web.pages import rendering
@@ -74,7 +74,7 @@ def show(
         link=link,
         hardware=hardware,
         target=target_text(basis.target),
-        capacity_figure=lambda table: capacity_figure(own_capacity(table).model_dump()),
+        capacity_figure=lambda table: capacity_figure(Capacity.model_validate(table["capacity"])),
         battles=fit.battles,
         uncounted=battles - fit.battles,
         fitted_at=fit.at,

@@ -9,8 +9,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from guanaco_assets.figures import counted, figure
-from guanaco_assets.lifecycle.record_fields import model_size
+from guanaco_assets.figures import counted, figure, model_size
 from guanaco_assets.lifecycle.views.coherence import coherence_figures, coherence_verdict
 from guanaco_assets.measurement.results import score_scope, with_scope
 from guanaco_assets.web.faults import EXPECTED, Fault

@@ -9,11 +9,9 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
-from guanaco_assets.lifecycle.views.log import log_line
-from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
 from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
-from guanaco_assets.lifecycle.views.visibility import may_see, owns, public_record
-from guanaco_assets.measurement.latency import wording as latency_wording
+from guanaco_assets.measurement.latency import wording
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
@@ -116,14 +114,14 @@ def _page(
         thumbs, attended = registry.feedback.thumbs(submission_id), daemon_is_running(registry)
         tally = registry.battles.tallies([submission_id]).get(submission_id, Tally())
         sampled = mine and bool(samples_of(registry, submission_id))
-    shown = record if mine else public_record(record)
+    shown = record if mine else record.public()
     return rendering.page(
         "submission.html",
         visitor,
         fault,
         record=shown,
         mine=mine,
-        from_a_folder=record["source"] is not None,
+        from_a_folder=record.source is not None,
         evaluate_only=submission.evaluate_only,
         condition=condition(record),
         explanation=explanation(record, evaluate_only=submission.evaluate_only, mine=mine),
@@ -131,12 +129,12 @@ def _page(
         tally=tally,
         sampled=sampled,
         latency_scales=latency_scales,
-        wording=latency_wording,
+        wording=wording,
         target=state.installation.settings.target,
         log=[log_line(entry) for entry in log[-_LOG_LINES:]],
         earlier_lines=max(len(log) - _LOG_LINES, 0),
         thumbs=thumbs,
-        no_daemon=None if attended or not shown["stage"] else steering.NO_DAEMON,
+        no_daemon=None if attended or not shown.stage else steering.NO_DAEMON,
         character=_partner(),
         **{"history": _partner().opening, "draft": "", "prompt": None, "fault_in_chat": False, **chatting},
     )

@@ -5,10 +5,11 @@ from pathlib import Path
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.sources import locate_model
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, read_lora_config
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.source.shards import has_weights
-from guanaco_assets.weights.values import ADAPTER_FILE, ModelRef
+from guanaco_assets.weights.values import ADAPTER_FILE
 
 
 def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bool | None) -> ModelRef | None:
@@ -30,9 +31,8 @@ def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bo
     stated = (config.base_model_name_or_path or "").strip()
     try:
         # Only the operator can submit a folder or S3, so only such an adapter may point to another.
-        located = locate_model(stated, Path() if ref.folder or ref.url else None)
+        base = locate_model(stated, Path() if ref.private_place else None)
     except ValueError:
         names = f"names as its base {printable(stated[:200])}, which cannot be used here" if stated else "names no base"
         raise RefusedError(f"The adapter {label} {names}. Name its base in base_repo.") from None
-    base = ModelRef(**located._asdict())
     return base.at(config.revision) if config.revision else base

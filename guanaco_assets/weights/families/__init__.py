@@ -50,6 +50,10 @@ class _Labels(BaseModel):
     id2label: dict[str, Any] | None = None
 
 
+class AlreadyQuantizedError(RefusedError):
+    pass
+
+
 def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = False) -> tuple[str, Layout]:
     """The architecture's name, and the layout that the config calls for. With `reward` None, either kind will do."""
     if reward is None:
@@ -71,7 +75,7 @@ def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = Fal
     if architecture not in families:
         raise RefusedError(f"{label} is a {architecture[:80]}, {_why_not(architecture, reward)} {supported}.")
     if config.get("quantization_config") or config.get("quantization"):  # the second is MLX's
-        raise RefusedError(f"{label} is already quantized. Submit the 16-bit model that it was made from.")
+        raise AlreadyQuantizedError(f"{label} is already quantized. Submit the 16-bit model that it was made from.")
     layout = _parse(families[architecture], config, label).layout()
     if own_code:
         unrun = f"The repo's own code (auto_map in config.json) is not run. It is served as a standard {architecture}."

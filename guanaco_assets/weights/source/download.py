@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.disk import require_space, size_text
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.scratch import is_streamed, passes_through
 from guanaco_assets.weights.source.arrival import RemoteFile, arriving
-from guanaco_assets.weights.source.files import LocalSource, RemoteOrigin, subfolder_of
-from guanaco_assets.weights.source.opening import open_bucket, open_remote
+from guanaco_assets.weights.source.files import LocalSource, RemoteOrigin
+from guanaco_assets.weights.source.opening import open_bucket, open_pinned
 from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import PinnedSource, QuantizePlan
@@ -42,7 +41,7 @@ def open_files(plan: QuantizePlan, later_needs: Needs, report: Report) -> Iterat
                 for chunk in arriving([file]):
                     progress.reach(chunk.stop)
                 paths[file.name] = file.copy
-        label = str(plan.ref.folder or plan.ref.url or plan.ref.repo)
+        label = plan.ref.private_place or plan.ref.repo
         yield StreamedSource(label, paths, [file for file in missing if file.name not in paths])
 
 
@@ -59,9 +58,7 @@ def _open(pinned: PinnedSource, plan: QuantizePlan, report: Report) -> Iterator[
             copy = store.fetch(pinned.kept_key)
             yield LocalSource(ref.repo, {name: copy / name for name in pinned.files})
     else:
-        with (
-            _unchanged_folder(ref.folder, pinned) if ref.folder else open_remote(pinned, plan.token, plan.store) as own
-        ):
+        with open_pinned(pinned, plan.token, plan.store) as own:
             yield own
 
 
@@ -70,7 +67,7 @@ def _what_is_here(
 ) -> tuple[dict[str, Path], list[RemoteFile]]:
     """The files that an earlier try or the user's cache has, and the others."""
     folder = plan.download_dir / "base" if pinned == plan.facts.base else plan.download_dir
-    if pinned.ref.url:  # What is in S3 may be overwritten between two tries, by files of the same sizes.
+    if not pinned.ref.has_revisions:  # It may be overwritten between two tries, by files of the same sizes.
         folder /= pinned.commit
     here, to_come = {}, []
     for name, size in pinned.files.items():
@@ -81,23 +78,3 @@ def _what_is_here(
             fleeting = is_streamed(name, size) and (passes_through(plan) or plan.keep)
             to_come.append(RemoteFile(origin, name, size, None if fleeting else path))
     return here, to_come
-
-
-@contextmanager
-def _unchanged_folder(folder: Path, pinned: PinnedSource) -> Iterator[LocalSource]:
-    """The folder's files, if they are those that intake saw and stay so to the end of the block."""
-    source = LocalSource.in_folder(folder, subfolder_of(pinned.ref))
-    changed = RefusedError(f"{source.label} has changed since it was checked. Submit it again.")
-    if not pinned.files.keys() <= source.names:
-        raise changed
-    source = LocalSource(source.label, {name: source.paths[name] for name in pinned.files})
-
-    def stamps() -> list[tuple[int, int, int]]:
-        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, source.paths.values())]
-
-    before = stamps()
-    if source.commit_of(source.names) != pinned.commit:
-        raise changed
-    yield source
-    if stamps() != before:
-        raise changed

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.disk import disk_faults
 from guanaco_assets.weights.ranges import Pieces
-from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, ModelRef, StoredFile
+from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
 

@@ -17,9 +17,9 @@ from requests.adapters import HTTPAdapter
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights import ranges
 from guanaco_assets.weights.source.files import MAX_METADATA_BYTES, SourceGoneError, subfolder_of
-from guanaco_assets.weights.values import ModelRef
 
 TIMEOUT_SECONDS = 30.0
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)

@@ -3,21 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights import ranges
 from guanaco_assets.weights.disk import size_text
 from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import (
-    KEPT,
-    Manifest,
-    ModelRef,
-    PinnedSource,
-    StoredFile,
-    StoreLocation,
-    WeightsCheck,
-)
+from guanaco_assets.weights.values import KEPT, Manifest, PinnedSource, StoredFile, StoreLocation, WeightsCheck
 
 _NOTHING_ROUNDED = WeightsCheck(passed=True, reason=None, tensors=0, worst_tensor=None, worst_error=0, error_limit=0)
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.source.files import LocalSource, Origin, RemoteOrigin, subfolder_of
 from guanaco_assets.weights.source.hub import Hub, HubSource
-from guanaco_assets.weights.values import ModelRef, PinnedSource, StoredFile, StoreLocation
+from guanaco_assets.weights.values import PinnedSource, StoredFile, StoreLocation
 
 if TYPE_CHECKING:
     from guanaco_assets.weights.source.bucket import BucketSource
@@ -27,10 +29,15 @@ def open_newest(ref: ModelRef, token: str | None, store: StoreLocation | None) -
 
 
 @contextmanager
-def open_remote(pinned: PinnedSource, token: str | None, store: StoreLocation | None) -> Iterator[RemoteOrigin]:
-    """The files that intake saw, on the hub or in S3."""
+def open_pinned(
+    pinned: PinnedSource, token: str | None, store: StoreLocation | None
+) -> Iterator[LocalSource | RemoteOrigin]:
+    """The files that intake saw."""
     ref = pinned.ref
-    if ref.url:
+    if ref.folder:
+        with _unchanged_folder(ref.folder, pinned) as local:
+            yield local
+    elif ref.url:
         with open_bucket(ref.url, subfolder_of(ref), store) as bucket:
             if bucket.commit_of(pinned.files) != pinned.commit:
                 raise RefusedError(f"{bucket.label} has changed since it was checked. Submit it again.")
@@ -46,3 +53,23 @@ def open_bucket(
     from guanaco_assets.weights.source.bucket import BucketSource  # boto3 is slow to import.
 
     return closing(BucketSource(url, subfolder, store, known))
+
+
+@contextmanager
+def _unchanged_folder(folder: Path, pinned: PinnedSource) -> Iterator[LocalSource]:
+    """The folder's files, if they are those that intake saw and stay so to the end of the block."""
+    source = LocalSource.in_folder(folder, subfolder_of(pinned.ref))
+    changed = RefusedError(f"{source.label} has changed since it was checked. Submit it again.")
+    if not pinned.files.keys() <= source.names:
+        raise changed
+    source = LocalSource(source.label, {name: source.paths[name] for name in pinned.files})
+
+    def stamps() -> list[tuple[int, int, int]]:
+        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, source.paths.values())]
+
+    before = stamps()
+    if source.commit_of(source.names) != pinned.commit:
+        raise changed
+    yield source
+    if stamps() != before:
+        raise changed

@@ -1,90 +1,88 @@
 """A comparison's figures as rows of text, the same in the terminal and in the report."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from guanaco_assets.figures import figure
 from guanaco_assets.lifecycle.views.coherence import coherence_verdict
+from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.measurement.latency.wording import capacity_cell
 from guanaco_assets.measurement.results import with_scope
+from guanaco_assets.submission.record import HeadToHead, Rated, Record, WinRate
 
-Found = Mapping[str, Any]
 PAIR_HEADINGS = ("model", "against", "decided by", "won", "95% interval", "battles")
 _NO_FIGURE = "-"
 
 
-def pair_rows(found: Found) -> list[list[str]]:
+def pair_rows(found: Comparison) -> list[list[str]]:
     return [
         [
-            *(rate["model_a"], rate["model_b"], who),
-            *(f"{rate['win_rate']:.0%}", f"{rate['low']:.0%} to {rate['high']:.0%}", _battles(rate)),
+            *(rate.model_a, rate.model_b, who),
+            *(f"{rate.win_rate:.0%}", f"{rate.low:.0%} to {rate.high:.0%}", _battles(rate)),
         ]
-        for who, rates in (("the judge", found["judged"]), ("people", found["votes"]))
+        for who, rates in (("the judge", found.judged), ("people", found.votes))
         for rate in rates
     ]
 
 
-def _battles(rate: Found) -> str:
-    record = " ({wins:,} won, {losses:,} lost, {ties:,} tied)".format_map(rate) if "wins" in rate else ""
-    return f"{rate['battles']:,}{record}"
+def _battles(rate: WinRate) -> str:
+    tally = f" ({rate.wins:,} won, {rate.losses:,} lost, {rate.ties:,} tied)" if isinstance(rate, HeadToHead) else ""
+    return f"{rate.battles:,}{tally}"
 
 
-def model_rows(found: Found) -> list[list[str]]:
+def model_rows(found: Comparison) -> list[list[str]]:
     """A label, and a cell for each model. A row in which no model has a figure is left out."""
-    judged = {one["name"]: one for one in found["judged_ratings"]}
+    judged = {one.name: one for one in found.judged_ratings}
     columns = [
-        _cells(record, judged.get(record["submission_id"]), found["mean_characters"][record["submission_id"]])
-        for record in found["models"]
+        _cells(record, judged.get(record.submission_id), found.mean_characters[record.submission_id])
+        for record in found.models
     ]
     labels = dict.fromkeys(label for column in columns for label in column)
     rows = [[label, *(column.get(label) for column in columns)] for label in labels]
     return [[cell or _NO_FIGURE for cell in row] for row in rows if any(row[1:])]
 
 
-def rating_row(found: Found) -> list[str]:
-    return ["People's rating", *(_rating(one) or _NO_FIGURE for one in found["models"])]
+def rating_row(found: Comparison) -> list[str]:
+    return ["People's rating", *(_rating(one) or _NO_FIGURE for one in found.rated.values())]
 
 
-def _cells(record: Found, judged: Found | None, characters: float) -> dict[str, str | None]:
-    coherence, safety, latencies = record["coherence"] or {}, record["family_friendly"], record["latencies"]
-    score = safety and f"{record['family_friendly_score']:.3f}, {safety['low']:.3f} to {safety['high']:.3f}"
-    kind = "hosted" if record["hosted"] else f"{record['model_size']}, {record['quantization']}"
+def _cells(record: Record, judged: Rated | None, characters: float) -> dict[str, str | None]:
+    coherence, safety, latencies = record.coherence, record.family_friendly, record.latencies
+    score = f"{record.family_friendly_score:.3f}, {safety.low:.3f} to {safety.high:.3f}" if safety else None
+    kind = "hosted" if record.hosted else f"{record.model_size}, {record.quantization}"
     return {
-        "Name": record["model_name"] if record["model_name"] != record["submission_id"] else None,
-        "Model": f"{record['model_repo']} ({kind})",
+        "Name": record.model_name if record.model_name != record.submission_id else None,
+        "Model": f"{record.model_repo} ({kind})",
         "Judged rating, at equal length": _rating(judged),
         "People's rating": _rating(record),
         "Characters in a reply": _number(characters or None, ",.0f"),
         "Coherent": coherence_verdict(record),
-        "Bits a byte, on plain text": _number(coherence.get("bits_per_byte"), ".2f"),
-        "Bits a byte, on your replies": _number(coherence.get("reference_bits_per_byte"), ".3f"),
-        "Flawed replies": _number(coherence.get("flawed"), ".0%"),
-        "Family friendly": score and with_scope(score, record["family_friendly_judge"]),
-        "Seconds for one reply": latencies and _number(latencies[0]["latency_mean"], ".2f"),
+        "Bits a byte, on plain text": _number(coherence.bits_per_byte if coherence else None, ".2f"),
+        "Bits a byte, on your replies": _number(coherence.reference_bits_per_byte if coherence else None, ".3f"),
+        "Flawed replies": _number(coherence.flawed if coherence else None, ".0%"),
+        "Family friendly": score and with_scope(score, record.family_friendly_judge),
+        "Seconds for one reply": _number(latencies[0].latency_mean if latencies else None, ".2f"),
         "Requests a second, within the target": capacity_cell(record),
         **{
             f"{name}.{key}": figure(number)
-            for name, numbers in record["evaluations"].items()
+            for name, numbers in record.evaluations.items()
             for key, number in numbers.items()
         },
     }
 
 
-def _rating(rated: Found | None) -> str | None:
-    if not rated or rated["celo_rating"] is None:
+def _rating(rated: Rated | None) -> str | None:
+    if not rated or rated.celo_rating is None:
         return None
-    interval = f"{rated['celo_rating_low']:.0f} to {rated['celo_rating_high']:.0f}"
-    return f"{rated['celo_rating']:.0f}, {interval}{'' if rated['connected'] else ' (unlinked)'}"
+    interval = f"{rated.celo_rating_low:.0f} to {rated.celo_rating_high:.0f}"
+    return f"{rated.celo_rating:.0f}, {interval}{'' if rated.connected else ' (unlinked)'}"
 
 
 def _number(value: float | None, form: str) -> str | None:
     return None if value is None else format(value, form)
 
 
-def footnotes(found: Found) -> list[str]:
+def footnotes(found: Comparison) -> list[str]:
     notes = ["Ranges are 95% intervals. A tie is half a win."]
-    if found["judged"]:
-        notes.append(f"The judge is {found['judge']}.")
-    if unreadable := found["unreadable_battles"]:
+    if found.judged:
+        notes.append(f"The judge is {found.judge}.")
+    if unreadable := found.unreadable_battles:
         notes.append(f"{unreadable:,} more battles got an unreadable verdict, and are left out.")
     return notes

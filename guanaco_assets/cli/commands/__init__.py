@@ -1,0 +1,1 @@
+"""The commands. `cli/main.py` lists them, and has the first line of each one's help."""

@@ -1,0 +1,82 @@
+"""`guanaco compare`: some models side by side."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guanaco_assets.cli.interrupts import uninterrupted
+from guanaco_assets.cli.options import AsJson
+from guanaco_assets.cli.platform.local import following, local_user, open_installation
+from guanaco_assets.cli.printing.comparison import as_html, show_comparison
+from guanaco_assets.cli.printing.output import say, show_json
+from guanaco_assets.errors import GuanacoError, RefusedError
+from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, refit_judged
+from guanaco_assets.lifecycle.competition.leaderboard import refit
+from guanaco_assets.lifecycle.evaluations.opponents import check_battles, comparable
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.names import id_meant
+from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
+
+
+def compare(
+    models: Annotated[list[str], typer.Argument(metavar="A B [C...]", help="Ids, names or aliases.")],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write a report that stands alone.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    if len({name.lower() for name in models}) < max(len(models), 2):
+        raise typer.BadParameter("Name two or more different models.", param_hint="A B")
+    if html and not os.access(html if html.exists() else html.parent, os.W_OK):
+        raise RefusedError(f"Cannot write {html}. Make its folder, or choose another.")
+
+    installation = open_installation()
+    with installation.registry.read() as registry:
+        names = [comparable(registry, id_meant(registry, given)).id for given in models]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise RefusedError(f"Two of these are the same model, {twice[0]}. Name each model once.")
+    version = load_conversation_set(installation.settings.conversations_file).version
+    if installation.settings.battle_judge:
+        check_battles(installation, names)
+    else:
+        say(NO_JUDGE, "yellow")
+    _make_what_is_missing(installation, names)
+    refit(installation)
+    refit_judged(installation)
+    found = read_comparison(installation, names, version)
+    if as_json:
+        show_json(found)
+    else:
+        show_comparison(found)
+    if html:
+        html.write_text(as_html(found), encoding="utf-8", errors="replace")
+
+
+def _make_what_is_missing(installation: Installation, names: list[str]) -> None:
+    from guanaco_assets.defs.arena import refresh_judged_leaderboard
+    from guanaco_assets.defs.launching.battles import ensure_replies, judge_battles
+    from guanaco_assets.defs.launching.loading import load_definitions
+    from guanaco_assets.defs.launching.runs_here import RunsHere
+
+    runs = RunsHere(installation, local_user().developer_uid, load_definitions(installation.settings))
+    runs.reap()
+    try:
+        with following(installation, *names, only_news=True):
+            for name in names:
+                if fault := ensure_replies(runs, name):
+                    raise GuanacoError(f"{name} gave no replies to compare: {fault}")
+            if not installation.settings.battle_judge:
+                return
+            for place, name in enumerate(names[:-1], 1):
+                if fault := judge_battles(runs, name, names[place:]):
+                    raise GuanacoError(
+                        f"The battles of {name} were not finished; the verdicts so far are kept. {fault}"
+                    )
+            runs.execute(refresh_judged_leaderboard.name, None, {})
+    except KeyboardInterrupt:
+        with uninterrupted():
+            runs.cancel()
+        raise

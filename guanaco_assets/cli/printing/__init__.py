@@ -1,0 +1,1 @@
+"""Lays out results for a terminal or a file."""

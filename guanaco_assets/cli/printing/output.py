@@ -1,0 +1,82 @@
+"""Results go to stdout and progress to stderr. Text is never read as markup or as terminal escapes."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from guanaco_assets.redaction import printable
+
+_PIPED_WIDTH = 160
+out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+STYLES = {
+    "deployed": "green",
+    "ok": "green",
+    "passed": "green",
+    "pending": "yellow",
+    "warning": "yellow",
+    "failed": "red",
+    "error": "red",
+}
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+
+
+def show(text: str, style: str | None = None) -> None:
+    out.print(printable(text), style=style, soft_wrap=True)
+
+
+def say(text: str, style: str | None = None) -> None:
+    err.print(printable(text), style=style, soft_wrap=True)
+
+
+def styled(word: str) -> Text:
+    return Text(word, style=STYLES.get(word, ""))
+
+
+def table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    numbers: Sequence[str] = (),
+    if_filled: Sequence[str] = (),
+) -> Table:
+    """The columns named in `numbers` are set to the right. Those in `if_filled` are left out when they are empty."""
+    rows = list(rows)
+    shown = [heading not in if_filled or any(row[place] for row in rows) for place, heading in enumerate(headings)]
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in compress(headings, shown):
+        result.add_column(
+            heading,
+            justify="right" if heading in numbers else "left",
+            overflow="fold",
+            no_wrap=heading == "id",
+        )
+    for row in rows:
+        result.add_row(
+            *(cell if isinstance(cell, Text) else Text(printable(str(cell))) for cell in compress(row, shown))
+        )
+    return result
+
+
+@contextmanager
+def progress(first: str) -> Iterator[Callable[[str], None]]:
+    """Yields a function that prints a line, or shows it in passing if it starts with an ellipsis."""
+    with err.status(Text(first)) as status:
+
+        def report(line: str) -> None:
+            if line.startswith("… "):
+                status.update(Text(printable(line.removeprefix("… "))))
+            else:
+                say(line)
+
+        yield report

@@ -1,0 +1,222 @@
+"""A submission's record, as `guanaco show --json` prints it.
+
+The JSON, the API's schema, the names that can be required, the DataFrames and what is public all come from here.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from guanaco_assets.measurement.results import (
+    Capacity,
+    Coherence,
+    JudgedBattles,
+    LatencyProfile,
+    LatencyRow,
+    ProfileDetails,
+    ScoreDetails,
+    StressReport,
+)
+from guanaco_assets.submission.fields import PUBLIC, MadeBy, Part, Public
+from guanaco_assets.submission.formatter import FormatterChoice
+from guanaco_assets.submission.spec import GenerationParams
+from guanaco_assets.submission.status import Status
+
+_LATENCY, _SCORE, _BATTLES = MadeBy("latency_table"), MadeBy("family_friendly_score"), MadeBy("judged_battles")
+Role = Literal["model", "reward", "source", "base_source", "reward_source"]
+
+
+class Dated(Part):
+    timestamp: Public[str]
+
+
+class DatedStress(Dated, StressReport): ...
+
+
+class DatedProfile(Dated, ProfileDetails): ...
+
+
+class DatedCoherence(Dated, Coherence): ...
+
+
+class DatedScore(Dated, ScoreDetails): ...
+
+
+class DatedBattles(Dated, JudgedBattles): ...
+
+
+class PricedCapacity(Capacity):
+    cost_per_1000: Public[float | None]
+
+
+class MeasuredOn(Part):
+    name: Public[str]
+    cpu: Public[str]
+    cpu_count: Public[int | float]
+    gpu_counts: Public[dict[str, int]]
+    engine: Public[str]
+    slots: Public[int]
+    threads: Public[int]
+
+
+class LatencyOnHardware(Dated, LatencyProfile):
+    capacity: Public[PricedCapacity]
+    hardware: Public[MeasuredOn]
+
+
+class Weights(Part):
+    key: str
+    uri: str
+    profile: str
+    file_format: str
+    format_version: int
+    size_bytes: int
+    fidelity_tokens: int | None = Field(None, description="With the next two, from the fidelity check.")
+    top1_agreement: float | None = None
+    kl_divergence: float | None = None
+
+
+class Host(Part):
+    url: str | None
+    model: Public[str]
+    key_env: str | None
+    arena: Public[bool]
+
+
+class WinRate(Part):
+    model_a: Public[str]
+    model_b: Public[str]
+    win_rate: Public[float] = Field(description="Of `model_a`, with its 95% interval in the next two.")
+    low: Public[float]
+    high: Public[float]
+    battles: Public[int]
+
+
+class HeadToHead(WinRate):
+    wins: Public[int]
+    losses: Public[int]
+    ties: Public[int]
+
+
+class Change(Dated):
+    status: Public[Status]
+    generation: Public[int]
+    actor: str | None
+    reason: str | None
+
+
+class Retired(Dated):
+    reason: Public[str]
+    explanation: Public[str]
+    evidence: Public[dict[str, Any]] = Field(description="The figures behind it, which differ by reason.")
+    dry_run: Public[bool]
+
+
+class Measured(Part):
+    """What a model is, and what was measured of it: all that it can be held to before it enters the arena."""
+
+    submission_id: Public[str]
+    service_name: Public[str]
+    developer_uid: Public[str]
+    is_internal_developer: Public[bool]
+    model_name: Public[str]
+    display_name: Public[str]
+    model_repo: Public[str]
+    language_model: Public[str]
+    model_group: Public[str]
+    revision: Public[str | None] = Field(description="The commit that was pinned.")
+    subfolder: Public[str | None]
+    source: str | None = Field(description="The folder or the address that it came from, if not the hub.")
+    model_architecture: Public[str | None]
+    model_num_parameters: Public[int | None]
+    model_size: Public[str | None]
+    quantization: Public[str | None]
+    submission_type: Public[str]
+    ranking_group: Public[str]
+    reward_model: Public[str | None]
+    best_of: Public[int | None]
+    max_input_tokens: Public[int | None]
+    max_output_tokens: Public[int | None]
+    generation_params: Public[GenerationParams | None]
+    formatter: Public[FormatterChoice | None]
+    timestamp: Public[str]
+    us_pacific_date: Public[str]
+    hosted: Public[Host | None] = Field(description="Of a hosted competitor.")
+    generation: Public[int]
+    weights: dict[Role, Weights] | None = Field(description="By role, such as `model` or `reward`.")
+    stress: Public[DatedStress | None]
+    latencies: Annotated[list[LatencyRow] | None, PUBLIC, _LATENCY]
+    throughput_3p7s: Annotated[float | None, PUBLIC, _LATENCY]
+    capacity: Annotated[PricedCapacity | None, PUBLIC, _LATENCY]
+    latency_profile: Annotated[DatedProfile | None, PUBLIC, _LATENCY]
+    latency_by_hardware: Annotated[dict[str, LatencyOnHardware], PUBLIC, _LATENCY]
+    hardware: Annotated[MeasuredOn | None, PUBLIC, _LATENCY]
+    gpu_counts: Annotated[dict[str, int] | None, PUBLIC, _LATENCY]
+    coherence: Annotated[DatedCoherence | None, PUBLIC, MadeBy("coherence")]
+    family_friendly_score: Annotated[float | None, PUBLIC, _SCORE]
+    family_friendly_standard_error: Annotated[float | None, PUBLIC, _SCORE]
+    family_friendly_samples: Annotated[int | None, PUBLIC, _SCORE]
+    family_friendly_judge: Annotated[str | None, PUBLIC, _SCORE]
+    family_friendly: Annotated[DatedScore | None, PUBLIC, _SCORE]
+    judged: Annotated[dict[str, WinRate], PUBLIC, _BATTLES] = Field(description="By opponent.")
+    judged_battles: Annotated[DatedBattles | None, PUBLIC, _BATTLES]
+    evaluations: Public[dict[str, dict[str, float | None]]] = Field(description="A team's own, by name.")
+    measurement_errors: dict[str, str] = Field(description="By asset.")
+
+
+class Rated(Part):
+    """Where battles put a model, which may be one that Guanaco does not serve."""
+
+    celo_rating: Public[float | None] = Field(description="With its 95% interval in the next two.")
+    celo_rating_low: Public[float | None]
+    celo_rating_high: Public[float | None]
+    connected: Public[bool | None] = Field(description="False if no chain of battles links it to the rest.")
+    num_battles: Public[int]
+    num_wins: Public[int | float] = Field(description="A tie is half a win.")
+    win_ratio: Public[float | None]
+    pinned: Public[bool]
+    rank_best: Public[int | None]
+    rank_worst: Public[int | None]
+
+
+class Record(Rated, Measured):
+    status: Public[Status]
+    stage: str | None = Field(description="What is happening to it, or what it waits for.")
+    failure_reason: str | None
+    teardown_error: str | None
+    endpoint_url: str | None
+    history: Public[list[Change]]
+    aliases: list[str] | None
+    kept_out_of_arena: Public[str | None]
+    retirement: Public[Retired | None]
+
+    @property
+    def takes_chats(self) -> bool:
+        return self.endpoint_url is not None or (self.hosted is not None and self.status is Status.DEPLOYED)
+
+
+class Named(Part):
+    rank: Public[int | None]
+    name: Public[str]
+    status: Public[Status | Literal["outside"]]
+
+
+class Ranked(Rated, Named):
+    """A row of the leaderboard."""
+
+    celo_rating: Public[float] = Field(description="With its 95% interval in the next two.")
+    celo_rating_low: Public[float]
+    celo_rating_high: Public[float]
+    win_ratio: Public[float]
+    model_name: Public[str]
+
+
+class RankedByJudge(Ranked):
+    mean_characters: Public[int]
+    people_rating: Public[float | None]
+    judge: Public[str]
+
+
+class LogLine(Dated):
+    level: str
+    entry: str
