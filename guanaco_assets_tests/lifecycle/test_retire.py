@@ -105,4 +105,4 @@ def test_repeating_a_command_is_harmless(installation, new_attempt):
         teardown.tear_down(new_attempt(installation), submission.id, "asked")
     assert teardown.deactivate(installation, submission.id, "ada", "resting") is Status.TORNDOWN
     history = read_record(installation, submission.id).history
-    assert [change["status"] for change in history] == ["pending", "deployed", "inactive", "torndown"]
+    assert [change.status for change in history] == ["pending", "deployed", "inactive", "torndown"]

@@ -1,26 +1,22 @@
 """Commands for whoever looks after the installation."""
 
-import json
-from dataclasses import asdict
+import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-import yaml
 
 from guanaco_assets.cli.options import AsJson, SubmissionId, moment
-from guanaco_assets.cli.platform.local import local_user, open_installation
-from guanaco_assets.cli.printing.output import out, progress, show, show_json, styled, table
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.cli.platform.local import local_user, open_installation, warn_if_no_daemon
+from guanaco_assets.cli.printing.output import out, progress, show, show_json, table
+from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.figures import money
 from guanaco_assets.lifecycle.admin.backup import back_up
 from guanaco_assets.lifecycle.admin.backup_folder import Summary
 from guanaco_assets.lifecycle.admin.delete import delete_its_weights, delete_submission
-from guanaco_assets.lifecycle.admin.doctor import examine
 from guanaco_assets.lifecycle.admin.prune import prune as prune_weights
-from guanaco_assets.lifecycle.admin.render import render as manifests_of
+from guanaco_assets.lifecycle.admin.reprofile import choose_for_reprofile, not_profiled_since
 from guanaco_assets.lifecycle.admin.restore import restore_backup
-from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.names import ids_meant
 from guanaco_assets.lifecycle.views.usage import usage_rows
 from guanaco_assets.settings.loading import home_folder
@@ -86,30 +82,6 @@ def usage(
     return None
 
 
-def doctor(as_json: AsJson = False) -> None:
-    installation = open_installation()
-    settings = installation.settings
-    findings = examine(installation, *([_definitions] if settings.definitions or settings.require else []))
-    if as_json:
-        show_json([asdict(finding) for finding in findings])
-    else:
-        out.print(
-            table(
-                ["check", "outcome", "detail"],
-                [[one.check, styled(one.outcome), one.detail] for one in findings],
-            )
-        )
-    if any(finding.outcome == "failed" for finding in findings):
-        raise typer.Exit(1)
-
-
-def _definitions(installation: Installation) -> str:
-    from guanaco_assets.defs.launching.loading import load_definitions
-
-    assets = load_definitions(installation.settings).resolve_all_asset_specs()
-    return f"{installation.settings.definitions or 'The built-in graph'} loads, with {len(assets)} assets"
-
-
 def delete(submission_id: SubmissionId, as_json: AsJson = False) -> None:
     from guanaco_assets.defs.launching.instance import open_instance
     from guanaco_assets.defs.names import PARTITIONS
@@ -128,21 +100,6 @@ def delete(submission_id: SubmissionId, as_json: AsJson = False) -> None:
         show(f"{submission_id} is deleted. Weights that something else uses stay.")
     else:
         show(f"{submission_id} is deleted{', with its weights' if deleted else ''}.")
-
-
-def render(
-    submission_id: SubmissionId,
-    hardware: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The endpoint's hardware profile, if not the usual one.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    installation = open_installation()
-    manifests = manifests_of(installation, ids_meant(installation, submission_id)[0], hardware)
-    if as_json:
-        return show_json(manifests)
-    # By way of JSON, so that parts which are shared get no YAML anchors.
-    return print(yaml.safe_dump_all(json.loads(json.dumps(manifests)), sort_keys=False), end="")
 
 
 def backup(
@@ -179,3 +136,49 @@ def _show(summary: Summary, headline: str, as_json: bool) -> None:
         show_json(vars(summary))
     else:
         show("\n".join([headline, *summary.notes]))
+
+
+def reprofile(
+    submission_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every model that has weights and has not failed.")] = False,
+    before: Annotated[
+        float | None,
+        typer.Option(parser=moment, metavar="DATE", help="Only those not profiled since this date."),
+    ] = None,
+    hardware: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Measure on this hardware those not yet measured there.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the backfill has ended.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    if bool(submission_ids) == every:
+        raise typer.BadParameter("Name submissions, or give --all, but not both.")
+    from guanaco_assets.defs.launching.instance import open_instance
+    from guanaco_assets.defs.launching.loading import load_definitions
+    from guanaco_assets.defs.upkeep.backfills import backfill_is_running, backfill_latency
+
+    installation = open_installation()
+    definitions = load_definitions(installation.settings)
+    chosen, started = choose_for_reprofile(installation, submission_ids or [], before, hardware)
+    instance = open_instance(installation.settings)
+    backfill_id = backfill_latency(instance, definitions, chosen, hardware) if chosen else None
+    if backfill_id:
+        warn_if_no_daemon(installation)
+    missing = None
+    if backfill_id and wait:
+        with progress("profiling") as report:
+            while backfill_is_running(instance, backfill_id):
+                left = not_profiled_since(installation, chosen, started, hardware)
+                report(f"… {len(chosen) - len(left)} of {len(chosen)} profiled")
+                time.sleep(2)
+        missing = not_profiled_since(installation, chosen, started, hardware)
+    if as_json:
+        show_json({"backfill_id": backfill_id, "submission_ids": chosen, "failed": missing})
+    elif not chosen:
+        show("No model needs profiling.")
+    elif missing is None:
+        show(f"Backfill {backfill_id} will profile {len(chosen)} model{'s' * (len(chosen) > 1)}.")
+    else:
+        show(f"Profiled {len(chosen) - len(missing)} of {len(chosen)}.")
+    if missing:
+        raise GuanacoError(f"Not profiled: {', '.join(missing)}. `guanaco show ID` says why.")

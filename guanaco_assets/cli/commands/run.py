@@ -8,7 +8,7 @@ import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
 from guanaco_assets.cli.options import AsJson, Source
-from guanaco_assets.cli.platform.local import following, local_user, open_installation, read_request
+from guanaco_assets.cli.platform.local import following, local_user, open_installation, with_own_token
 from guanaco_assets.cli.printing.output import progress, say
 from guanaco_assets.cli.printing.record import show_record
 from guanaco_assets.lifecycle.evaluations.opponents import check_battles
@@ -22,6 +22,7 @@ from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.outages import OutageError, short_pause
 from guanaco_assets.requirements.requirement import parse_requirements, require_known_evaluations, shortfalls
+from guanaco_assets.submission.sources import read_source
 
 _ALERT_SECONDS = 15
 _Result = TypeVar("_Result")
@@ -49,7 +50,7 @@ def run(
         if opponents or settings.battle_judge:
             _patiently(lambda: check_battles(installation, opponents), settings.retry_seconds)
         load_conversations(settings.conversations_file)
-        request = read_request(source)
+        request = with_own_token(read_source(source))
         intake = _patiently(lambda: check_request(request, settings), settings.retry_seconds)
 
         from guanaco_assets.defs.launching.foreground import Foreground

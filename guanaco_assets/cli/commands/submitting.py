@@ -49,7 +49,7 @@ def submit(
 
 
 def _submit_grid(source: str, options: list[str], wait: bool, as_json: bool) -> None:
-    from guanaco_assets.cli.platform.local import LocalPlatform, open_installation, read_request
+    from guanaco_assets.cli.platform.local import LocalPlatform, open_installation, with_own_token
     from guanaco_assets.lifecycle.stages.intake import check_grid
 
     settings = load_settings()
@@ -58,7 +58,7 @@ def _submit_grid(source: str, options: list[str], wait: bool, as_json: bool) -> 
     try:
         with progress("checking") as report:
             report(f"… checking {source}")
-            checked = check_grid(grid(read_request(source), options), settings)
+            checked = check_grid(grid(with_own_token(read_source(source)), options), settings)
     except RefusedError as refusal:
         raise RefusedError(f"{refusal}\nNothing was queued.") from None
     platform = LocalPlatform(open_installation())

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from guanaco_assets.cli.options import AsJson, Source
-from guanaco_assets.cli.platform.local import read_request
+from guanaco_assets.cli.platform.local import with_own_token
 from guanaco_assets.cli.printing.output import progress, say, show, show_json
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import model_size
@@ -14,6 +14,7 @@ from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.lifecycle.stages.intake import check_request, inspect_request
 from guanaco_assets.lifecycle.stages.wanted_weights import store_of, wanted_format
 from guanaco_assets.settings import load_settings
+from guanaco_assets.submission.sources import read_source
 from guanaco_assets.submission.spec import parse_spec
 from guanaco_assets.weights.quantize import quantize_to_folder
 
@@ -25,7 +26,7 @@ def quantize(
     verify: Annotated[bool, typer.Option("--verify", help="Compare it with the unquantized model first.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    request = read_request(source)
+    request = with_own_token(read_source(source))
     if profile:
         changed = {**request.spec.model_dump(), "quantization": profile, "hf_token": request.spec.token}
         request = request.model_copy(update={"spec": parse_spec(changed, "--profile").spec})
@@ -57,7 +58,7 @@ def quantize(
 
 
 def check(source: Source, as_json: AsJson = False) -> None:
-    intake = check_request(read_request(source), load_settings())
+    intake = check_request(with_own_token(read_source(source)), load_settings())
     spec, facts, params = intake.spec, intake.facts, intake.spec.generation_params
     if as_json:
         found = {

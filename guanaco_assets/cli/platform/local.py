@@ -18,8 +18,6 @@ from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows, refit_judged
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows, refit
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases import teardown
-from guanaco_assets.lifecycle.leases.members import require_replaceable
 from guanaco_assets.lifecycle.names import id_meant, ids_meant
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
@@ -31,7 +29,6 @@ from guanaco_assets.settings.in_use import disagreements
 from guanaco_assets.submission.alias_requests import AliasRequest
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.record import Ranked, RankedByJudge, Record
-from guanaco_assets.submission.sources import read_source
 from guanaco_assets.submission.spec import SubmissionRequest
 from guanaco_assets.submission.status import Status
 
@@ -40,6 +37,8 @@ if TYPE_CHECKING:
 
 
 class LocalPlatform:
+    """A method imports what only it needs, since `guanaco show` should not wait for intake or an HTTP client."""
+
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._registry = installation.registry
@@ -80,6 +79,8 @@ class LocalPlatform:
         return Queued([copy.id], intake.warnings)
 
     def steer(self, submission_id: str, action: Action, *, force: bool = False) -> None:
+        from guanaco_assets.lifecycle.leases import teardown
+
         installation, actor = self._installation, local_user().developer_uid
         [submission_id] = ids_meant(installation, submission_id)
         if action == "teardown":
@@ -156,6 +157,7 @@ class LocalPlatform:
 
     def _tear_down(self, submission_id: str, reason: str, force: bool) -> None:
         from guanaco_assets.defs.launching.foreground import Foreground
+        from guanaco_assets.lifecycle.leases.members import require_replaceable
 
         with self._registry.read() as registry:
             seen = registry.submissions.get(submission_id)
@@ -193,10 +195,6 @@ def local_user() -> Submitter:
     except (KeyError, OSError):  # A container's user may have no name.
         name = f"uid-{os.getuid()}"
     return Submitter(name, is_admin=True)
-
-
-def read_request(source: str) -> SubmissionRequest:
-    return with_own_token(read_source(source))
 
 
 def with_own_token(request: SubmissionRequest) -> SubmissionRequest:
