@@ -24,7 +24,7 @@ import uvloop
 
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry import tables
-from guanaco_assets.registry.credentials import digest_of
+from guanaco_assets.registry.keys import digest_of
 from guanaco_assets.settings import load_settings
 
 CLIENTS = 50

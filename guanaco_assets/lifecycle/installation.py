@@ -28,7 +28,7 @@ class Installation:
     @cached_property
     def store(self) -> WeightsStore:
         in_s3 = self.settings.weights_location.startswith("s3://")
-        location = self.store_location("shared").model_copy(update={"cache_dir": self.scratch / "shared" / "weights"})
+        location = store_of(self.settings, self.scratch / "shared" / "weights")
         return open_store(location, self._make_s3_client() if in_s3 else None)
 
     @property
@@ -40,12 +40,7 @@ class Installation:
         return self.settings.scratch_dir / f"guanaco-{home}"
 
     def store_location(self, worker: str) -> StoreLocation:
-        return StoreLocation(
-            uri=self.settings.weights_location,
-            s3_endpoint_url=self.settings.s3_endpoint_url,
-            s3_addressing=self.settings.s3_addressing,
-            cache_dir=self.worker_scratch(worker) / "weights",
-        )
+        return store_of(self.settings, self.worker_scratch(worker) / "weights")
 
     def worker_scratch(self, worker: str) -> Path:
         return self.scratch / worker if self.settings.backend.sees_local_files else POD_SCRATCH
@@ -99,3 +94,13 @@ class Installation:
         from guanaco_assets.serving.cluster.serving import open_cluster
 
         return open_cluster(self.settings, cache(partial(identity_of, self.registry)))
+
+
+def store_of(settings: Settings, cache_dir: Path | None = None) -> StoreLocation:
+    """Intake reads sources in S3 and kept copies where they lie, and so needs no `cache_dir`."""
+    return StoreLocation(
+        uri=settings.weights_location,
+        s3_endpoint_url=settings.s3_endpoint_url,
+        s3_addressing=settings.s3_addressing,
+        cache_dir=cache_dir or settings.state_dir / "scratch",
+    )

@@ -3,14 +3,11 @@
 import sqlalchemy as sa
 
 from guanaco_assets.redaction import redact
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import alerts
 
 
-class Alerts:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Alerts(Queries):
     def raise_once(self, key: str, text: str) -> None:
         if not self._connection.execute(alerts.select().where(alerts.c.key == key)).first():
             self._connection.execute(alerts.insert().values(key=key, text=redact(text), at=self._now))

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import alias_changes, aliases
 from guanaco_assets.validation import nearest
 
@@ -71,11 +72,7 @@ _IS_WAITING = alias_changes.c.state == State.WAITING
 _NAMED = aliases.select().where(aliases.c.name == sa.bindparam("name"))
 
 
-class Aliases:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Aliases(Queries):
     def find(self, name: str) -> Alias | None:
         """One that was removed is found too, so that it can be rolled back."""
         row = self._connection.execute(_NAMED, {"name": printable(name)}).first()

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from guanaco_assets.errors import TransientError
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.imports import COUNTS, RUNNING, Import, ImportState
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, model_totals, pair_totals
 from guanaco_assets.registry.tallies import Change, Increase, increase_by
 
@@ -67,11 +67,10 @@ _NOTE_ADDED = (
 )
 
 
-class Battles:
+class Battles(Queries):
     def __init__(self, connection: sa.Connection, now: float, competitors: Competitors) -> None:
-        self._connection = connection
+        super().__init__(connection, now)
         self._dialect = connection.dialect.name
-        self._now = now
         self._competitors = competitors
 
     def add(self, offered: Sequence[Battle], import_id: int = RUNNING) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import outside_models, pins, status_changes, submissions
 from guanaco_assets.submission.status import Status
 
@@ -42,11 +42,7 @@ _SPELLINGS = sa.union_all(
 )
 
 
-class Competitors:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Competitors(Queries):
     def spellings(self, names: Collection[str]) -> dict[str, str]:
         """Each of the names that is known, with the spelling under which it is kept."""
         kept = {name.lower(): name for (name,) in look_up(self._connection, _SPELLINGS, map(str.lower, names))}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import evaluations
 
@@ -39,10 +40,7 @@ class Expected(NamedTuple):
     setup: str | None = None  # Stands for the settings on which its result depends. Under others it is due again.
 
 
-class Evaluations:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class Evaluations(Queries):
     def expected(self) -> list[Expected]:
         query = sa.select(*(evaluations.c[name] for name in Expected._fields)).order_by(evaluations.c.position)
         return [Expected(*row) for row in self._connection.execute(query)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import feedback, submissions
 
 # The stored JSON is ASCII, so its characters are bytes.
@@ -21,11 +22,7 @@ class Thumbs(NamedTuple):
     approving: float = 0  # The sum over users of the share of their thumbs that are up.
 
 
-class Feedback:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Feedback(Queries):
     def put(self, submission_id: str, key: str, item: Mapping[str, Any], alias: str | None = None) -> int:
         """Replaces an earlier verdict on the same conversation. Returns how many bytes more are then stored."""
         same = (feedback.c.submission_id == submission_id) & (feedback.c.conversation_id == key)

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import LeaseLostError
 from guanaco_assets.redaction import printable
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import battle_imports
 
 # The import that is always open and always counted. It holds posted battles, and the totals of merged imports.
@@ -47,11 +48,7 @@ class Import:
 COUNTS = battle_imports.c.state.in_([ImportState.COUNTED, ImportState.MERGED])
 
 
-class Imports:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Imports(Queries):
     def begin(self, source: str, actor: str, rows: int, digest: str, kind: ImportKind = ImportKind.FILE) -> int:
         values = {"source": printable(source), "actor": actor, "rows": rows, "digest": digest, "kind": kind}
         statement = battle_imports.insert().values(state=ImportState.WRITING, added=0, touched_at=self._now, **values)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.registry.battles import Tally
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import battle_judges, judged_battles
 
 A_WON, B_WON, TIE, UNREADABLE = "a", "b", "tie", "unreadable"
@@ -63,11 +63,7 @@ _BATTLES = sa.select(*(judged_battles.c[name] for name in JudgedBattle._fields))
 _c = judged_battles.c
 
 
-class Judged:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Judged(Queries):
     def use(self, name: str, set_version: str, setup: str) -> JudgeInUse:
         named = (battle_judges.c.name == name) & (battle_judges.c.set_version == set_version)
         used = {"setup": setup, "used_at": self._now}

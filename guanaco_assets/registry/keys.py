@@ -1,5 +1,9 @@
-"""API keys. A key's name is the developer that it stands for, and a developer may have several."""
+"""API keys. A key's name is the developer that it stands for, and a developer may have several.
 
+A key, like every secret that the registry hands out, is shown once and stored only as a digest.
+"""
+
+import hashlib
 import re
 import secrets
 from dataclasses import dataclass, fields
@@ -9,9 +13,19 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
-from guanaco_assets.registry.credentials import digest_of, new_secret
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.registry.tables import keys
+
+
+def new_secret(prefix: str = "") -> str:
+    return prefix + secrets.token_hex(24)
+
+
+def digest_of(secret: str) -> str:
+    """A secret is 192 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
 
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
@@ -35,11 +49,7 @@ IN_FORCE = keys.c.revoked_at.is_(None)
 _WITH_THE_DIGEST = KEY_COLUMNS.where(keys.c.digest == sa.bindparam("digest"), IN_FORCE)
 
 
-class Keys:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Keys(Queries):
     def create(self, name: str, *, is_admin: bool, alias: str | None = None) -> tuple[Key, str]:
         """The secret is never known again."""
         if not _NAME.fullmatch(name):

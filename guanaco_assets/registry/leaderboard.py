@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import leaderboard, standings
 
 
@@ -41,11 +41,7 @@ class Standing(NamedTuple):
     rank_worst: int | None = None
 
 
-class Leaderboard:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Leaderboard(Queries):
     def fit(self) -> Fit:
         row = self._connection.execute(leaderboard.select()).first()
         return Fit(*row) if row else Fit()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.errors import LeaseLostError
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import leases, submissions
 
@@ -88,11 +89,7 @@ class HardwareUse(NamedTuple):
     seconds: float
 
 
-class Leases:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Leases(Queries):
     def add(self, kind: Kind, purpose: str, submission: Submission | None = None, **values: Any) -> Lease:
         """A task starts in line for its place; any other lease is granted at once."""
         if submission:

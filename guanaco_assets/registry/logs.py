@@ -6,6 +6,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from guanaco_assets.redaction import redact
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import log_entries, submissions
 
 Level = Literal["INFO", "WARNING", "ERROR"]
@@ -19,11 +20,7 @@ class LogEntry:
     at: float
 
 
-class Logs:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Logs(Queries):
     def add(self, submission_id: str, entry: str, level: Level = "INFO") -> str:
         """Returns the entry as stored."""
         token = sa.select(submissions.c.hf_token).where(submissions.c.id == submission_id)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import checkpoints, measurements
 
@@ -27,11 +28,7 @@ class Measurement:
     at: float
 
 
-class Measurements:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Measurements(Queries):
     def add(
         self,
         submission: Submission,

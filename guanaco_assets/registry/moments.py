@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import moments
 
 
@@ -16,10 +17,7 @@ class Moment(StrEnum):
     HEALTH_CHECKED = "health_checked"
 
 
-class Moments:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class Moments(Queries):
     def get(self, name: Moment) -> float:
         """0 if it never happened."""
         return self._connection.execute(sa.select(moments.c.at).where(moments.c.name == name)).scalar() or 0

@@ -5,8 +5,8 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.json_fields import number_in, text_in
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.queries import Queries, number_in, text_in
 from guanaco_assets.registry.tables import measurements, standings, status_changes, submissions
 from guanaco_assets.submission.status import RETIRED
 
@@ -41,10 +41,7 @@ _SCORE = number_in(measurements.c.result, "score")
 _PROFILES = measurements.c.kind == Purpose.PROFILE
 
 
-class Ranking:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class Ranking(Queries):
     def entrants(self, after: int) -> tuple[list[Entrant], int]:
         """The submissions whose status has changed since the change of that number, and the number of the last."""
         last = self._last_of(status_changes)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import conversations, replies
 
 
@@ -16,10 +16,7 @@ class StoredReply(NamedTuple):
     seconds: float  # How long the sampling had taken when it came.
 
 
-class Replies:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class Replies(Queries):
     def of(self, submission_id: str, set_version: str) -> list[StoredReply]:
         query = sa.select(*(replies.c[name] for name in StoredReply._fields)).where(*_of(submission_id, set_version))
         return [StoredReply(*row) for row in self._connection.execute(query.order_by(replies.c.position))]

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from guanaco_assets.registry.competitors import Stint
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import retirements
 
 
@@ -23,11 +23,7 @@ class Decision:
     at: float
 
 
-class Retirements:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Retirements(Queries):
     def add(self, decision: Decision) -> None:
         self._connection.execute(retirements.insert().values(vars(decision)))
 

@@ -4,19 +4,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.credentials import digest_of, new_secret
-from guanaco_assets.registry.keys import IN_FORCE, KEY_COLUMNS, Key
+from guanaco_assets.registry.keys import IN_FORCE, KEY_COLUMNS, Key, digest_of, new_secret
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import keys, sessions
 
 SESSION_SECONDS = 30 * 24 * 3600
 LINK_SECONDS = 24 * 3600
 
 
-class Sessions:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Sessions(Queries):
     def open(self, key: Key) -> str:
         return self._add(key, SESSION_SECONDS, is_link=False)
 

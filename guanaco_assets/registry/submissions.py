@@ -10,10 +10,9 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable, redact
-from guanaco_assets.registry.json_fields import text_in
 from guanaco_assets.registry.leaderboard import Leaderboard
 from guanaco_assets.registry.logs import Logs
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.queries import KEYS, Queries, look_up, text_in
 from guanaco_assets.registry.tables import (
     alerts,
     deleted_submissions,
@@ -94,10 +93,9 @@ _SELECT = sa.select(*(submissions.c[field.name] for field in fields(Submission))
 _NAME = text_in(submissions.c.spec, "model_name")
 
 
-class Submissions:
+class Submissions(Queries):
     def __init__(self, connection: sa.Connection, now: float, logs: Logs, leaderboard: Leaderboard) -> None:
-        self._connection = connection
-        self._now = now
+        super().__init__(connection, now)
         self._logs = logs
         self._leaderboard = leaderboard
         self.erased_a_token = False

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.credentials import digest_of, new_secret
-from guanaco_assets.registry.lookups import KEYS, look_up
+from guanaco_assets.registry.keys import digest_of, new_secret
+from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import deleted_submissions, tickets
 
 TICKET_SECONDS = 3600
@@ -22,11 +22,7 @@ class Ticket(NamedTuple):
     text: str | None
 
 
-class Tickets:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Tickets(Queries):
     def issue(self, model_a: str, model_b: str, text: str | None = None) -> str:
         self._connection.execute(tickets.delete().where(tickets.c.issued_at <= self._now - TICKET_SECONDS))
         secret = new_secret()

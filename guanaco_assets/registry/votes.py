@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.imports import COUNTS, RUNNING, ImportKind
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, voter_salt
 
 _BY_NUMBER = "row:"
@@ -98,10 +99,7 @@ _VOTES = sa.select(
 _ARE_VOID = sa.func.count().filter(_VOID != 0)
 
 
-class Votes:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class Votes(Queries):
     def newest(self, chosen: Chosen, limit: int | None, offset: int = 0) -> list[StoredVote]:
         """Those stored last come first."""
         query = _VOTES.where(*chosen.conditions).order_by(_c.id.desc()).limit(limit).offset(offset)

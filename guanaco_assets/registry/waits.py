@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from guanaco_assets.outages import LONGEST_PAUSE_SECONDS, Service
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import submissions, waits
 
 
@@ -19,11 +20,7 @@ class Wait:
     holds_all: bool  # Until `retry_at`, the same step of other submissions is not tried either.
 
 
-class Waits:
-    def __init__(self, connection: sa.Connection, now: float) -> None:
-        self._connection = connection
-        self._now = now
-
+class Waits(Queries):
     def current(self) -> list[Wait]:
         """Oldest first."""
         query = waits.select().select_from(waits.join(submissions))

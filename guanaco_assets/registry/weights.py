@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.tables import submissions, weights
 from guanaco_assets.submission.status import Status
 
@@ -12,10 +13,7 @@ MODEL = "model"
 REWARD = "reward"
 
 
-class WeightsInUse:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-
+class WeightsInUse(Queries):
     def attach(self, submission_id: str, role: str, key: str, summary: Mapping[str, Any]) -> None:
         self._connection.execute(
             weights.delete().where(weights.c.submission_id == submission_id, weights.c.role == role)

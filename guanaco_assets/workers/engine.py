@@ -6,21 +6,12 @@ import sys
 import threading
 
 from guanaco_assets.predictor.plan import HTTP_THREADS, EnginePlan
-
-
-def _end_with_the_predictor() -> None:
-    sys.stdin.read()
-    os._exit(0)
+from guanaco_assets.workers.parent import attach
 
 
 def main() -> None:
-    if not (line := sys.stdin.readline()):
-        return
-    plan = EnginePlan.model_validate_json(line)
-    watcher = threading.Thread(target=_end_with_the_predictor, daemon=True)
-    watcher.start()
-    to_predictor = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    line, answers = attach()
+    plan, to_predictor = EnginePlan.model_validate_json(line), os.fdopen(answers, "w")
 
     import xllamacpp
 
@@ -50,7 +41,7 @@ def main() -> None:
     server = xllamacpp.Server(params)
     started = {"url": server.listening_address, "version": f"llama.cpp (xllamacpp {xllamacpp.__version__})"}
     print(json.dumps(started), file=to_predictor, flush=True)
-    watcher.join()
+    threading.Event().wait()
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ import sys
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.serving.backend import event_of
 from guanaco_assets.weights.store.weights_store import open_store
+from guanaco_assets.workers.parent import announce
 from guanaco_assets.workers.plans import FetchPlan
-from guanaco_assets.workers.progress import announce
 
 
 def main() -> None:

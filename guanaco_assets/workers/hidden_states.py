@@ -2,28 +2,18 @@
 
 import os
 import secrets
-import sys
 import threading
 
 import numpy as np
 import requests
 
 from guanaco_assets.weights.values import HiddenStatesPlan
-
-
-def _end_with_the_parent() -> None:
-    sys.stdin.read()
-    os._exit(0)
+from guanaco_assets.workers.parent import attach
 
 
 def main() -> None:
-    if not (line := sys.stdin.readline()):
-        return
-    plan = HiddenStatesPlan.model_validate_json(line)
-    watcher = threading.Thread(target=_end_with_the_parent, daemon=True)
-    watcher.start()
-    to_parent = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    line, answers = attach()
+    plan, to_parent = HiddenStatesPlan.model_validate_json(line), os.fdopen(answers, "wb")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     import xllamacpp
@@ -52,7 +42,7 @@ def main() -> None:
         assert len(states) == len(passage)  # With fewer, the parent would wait for ever.
         to_parent.write(states.tobytes())
         to_parent.flush()
-    watcher.join()
+    threading.Event().wait()
 
 
 if __name__ == "__main__":

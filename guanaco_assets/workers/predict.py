@@ -8,8 +8,8 @@ from guanaco_assets.errors import GuanacoError
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.predictor.server import serve
 from guanaco_assets.serving.backend import event_of
+from guanaco_assets.workers.parent import announce
 from guanaco_assets.workers.plans import PredictPlan, files_in
-from guanaco_assets.workers.progress import announce
 
 
 def _announce(endpoint: EndpointInfo) -> None:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from alembic import command, config
 
 from guanaco_assets.errors import LeaseLostError
-from guanaco_assets.registry import lookups
+from guanaco_assets.registry import queries
 from guanaco_assets.registry.battles import Battle, Tally
 from guanaco_assets.registry.leaderboard import Fit
 from guanaco_assets.registry.registry import Registry
@@ -15,7 +15,7 @@ from guanaco_assets_tests.samples import add_submission, pairs_in
 
 
 def test_totals_are_those_of_the_battles_before_and_after_a_merge(registry, monkeypatch):
-    monkeypatch.setattr(lookups, "_KEYS_A_STATEMENT", 2)
+    monkeypatch.setattr(queries, "_KEYS_A_STATEMENT", 2)
     rng = random.Random(0)
     battles = [Battle(*rng.sample("aBcdé", 2), rng.choice([0, 0.5, 1])) for _ in range(300)]
     scores = Counter([*(one[:3] for one in battles), *((b, a, 1 - score) for a, b, score, *_ in battles)])

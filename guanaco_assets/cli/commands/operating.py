@@ -10,7 +10,7 @@ from guanaco_assets.cli.options import AsJson, SubmissionId, moment
 from guanaco_assets.cli.platform.local import local_user, open_installation, warn_if_no_daemon
 from guanaco_assets.cli.printing.output import out, progress, show, show_json, table
 from guanaco_assets.errors import GuanacoError, RefusedError
-from guanaco_assets.figures import money
+from guanaco_assets.figures import counted, money
 from guanaco_assets.lifecycle.admin.backup import back_up
 from guanaco_assets.lifecycle.admin.backup_folder import Summary
 from guanaco_assets.lifecycle.admin.delete import delete_its_weights, delete_submission
@@ -122,12 +122,9 @@ def restore(
 
 
 def _parts(summary: Summary) -> str:
-    def some(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'s' * (count != 1)}"
-
     return (
-        f"{some(summary.submissions, 'submission')}, {some(summary.battles, 'battle')}, "
-        f"{some(summary.weights, 'set')} of weights and {'' if summary.settings_file else 'no '}guanaco.toml"
+        f"{counted(summary.submissions, 'submission')}, {counted(summary.battles, 'battle')}, "
+        f"{counted(summary.weights, 'set')} of weights and {'' if summary.settings_file else 'no '}guanaco.toml"
     )
 
 
@@ -177,7 +174,7 @@ def reprofile(
     elif not chosen:
         show("No model needs profiling.")
     elif missing is None:
-        show(f"Backfill {backfill_id} will profile {len(chosen)} model{'s' * (len(chosen) > 1)}.")
+        show(f"Backfill {backfill_id} will profile {counted(len(chosen), 'model')}.")
     else:
         show(f"Profiled {len(chosen) - len(missing)} of {len(chosen)}.")
     if missing:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from guanaco_assets.cli.printing.output import out, say, show, table
+from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.competition.vote_import import ImportSummary
 
 Row = Mapping[str, Any]
@@ -18,7 +19,7 @@ _SUMMARY_COLUMNS = {
 
 
 def import_lines(summary: ImportSummary) -> Iterator[str]:
-    yield f"Added {summary.added:,} of {_votes(summary.rows)}."
+    yield f"Added {summary.added:,} of {counted(summary.rows, 'vote')}."
     if summary.added:
         yield f"They are import {summary.import_id}."
     if summary.already_imported:
@@ -43,7 +44,7 @@ def overlap_warning(summary: ImportSummary) -> str:
 
 def export_line(counts: Counter[str], *, judged: bool) -> str:
     written, left_out = counts["written"], [f"{count:,} {why}" for why, count in counts.items() if why != "written"]
-    what = f"{written:,} judged battle{'s' * (written != 1)}" if judged else _votes(written)
+    what = counted(written, "judged battle" if judged else "vote")
     hint = " The arena keeps text only under GUANACO_KEEP_CHATS=true." * (not judged and "without text" in counts)
     return f"Exported {what}." + (f" Left out: {', '.join(left_out)}.{hint}" if left_out else "")
 
@@ -71,7 +72,3 @@ def show_summary(summary: Mapping[str, Sequence[Row]]) -> None:
         if cells := [[*map(row.get, columns), f"{row['votes']:,}", f"{row['void']:,}"] for row in summary[part]]:
             out.print(table([*columns.values(), "votes", "void"], cells, ["votes", "void"]))
             show("")
-
-
-def _votes(count: int) -> str:
-    return f"{count:,} vote{'s' * (count != 1)}"

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 
 from guanaco_assets.errors import GuanacoError, RefusedError, SkippedError, TransientError
+from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.admin.prune import delete_if_unused
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
@@ -63,7 +64,7 @@ def _require_unused(registry: Transaction, submission_id: str) -> None:
         raise RefusedError(f"{submission_id} is in the alias {alias}. Move that first: `guanaco alias set {alias} ID`.")
     if (tally := registry.battles.tallies([submission_id]).get(submission_id)) and tally.battles:
         raise RefusedError(
-            f"{submission_id} has {tally.battles:,} battle{'s' * (tally.battles != 1)}, on which other models' "
+            f"{submission_id} has {counted(tally.battles, 'battle')}, on which other models' "
             f"ratings rest, so it cannot be deleted. Retire it with `guanaco teardown {submission_id}`."
         )
     if tally and registry.votes.count(Chosen(model=submission_id)):

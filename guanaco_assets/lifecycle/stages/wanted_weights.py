@@ -1,7 +1,6 @@
 """Which weights a submission needs: its model's, its reward model's, and any copies of their sources."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, cast
 
 from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
@@ -16,7 +15,6 @@ from guanaco_assets.weights.values import (
     Manifest,
     ModelFacts,
     PinnedSource,
-    StoreLocation,
     weights_key,
 )
 
@@ -81,13 +79,3 @@ def wanted_format(settings: Settings) -> FileFormat:
 def reward_profile(model_profile: str) -> str:
     """The quantization of a reward model. Candidates' scores lie close together, and four bits would reorder them."""
     return "f16" if model_profile == "f16" else "q8"
-
-
-def store_of(settings: Settings, cache_dir: Path | None = None) -> StoreLocation:
-    """Intake reads sources in S3 and kept copies where they lie, and so needs no `cache_dir`."""
-    return StoreLocation(
-        uri=settings.weights_location,
-        s3_endpoint_url=settings.s3_endpoint_url,
-        s3_addressing=settings.s3_addressing,
-        cache_dir=cache_dir or settings.state_dir / "scratch",
-    )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from guanaco_assets.arena.ratings.diagnostics import agreement
+from guanaco_assets.figures import counted
 from guanaco_assets.submission.record import RankedByJudge, WinRate
 
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 
 
 def rate_in_words(rate: WinRate) -> str:
-    battles = f"{rate.battles:,} battle{'s' * (rate.battles != 1)}"
-    return f"{rate.win_rate:.0%} of {battles}, 95% interval {rate.low:.0%} to {rate.high:.0%}"
+    return f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}, 95% interval {rate.low:.0%} to {rate.high:.0%}"
 
 
 def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
@@ -25,6 +25,6 @@ def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
     if found.pairs:
         yield (
             f"People's votes rate {found.models} of these models too. The two boards agree on which is better in "
-            f"{found.alike:,} of {found.pairs:,} pair{'s' * (found.pairs != 1)} ({found.alike / found.pairs:.0%}); "
+            f"{found.alike:,} of {counted(found.pairs, 'pair')} ({found.alike / found.pairs:.0%}); "
             "chance would give half."
         )

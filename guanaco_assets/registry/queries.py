@@ -1,11 +1,31 @@
-"""Reads a field of a JSON column inside a query."""
+"""What the registry's queries share: their transaction, look-ups of many keys, and fields of JSON columns."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+
+KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
+_KEYS_A_STATEMENT = 10_000
+
+
+class Queries:
+    """The queries on one subject, within one transaction. `now` is the database's time at its start."""
+
+    def __init__(self, connection: sa.Connection, now: float) -> None:
+        self._connection = connection
+        self._now = now
+
+
+def look_up(connection: sa.Connection, query: sa.Executable, keys: Iterable[str]) -> Iterator[Any]:
+    """The rows of a query that has `column.in_(KEYS)` among its conditions, however many keys there are."""
+    remaining = iter(keys)
+    while some := list(islice(remaining, _KEYS_A_STATEMENT)):
+        yield from connection.execute(query, {"keys": some}).all()
 
 
 class _Readable(FunctionElement[Any]):
