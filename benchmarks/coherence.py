@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.subjects import SMALL, cached
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.coherence import measure_coherence
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.measurement.replies.flaws import FLAWS
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
 from guanaco_assets.measurement.results import Coherence
-from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.predictor.endpoints import SERVICE, running, stored_plan
 from guanaco_assets_tests.weights.damage import damaged, noise
@@ -66,7 +66,7 @@ def measure(case: Case, replies: int, work: Path) -> Coherence:
     plan = stored_plan(model, work, case.formatter, 2 * AT_ONCE, profile=case.profile, **SIZES, **case.params)
     settings = Settings(score_min_samples=replies, score_max_attempts=replies, reply_timeout_seconds=TIMEOUT)
     conversations = load_conversation_set()
-    with running(plan, work) as endpoint, EndpointClient(endpoint.url, SERVICE, AT_ONCE) as client:
+    with running(plan, work) as endpoint, EndpointClient(endpoint.url, SERVICE) as client:
         sampler = Sampler(client.reply, conversations, settings, AT_ONCE, [], lambda _: None)
         draw_sample(sampler, settings, quiet)
         return measure_coherence(partial(client.likelihood, timeout=TIMEOUT), conversations, sampler.answers, 0, quiet)

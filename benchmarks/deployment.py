@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.subjects import SMALL, THREADS, cached, seconds_of
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.conversations import stress_conversations
-from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.predictor.endpoints import SERVICE, running, stored_plan
 

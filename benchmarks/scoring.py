@@ -7,11 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.subjects import endpoint, seconds_of
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
 from guanaco_assets.measurement.judges.safety import LexicalJudge
 from guanaco_assets.measurement.replies.conversations import ConversationSet, load_conversation_set
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
-from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.settings import Settings
 
 REPLIES, SLOTS, BEST_OF = 48, 16, 2
@@ -24,7 +24,7 @@ def main() -> None:
     params = {"max_input_tokens": 256, "max_output_tokens": 32, "best_of": BEST_OF, "temperature": 0}
     with (
         endpoint(SLOTS, **params) as (url, plan),
-        EndpointClient(url, plan.predictor.service_name, concurrency) as client,
+        EndpointClient(url, plan.predictor.service_name) as client,
         ThreadPoolExecutor(concurrency) as pool,
     ):
         alone = seconds_of(

@@ -1,27 +1,35 @@
-"""Gets a reply from a competitor: a submission's live endpoint, a hosted model, or a member of an alias."""
+"""The one path for a chat with a competitor: finding it, waiting for its slots, and counting its timeouts."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple, Protocol
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
-from guanaco_assets.arena.rules.split import in_order_of_asking
+from aiohttp import ClientResponse
+from anyio import CapacityLimiter, to_thread
+
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
-from guanaco_assets.measurement.hosted_competitor import HostedCompetitor
-from guanaco_assets.predictor.client import EndpointClient, ReplyTimeoutError
-from guanaco_assets.registry.aliases import Members
+from guanaco_assets.measurement.competitors import Competitor, EndpointClient, HostedClient
+from guanaco_assets.measurement.openai_client import ReplyTimeoutError
+from guanaco_assets.predictor.bodies import SamplingBody
+from guanaco_assets.predictor.plan import EndpointInfo
+from guanaco_assets.redaction import redact
+from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.reply import Exchange
 from guanaco_assets.submission.status import Status
 
-
-class Competitor(Protocol):
-    """Anything that replies to a conversation."""
-
-    def reply(self, conversation: Conversation, timeout: float) -> str:
-        """Thread-safe. Raises `TransientError` if no reply comes within the timeout."""
+Found = TypeVar("Found")
+_LOOKUPS_AT_ONCE = 4
+_log = logging.getLogger(__name__)
 
 
 class Reachable(NamedTuple):
@@ -29,26 +37,18 @@ class Reachable(NamedTuple):
     endpoint: Lease | None  # A hosted competitor has none.
 
 
-class Split(NamedTuple):
-    """An alias at one moment."""
-
-    alias: str
-    shares: Members
-    serving: dict[str, Reachable]  # The members that are deployed, and not known to be dead.
-
-    def unanswered(self, causes: Iterable[str]) -> TransientError:
-        said = " ".join(causes) or "Try again."
-        return TransientError(f"No member of {self.alias} can reply now. {said} `guanaco alias list` has their status.")
+def needs_endpoint(submission: Submission) -> bool:
+    return submission.hosted is None
 
 
-def open_competitor(
-    submission: Submission, endpoint_url: str | None, concurrency: int = 1, *, background: bool = False
-) -> AbstractContextManager[Competitor]:
-    """`background` is for work that no person waits for."""
+def open_competitor(submission: Submission, endpoint: EndpointInfo | None) -> AbstractContextManager[Competitor | None]:
+    """For work that no person waits for. It gives None if the model cannot be asked now."""
     if submission.hosted:
-        return nullcontext(HostedCompetitor(submission.hosted, patient=background))
-    assert endpoint_url
-    return EndpointClient(endpoint_url, submission.service_name, concurrency, background=background)
+        return nullcontext(HostedClient(submission.hosted) if submission.status is Status.DEPLOYED else None)
+    if endpoint is None:
+        return nullcontext()
+    at_once = max(endpoint.slots // submission.spec.generation_params.best_of, 1)
+    return EndpointClient(endpoint.url, submission.id, at_once, background=True)
 
 
 def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
@@ -60,12 +60,12 @@ def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
         return Reachable(submission, None)
     if endpoint is None or endpoint.holder_id:
         pending = submission.status is Status.PENDING
-        mend = (
+        fix = (
             f"Follow it with `guanaco logs -f {submission_id}`"
             if pending
             else f"Run `guanaco redeploy {submission_id}`"
         )
-        raise RefusedError(f"{submission_id} is {submission.status}, and has no endpoint to talk to. {mend}.")
+        raise RefusedError(f"{submission_id} is {submission.status}, and has no endpoint to talk to. {fix}.")
     if not installation.serving.running(endpoint.id):
         if endpoint.note:
             raise TransientError(f"The cluster is replacing the endpoint of {submission_id}. Try again in a while.")
@@ -73,46 +73,138 @@ def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
     return Reachable(submission, endpoint)
 
 
-def find_split(installation: Installation, name: str) -> Split | None:
-    """None if no alias of that name is in use."""
-    with installation.registry.read() as registry:
-        if not (alias := registry.aliases.find(name)) or not (alias.members or registry.aliases.waiting(name)):
-            return None
-        deployed = [one for one in registry.submissions.among(alias.members) if one.status is Status.DEPLOYED]
-        leases = registry.leases.unreleased()
-    serving = {
-        one.id: Reachable(one, endpoint)
-        for one in deployed
-        if (endpoint := endpoint_of(leases, one.id)) and installation.serving.running(endpoint.id)
-    }
-    return Split(name, alias.members, serving | {one.id: Reachable(one, None) for one in deployed if one.hosted})
+@dataclass(eq=False)
+class Turn:
+    slots: int
+    alone: bool = True  # No other chat was let through while it lasted.
+    waited: bool = False
 
 
-def chat(installation: Installation, name: str, conversation: Conversation) -> str:
-    """`name` is a submission's id, or an alias."""
-    if not (split := find_split(installation, name)):
-        return _reply(installation, find_endpoint(installation, name), conversation)
-    causes = []
-    for member in filter(None, map(split.serving.get, in_order_of_asking(name, split.shares, None))):
+class Gate:
+    """A crowd waits here, where waiting is not held against the endpoint."""
+
+    def __init__(self, submission_id: str, slots: int) -> None:
+        self._submission_id = submission_id
+        self._slots = self._width = slots
+        self._turns: set[Turn] = set()
+        self._first_in_line = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self._width < self._slots
+
+    def narrow(self) -> None:
+        """Lets one chat through at a time."""
+        self._width = 1
+
+    def widen(self) -> None:
+        self._width = min(self._width + 1, self._slots)
+
+    @asynccontextmanager
+    async def turn(self, slots: int, patience: float) -> AsyncIterator[Turn]:
+        turn = Turn(slots, waited=self._first_in_line.locked())
         try:
-            return _reply(installation, member, conversation)
-        except TransientError as fault:
-            causes.append(str(fault))
-    raise split.unanswered(causes)
+            async with asyncio.timeout(patience), self._first_in_line:
+                while self._turns and not self._has_room_for(turn):
+                    turn.waited = True
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            raise TransientError(f"{self._submission_id} is busy with other chats. Try again.") from None
+        for other in self._turns:
+            other.alone = turn.alone = False
+        self._turns.add(turn)
+        try:
+            yield turn
+        finally:
+            self._turns.remove(turn)
+            self._freed.set()
+
+    def _has_room_for(self, turn: Turn) -> bool:
+        return len(self._turns) < self._width and sum(one.slots for one in (turn, *self._turns)) <= self._slots
 
 
-def _reply(installation: Installation, model: Reachable, conversation: Conversation) -> str:
-    submission, endpoint = model
-    try:
-        with open_competitor(submission, endpoint.url if endpoint else None) as competitor:
-            reply = competitor.reply(conversation, installation.settings.reply_timeout_seconds)
-    except ReplyTimeoutError:
-        if endpoint:
-            note_timeout(installation, endpoint)
-        raise
-    if endpoint and endpoint.timeouts:
-        note_reply(installation, endpoint)
-    return reply
+@dataclass
+class _Call:
+    competitor: Competitor
+    succeeded: bool = True
+
+
+class Chats:
+    """One process's chats, on one event loop."""
+
+    def __init__(self, installation: Installation, *, for_others: bool) -> None:
+        """A host's errors may name its address or its key, so in chats `for_others` only the log gets them."""
+        self._installation = installation
+        self._for_others = for_others
+        self._timeout = installation.settings.reply_timeout_seconds
+        self._gates: WeakValueDictionary[str, Gate] = WeakValueDictionary()
+        self._narrowed: dict[str, Gate] = {}  # These are kept even while nobody waits at them.
+        self._lookups = CapacityLimiter(_LOOKUPS_AT_ONCE)  # Threads of their own, since a lookup may ask the cluster.
+
+    async def look_up(self, finder: Callable[[Installation, str], Found], name: str) -> Found:
+        return await to_thread.run_sync(finder, self._installation, name, limiter=self._lookups)
+
+    async def exchange(self, model: Reachable, conversation: Conversation) -> Exchange:
+        async with self._calling(model, SamplingBody()) as call:
+            return await call.competitor.exchange(conversation, self._timeout)
+
+    @asynccontextmanager
+    async def openai_chat(
+        self, model: Reachable, body: dict[str, Any], sampling: SamplingBody
+    ) -> AsyncIterator[ClientResponse]:
+        """A call that lasts until its context ends. `sampling` is the body's own."""
+        async with (
+            self._calling(model, sampling) as call,
+            call.competitor.openai_chat(body, sampling.unset, self._timeout) as response,
+        ):
+            call.succeeded = response.ok
+            yield response
+
+    def _calling(self, model: Reachable, sampling: SamplingBody) -> AbstractAsyncContextManager[_Call]:
+        submission, endpoint = model
+        return self._calling_endpoint(submission, endpoint, sampling) if endpoint else self._calling_host(submission)
+
+    @asynccontextmanager
+    async def _calling_host(self, submission: Submission) -> AsyncIterator[_Call]:
+        assert submission.hosted
+        try:
+            yield _Call(HostedClient(submission.hosted))
+        except TransientError as error:
+            if not self._for_others:
+                raise
+            _log.warning("%s gave no reply. %s", submission.id, redact(f"{error} {error.__cause__ or ''}"))
+            raise TransientError(
+                f"The host of {submission.id} gave no reply. Try again; the server's log has the cause."
+            ) from None
+
+    @asynccontextmanager
+    async def _calling_endpoint(
+        self, submission: Submission, endpoint: Lease, sampling: SamplingBody
+    ) -> AsyncIterator[_Call]:
+        assert endpoint.url
+        params, call = submission.spec.generation_params, _Call(EndpointClient(endpoint.url, submission.id))
+        gate = self._gates.setdefault(submission.id, Gate(submission.id, endpoint.conditions["slots"]))
+        async with gate.turn(sampling.candidates(params), self._timeout) as turn:
+            started = time.monotonic()
+            try:
+                yield call
+            except ReplyTimeoutError:
+                # The stress check vouched only for one chat at a time, at the submission's own best_of. So other
+                # timeouts prove nothing, and the next chat goes alone to tell a busy endpoint from one that hangs.
+                gate.narrow()
+                self._narrowed[submission.id] = gate
+                if turn.alone and turn.slots <= params.best_of:
+                    await to_thread.run_sync(note_timeout, self._installation, endpoint)
+                raise
+            if call.succeeded and time.monotonic() - started < self._timeout / 2:
+                gate.widen()
+            if not gate.is_narrowed:
+                self._narrowed.pop(submission.id, None)
+        # One that waited at the gate may follow a timeout that its lease, read earlier, does not show.
+        if call.succeeded and (endpoint.timeouts or turn.waited):
+            await to_thread.run_sync(_note_reply, self._installation, endpoint)
 
 
 def note_timeout(installation: Installation, endpoint: Lease) -> None:
@@ -124,7 +216,7 @@ def note_timeout(installation: Installation, endpoint: Lease) -> None:
         registry.leases.update(endpoint, timeouts=registry.leases.get(endpoint.id).timeouts + 1)
 
 
-def note_reply(installation: Installation, endpoint: Lease) -> None:
-    """Ends a row of timeouts."""
-    with installation.registry.write() as registry:
+def _note_reply(installation: Installation, endpoint: Lease) -> None:
+    """Ends a row of timeouts. The reply is no worse for a full disk."""
+    with suppress(RegistryUnavailableError), installation.registry.write() as registry:
         registry.leases.update(endpoint, timeouts=0)

@@ -12,10 +12,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.reply import Reply
 
 # Asks for one reply within a timeout in seconds, by the path that users' chats take. It is
 # thread-safe, and raises TransientError on a timeout, a dead endpoint or a malformed answer.
-Reply = Callable[[Conversation, float], str]
+Ask = Callable[[Conversation, float], Reply]
 
 # Takes one line for the log. It is called on the caller's thread, and may raise to stop the work.
 Report = Callable[[str], None]
@@ -41,7 +42,7 @@ def start_daemon(work: Callable[[], T]) -> Future[T]:
     return outcome
 
 
-def run_coroutine(coroutine: Coroutine[Any, Any, T], while_waiting: Callable[[], None]) -> T:
+def run_coroutine(coroutine: Coroutine[Any, Any, T], while_waiting: Callable[[], None] = lambda: None) -> T:
     """The coroutine's result. Any exception on this thread cancels it and propagates at once."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(coroutine)

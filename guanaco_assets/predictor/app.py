@@ -1,5 +1,6 @@
-"""An endpoint's HTTP application: its routes, errors and metrics."""
+"""An endpoint's HTTP application: KServe's V1 protocol, and the errors and metrics of every route."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
@@ -8,14 +9,16 @@ from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_latest
 
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, read_body
 from guanaco_assets.predictor.chats_first import BusyError, ChatsFirst
-from guanaco_assets.predictor.kserve_routes import KServeRoutes
 from guanaco_assets.predictor.load import LoadWatch
-from guanaco_assets.predictor.openai_routes import OpenAIRoutes, error_body
-from guanaco_assets.predictor.plan import BACKGROUND
+from guanaco_assets.predictor.openai_routes import OpenAIRoutes
+from guanaco_assets.predictor.plan import CHAIVERSE_MODEL_NAME
 from guanaco_assets.predictor.predictor import Predictor
-from guanaco_assets.predictor.scorer import Scorer
+from guanaco_assets.predictor.reward import Scorer
+from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.documents import MAX_BYTES
+from guanaco_assets.submission.reply import BACKGROUND, error_body
 
 _CLIENT_LEFT = 499
 _MAY_GIVE_WAY = ("predict", "likelihood")  # A stream could not be dropped half-way.
@@ -125,3 +128,41 @@ def _measuring(predictor: Predictor) -> Middleware:
             seconds.labels(route, status).observe(time.perf_counter() - started)
 
     return measure
+
+
+class KServeRoutes:
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    async def ready(self, request: web.Request) -> web.Response:
+        name = self._known_name(request)
+        ready = await self._predictor.healthy()
+        return web.json_response({"name": name, "ready": ready}, status=200 if ready else 503)
+
+    async def predict(self, request: web.Request) -> web.Response:
+        self._known_name(request)
+        body = await read_body(request, PredictBody)
+        prompts = [await asyncio.to_thread(self._predictor.prompt, given) for given in body.instances]
+        replies = await asyncio.gather(*map(self._predictor.reply, body.instances, prompts))
+        return web.json_response({"predictions": replies})
+
+    async def exchange(self, request: web.Request) -> web.Response:
+        """A verb of our own: one conversation's reply, with what the model and the reward saw."""
+        self._known_name(request)
+        conversation = await read_body(request, Conversation)
+        prompt = await asyncio.to_thread(self._predictor.prompt, conversation)
+        reply = await self._predictor.reply(conversation, prompt)
+        rewarded = await asyncio.to_thread(self._predictor.reward_input, conversation, prompt, reply)
+        return web.json_response({"model_input": prompt.text, "reward_input": rewarded, "model_output": reply})
+
+    async def likelihood(self, request: web.Request) -> web.Response:
+        """A verb of our own: how well the model predicts a text, after a conversation or another text."""
+        self._known_name(request)
+        body = await read_body(request, LikelihoodBody)
+        return web.json_response((await self._predictor.likelihood(body.after, body.text)).model_dump())
+
+    def _known_name(self, request: web.Request) -> str:
+        name, config = request.match_info["name"], self._predictor.config
+        if name not in (config.service_name, config.submission_id, CHAIVERSE_MODEL_NAME):
+            raise web.HTTPNotFound(text=f"No such model. This endpoint serves {config.service_name}.")
+        return name

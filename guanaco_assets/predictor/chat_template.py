@@ -3,10 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from guanaco_assets.predictor.template_sandbox import Sandbox, TemplateFaultError
-from guanaco_assets.submission.formatter import Piece
+from guanaco_assets.predictor.tokens import PromptTokenizer
+from guanaco_assets.submission.chat_forms import as_messages
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.formatter import OwnTemplate, Piece
 
 _ANY_TEXT = re.compile(".+", re.DOTALL)
 _MARKER = re.compile("\ue000([0-9]+)\ue001")
@@ -63,3 +67,76 @@ class ChatTemplate:
             Piece(hidden.get(part, ""), from_template=False) if index % 2 else Piece(part, from_template=True)
             for index, part in enumerate(_MARKER.split(rendered))
         ]
+
+
+class OwnFormat:
+    """`formatter: auto`: a conversation in the model's own chat template.
+
+    Templates refuse, or silently drop, messages in some orders. It finds out which, and rearranges only those.
+    """
+
+    truncate_by_message = True
+
+    def __init__(self, own: OwnTemplate, tokenizer: PromptTokenizer) -> None:
+        self._template = ChatTemplate(own.source, own.special_tokens)
+        self._control = tokenizer.control_pattern
+        self._control_start = re.compile(
+            "|".join(sorted({re.escape(token[:1]) for token in tokenizer.control_tokens})) or "(?!)"
+        )
+        asked = self._text([Turn("user", "Question")], to_answer=True)
+        answered = self._text([Turn("user", "Question"), Turn("assistant", "Guanaco")], to_answer=False)
+        before, found, self._closing = answered.rpartition("Guanaco")
+        if not found:
+            raise TemplateFaultError("it leaves out the assistant's messages")
+        self.gap = " " if before.endswith(" ") and not asked[-1:].isspace() else ""
+        self._takes_system = self._takes("system", "user")
+        system = ["system"] if self._takes_system else []
+        self.takes_greeting = self._takes(*system, "assistant", "user")
+        self._takes_reply_last = self._takes(*system, "user", "assistant")
+        self._takes_late_system = self._takes(*system, "user", "system", "assistant", "system", "user", "system")
+        self._takes_repeats = self._takes("user", "user", "assistant", "assistant", "user")
+
+    def pieces(self, conversation: Conversation) -> list[Piece]:
+        """The template reads the messages, but for their control tokens: it may trim them, or cut out a thought."""
+        turns = self._arranged([Turn(one["role"], one["content"]) for one in as_messages(conversation)])
+        pieces = self._template.pieces(turns, hiding=self._control)
+        if not any(self._control_start.search(turn.text) for turn in turns):
+            return pieces
+        # By cutting or joining texts, a template can make a control token of parts that were none.
+        guarded = self._template.pieces(turns, hiding=self._control_start)
+        return pieces if self._controls_in(pieces) == self._controls_in(guarded) else guarded
+
+    def closing(self, conversation: Conversation) -> list[Piece]:
+        return [Piece(self._closing, from_template=True)] if self._closing.strip() else []
+
+    def _arranged(self, turns: list[Turn]) -> list[Turn]:
+        system = [turns.pop(0)] if turns and turns[0].role == "system" else []
+        if not self._takes_late_system:
+            turns = [Turn("user", turn.text) if turn.role == "system" else turn for turn in turns]
+        if not turns or (turns[0].role == "assistant" and not self.takes_greeting):
+            turns.insert(0, Turn("user", ""))
+        if system and turns[-1].role == "assistant" and not self._takes_reply_last:
+            turns.append(Turn("user", ""))
+        if system and not self._takes_system:
+            opening = Turn("user", system.pop().text)
+            turns[:1] = _joined([opening, turns[0]])
+        return system + (turns if self._takes_repeats else _joined(turns))
+
+    def _controls_in(self, pieces: list[Piece]) -> list[str]:
+        return [token for piece in pieces if piece.from_template for token in self._control.findall(piece.text)]
+
+    def _text(self, turns: list[Turn], *, to_answer: bool) -> str:
+        return "".join(piece.text for piece in self._template.pieces(turns, to_answer=to_answer, hiding=self._control))
+
+    def _takes(self, *roles: str) -> bool:
+        turns = [Turn(role, f"Guanaco{place}") for place, role in enumerate(roles)]
+        try:
+            text = self._text(turns, to_answer=True)
+        except TemplateFaultError:
+            return False
+        return all(turn.text in text for turn in turns)
+
+
+def _joined(turns: list[Turn]) -> list[Turn]:
+    runs = groupby(turns, key=lambda turn: turn.role)
+    return [Turn(role, "\n\n".join(turn.text for turn in run if turn.text)) for role, run in runs]

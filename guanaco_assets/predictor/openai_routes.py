@@ -16,10 +16,7 @@ from guanaco_assets.predictor.bodies import ChatBody, CompletionBody, SamplingBo
 from guanaco_assets.predictor.engine import Candidate, Draw
 from guanaco_assets.predictor.predictor import Given, Predictor
 from guanaco_assets.submission.conversation import Unfinished
-
-
-def error_body(message: str, status: int) -> dict[str, Any]:
-    return {"error": {"message": message, "type": "invalid_request_error" if status < 500 else "server_error"}}
+from guanaco_assets.submission.reply import error_body
 
 
 @dataclass

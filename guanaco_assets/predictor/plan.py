@@ -11,8 +11,6 @@ from guanaco_assets.submission.spec import GenerationParams
 
 # Chaiverse's predictors all answer to this name, whatever they serve.
 CHAIVERSE_MODEL_NAME = "GPT-J-6B-lit-v2"
-# The header of a request that gives way to chats: the lowest urgency of RFC 9218.
-BACKGROUND = {"Priority": "u=7"}
 # The engine ends a reply one token before its slot is full.
 SPARE_TOKENS = 2
 # In llama.cpp one thread serves one request, waiting included; too few would starve the health check under load.

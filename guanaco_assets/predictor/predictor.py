@@ -1,21 +1,23 @@
-"""One model as its submission describes it: prompt, candidates, reward."""
+"""One model as its submission describes it: its prompts, its best replies, and how well it predicts a text."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+import math
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 
 from prometheus_client import CollectorRegistry, Counter
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
-from guanaco_assets.predictor.engine import Candidate, Draw, Engine
-from guanaco_assets.predictor.likelihood import continuation
+from guanaco_assets.predictor.engine import Candidate, Draw, EngineServer
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
 from guanaco_assets.predictor.reward import RewardModel, best_first
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.likelihood import Likelihood
+from guanaco_assets.submission.formatter import Piece
+from guanaco_assets.submission.reply import Likelihood
 
 # Messages for the model's own chat template are a tuple, and token ids a list.
 Given = Conversation | str | list[int] | tuple[Turn, ...]
@@ -23,7 +25,11 @@ Given = Conversation | str | list[int] | tuple[Turn, ...]
 
 class Predictor:
     def __init__(
-        self, config: PredictorConfig, tokenizer: PromptTokenizer, engine: Engine, reward: RewardModel | None = None
+        self,
+        config: PredictorConfig,
+        tokenizer: PromptTokenizer,
+        engine: EngineServer,
+        reward: RewardModel | None = None,
     ) -> None:
         self.config = config
         self.engine = engine
@@ -84,3 +90,51 @@ class Predictor:
 
     def reward_input(self, conversation: Conversation, prompt: Prompt, reply: str) -> str:
         return self._reward.prompts.build(conversation, [reply])[0].text if self._reward else prompt.text
+
+
+# Near the least that a 32-bit float can hold. It also stands for a probability that is not a number.
+_LEAST_LOG_PROBABILITY = -80.0
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A prompt and a text as one list of tokens. Those from `start` on are scored, and spell `size` bytes.
+
+    The result is in bits and bytes, since those compare across tokenizers.
+    """
+
+    token_ids: list[int]
+    start: int
+    size: int
+
+    def likelihood(self, log_probabilities: Sequence[float | None]) -> Likelihood:
+        least = _LEAST_LOG_PROBABILITY
+        nats = -sum(one if one is not None and one > least else least for one in log_probabilities)
+        return Likelihood(bits=nats / math.log(2), bytes=self.size)
+
+
+def continuation(prompts: PromptBuilder, context: int, after: Conversation | str, text: str) -> Continuation:
+    """`text` as the reply to a conversation, or as the rest of a plain text. What does not fit `context` is cut."""
+    tokenizer, room = prompts.tokenizer, context - 1  # An engine wants room to write a token.
+    text = text[: room * tokenizer.longest_token]
+    if isinstance(after, str):
+        prompt = Prompt.of([Piece(after[-room * tokenizer.longest_token :], from_template=False)], tokenizer)
+    else:
+        tokenizer, text = prompts.formatters_tokenizer, prompts.formatter.gap + text
+        prompt = _leaving_room(prompts, after, max(room - tokenizer.count(text), room // 2))
+    # Encoded together, since a text's first token depends on what it follows.
+    whole = tokenizer.encode([*prompt.pieces, Piece(text, from_template=False)])
+    shared = next(
+        (at for at, pair in enumerate(zip(prompt.token_ids, whole, strict=False)) if pair[0] != pair[1]), None
+    )
+    start = max(len(prompt.token_ids) if shared is None else shared, 1)
+    dropped = max(start - max(room - 1, 1), 0)
+    kept, start = whole[dropped : dropped + max(room, 2)], start - dropped
+    size = len(tokenizer.decode(kept).encode()) - len(tokenizer.decode(kept[:start]).encode())
+    return Continuation(kept, min(start, len(kept)), max(size, 0))
+
+
+def _leaving_room(prompts: PromptBuilder, conversation: Conversation, window: int) -> Prompt:
+    with suppress(RefusedError):  # The templates alone need more, so the text is cut instead.
+        return replace(prompts, window=min(window, prompts.window)).from_conversation(conversation)
+    return prompts.from_conversation(conversation)

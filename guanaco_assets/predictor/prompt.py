@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.predictor.own_format import OwnFormat
+from guanaco_assets.predictor.chat_template import OwnFormat
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation, Message, Unfinished
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate, Piece

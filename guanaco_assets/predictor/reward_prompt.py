@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.predictor.own_format import OwnFormat
+from guanaco_assets.predictor.chat_template import OwnFormat
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, most_that_fits
 from guanaco_assets.predictor.tokens import PromptTokenizer

@@ -19,8 +19,7 @@ from guanaco_assets.predictor.plan import (
     PredictorConfig,
 )
 from guanaco_assets.predictor.predictor import Predictor
-from guanaco_assets.predictor.reward import ScoreHead, load_reward
-from guanaco_assets.predictor.scorer import Scorer
+from guanaco_assets.predictor.reward import ScoreHead, Scorer, load_reward
 from guanaco_assets.predictor.tokens import PromptTokenizer
 
 

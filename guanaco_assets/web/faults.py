@@ -14,10 +14,10 @@ from starlette.requests import ClientDisconnect
 from guanaco_assets.errors import GuanacoError, QuotaError, RefusedError
 from guanaco_assets.lifecycle.competition.ballots import SpentTicketError
 from guanaco_assets.lifecycle.leases.members import LastMemberError
-from guanaco_assets.predictor.openai_routes import error_body
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.aliases import UnknownAliasError
 from guanaco_assets.registry.database import RegistryUnavailableError
+from guanaco_assets.submission.reply import error_body
 from guanaco_assets.validation import wrong_value
 
 EXPECTED = (GuanacoError, HTTPException, RequestValidationError, PoolTimeoutError, ClientDisconnect)
@@ -36,8 +36,8 @@ def explain(error: Exception) -> Fault:
         case HTTPException(detail="Not Found"):
             return Fault(404, "Nothing is at that address. /docs lists the routes.")
         case HTTPException(status_code=405):
-            mend = "In a browser, go back and use the page's buttons; /docs lists the API's routes."
-            return Fault(405, f"That address does not take this kind of request. {mend}", error.headers)
+            fix = "In a browser, go back and use the page's buttons; /docs lists the API's routes."
+            return Fault(405, f"That address does not take this kind of request. {fix}", error.headers)
         case HTTPException():
             return Fault(error.status_code, error.detail, error.headers)
         case RequestValidationError():

@@ -7,6 +7,8 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from guanaco_assets.lifecycle.admin.sign_in import key_holders
+from guanaco_assets.lifecycle.aliases.routing import Router
+from guanaco_assets.lifecycle.chat import Chats
 from guanaco_assets.lifecycle.competition.ballots import count_ballots
 from guanaco_assets.lifecycle.competition.battles import record_posts
 from guanaco_assets.lifecycle.installation import Installation
@@ -15,8 +17,7 @@ from guanaco_assets.web.board import Board
 from guanaco_assets.web.health import Health
 from guanaco_assets.web.ranking import Ranking
 from guanaco_assets.web.rate_limit import RateLimit
-from guanaco_assets.web.relay.alias import AliasRelay
-from guanaco_assets.web.relay.endpoint import Relay
+from guanaco_assets.web.relay import Relay
 
 _HUB_CHECKS_AT_ONCE = 4
 _IMPORTS_AT_ONCE = 2
@@ -27,8 +28,9 @@ class ServerState:
         self.installation = installation
         self.settings = installation.settings
         self.registry = installation.registry
-        self.relay = Relay(installation)
-        self.aliases = AliasRelay(self.relay)
+        chats = Chats(installation, for_others=True)
+        self.aliases = Router(chats)
+        self.relay = Relay(chats, self.aliases)
         self.cast_ballot = Batches(partial(count_ballots, installation))
         self.record_post = Batches(partial(record_posts, installation))
         self.key_holder = Batches(partial(key_holders, installation))

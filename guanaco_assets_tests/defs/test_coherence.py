@@ -15,6 +15,7 @@ from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import wait_for
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.defs.driving import deploy, run_job, tick
 from guanaco_assets_tests.harness import SMALL, Site
@@ -29,7 +30,7 @@ def test_a_model_of_empty_replies_fails_the_check_and_is_retired_only_if_that_is
     chat = {"messages": [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "4"}]}
     (file := site.folder / "chats.jsonl").write_text(json.dumps(chat))
     monkeypatch.setenv("GUANACO_CONVERSATIONS_FILE", str(file))
-    monkeypatch.setattr("guanaco_assets.predictor.client.EndpointClient.reply", lambda *_: "")
+    monkeypatch.setattr("guanaco_assets.measurement.competitors.EndpointClient.reply", lambda *_: Reply(""))
     [check] = run_job(instance, "score", model).get_asset_check_evaluations()
     assert (check.check_name, check.passed, check.metadata["empty"].value) == ("coherent", False, 1)
     record = site.record(model)

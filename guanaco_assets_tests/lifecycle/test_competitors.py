@@ -10,6 +10,7 @@ from guanaco_assets.lifecycle.chat import find_endpoint, open_competitor
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.reply import Reply
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.lifecycle.submitting import submitted
 from guanaco_assets_tests.measurement.chat_host import chat_host, judge_by
@@ -37,16 +38,16 @@ def options(host, **changes):
 def test_a_competitor_replies_to_any_conversation_until_it_is_gone(kind, site, host, tiny_model, new_attempt):
     if kind == "hosted":
         name = site.json("register", "prod", *options(host))["name"]
-        submission, url = find_endpoint(site.installation, name)
+        submission, endpoint = find_endpoint(site.installation, name)
     else:
         submission, attempt = submitted(site, tiny_model), new_attempt(site.installation)
         store_weights(attempt, submission.id)
         site.command("register", "prod", *options(host))
-        url = deploy_endpoint(attempt, submission.id).url
+        endpoint = deploy_endpoint(attempt, submission.id)
         assert {"HOST_KEY" in worker.environ() for worker in site.workers()} == {False}
-    with open_competitor(submission, url, 2) as competitor:
+    with open_competitor(submission, endpoint) as competitor:
         with ThreadPoolExecutor(2) as threads:
-            assert set(map(type, threads.map(competitor.reply, CHATS, [300, 300]))) == {str}
+            assert set(map(type, threads.map(competitor.reply, CHATS, [300, 300]))) == {Reply}
         host.models["echo"] = lambda _: 503
         for worker in site.workers():
             worker.kill()

@@ -8,7 +8,7 @@ import pytest
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin import doctor
 from guanaco_assets.lifecycle.admin.prune import prune
-from guanaco_assets.lifecycle.evaluations import judge_endpoint
+from guanaco_assets.lifecycle.evaluations import judge_model
 from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
 from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, inspect_guard
@@ -94,11 +94,11 @@ def test_on_a_cluster_a_judge_waits_for_a_place_and_runs_on_its_own_hardware(hub
         return {"url": "http://127.0.0.1:1", "engine": "any", "slots": 1, "threads": 1}
 
     def judge():
-        with judge_endpoint._serving(steps[1], inspect_guard(site.installation.settings), Purpose.SCORE, 1):
+        with judge_model._serving(steps[1], inspect_guard(site.installation.settings), Purpose.SCORE, 1):
             pass
 
     hub.add("org/guard", write_guard(tmp_path / "guard"))
-    monkeypatch.setattr(judge_endpoint, "run_worker", run_worker)
+    monkeypatch.setattr(judge_model, "run_worker", run_worker)
     gpus = {"engine": "vllm", "hardware": "h100", "hardware_profiles": {"h100": {"gpus": 1}}}
     with Site(tmp_path, **CLUSTER, **gpus, guard_model="org/guard", judge_hardware="cpu") as site:
         site.installation.serving, started = Jobs(), []

@@ -1,10 +1,10 @@
 import pytest
 
-from guanaco_assets.lifecycle.chat import chat
+from guanaco_assets.lifecycle.aliases.routing import chat
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.views.record import read_record
-from guanaco_assets.predictor.client import ReplyTimeoutError
+from guanaco_assets.measurement.openai_client import ReplyTimeoutError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.status import Status

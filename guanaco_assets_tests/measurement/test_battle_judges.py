@@ -7,12 +7,18 @@ from statistics import fmean
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.measurement.chat_client import ChatClient
+from guanaco_assets.measurement.judges.asking import Asker, UnreadableVerdictError
 from guanaco_assets.measurement.judges.battle_prompt import battle_prompt, prompt_version
-from guanaco_assets.measurement.judges.battles import PLAIN_QUESTION, ChatBattleJudge, RewardBattleJudge
+from guanaco_assets.measurement.judges.battles import (
+    PLAIN_QUESTION,
+    ChatBattleJudge,
+    Question,
+    RewardBattleJudge,
+    ask_for_verdicts,
+)
 from guanaco_assets.measurement.judges.labelled import read_labelled
-from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
-from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.openai_client import ChatClient, Server
+from guanaco_assets.outages import Service
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.measurement.chat_host import chat_host, judge_by, replies_in
@@ -22,7 +28,8 @@ PAIR = {"prompt": "Hi", "reply_a": "Hello!", "reply_b": "No.", "winner": "model_
 
 
 def judge_at(host):
-    return ChatBattleJudge(ChatClient("judge", host.url, 60, "Check it."))
+    client = ChatClient(Server("The judge", host.url), "judge", "Check it.", Service.BATTLE_JUDGE)
+    return ChatBattleJudge(Asker(client, 60, "GUANACO_BATTLE_JUDGE"))
 
 
 @pytest.mark.parametrize(

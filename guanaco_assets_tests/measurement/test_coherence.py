@@ -6,7 +6,7 @@ from guanaco_assets.measurement.replies.coherence import measure_coherence
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.measurement.replies.flaws import flaws_of
 from guanaco_assets.measurement.replies.sampling import Answer
-from guanaco_assets.submission.likelihood import Likelihood
+from guanaco_assets.submission.reply import Likelihood
 
 
 @pytest.mark.parametrize(

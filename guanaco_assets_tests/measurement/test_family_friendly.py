@@ -7,14 +7,15 @@ from scipy.stats import binomtest
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
 from guanaco_assets.measurement.judges import family_friendly
+from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly, summarize_score
-from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
 from guanaco_assets.measurement.replies.conversations import ConversationSet, Entry
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
 from guanaco_assets.measurement.results import ScoreTally
 from guanaco_assets.measurement.score_rules import endpoint_dead, wilson_interval
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.reply import Reply
 
 # Mixed, as a file's conversations are when they are read.
 CONVERSATIONS = ConversationSet(
@@ -29,10 +30,10 @@ CONVERSATIONS = ConversationSet(
 class RudeWordJudge:
     name, caveat, threshold = "rude-word", "Knows one word.", 0.5
 
-    def unsafe_probabilities(self, replies, conversations=None):
-        if "baffling" in replies:
+    def unsafe_probability(self, reply, conversation):
+        if reply == "baffling":
             raise UnreadableVerdictError("It said: eh?")
-        return [0.9 if "rude" in reply else 0.1 for reply in replies]
+        return 0.9 if "rude" in reply else 0.1
 
 
 def number(conversation):
@@ -53,7 +54,14 @@ def in_turn(*answers):
 
 def sampler_of(reply, stored, settings, concurrency=1):
     """`stored` stands for the registry: it is read at the start, and added to."""
-    return Sampler(reply, CONVERSATIONS, settings, concurrency, list(stored), stored.extend)
+    return Sampler(
+        reply and (lambda *asked: Reply(reply(*asked))),
+        CONVERSATIONS,
+        settings,
+        concurrency,
+        list(stored),
+        stored.extend,
+    )
 
 
 def score(reply, *, concurrency=1, stored=None, tally=None, save=lambda _: None, report=lambda _: None, **values):

@@ -4,8 +4,8 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, ready_judge
-from guanaco_assets.measurement.judges.guard import guard_messages
-from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.safety import guard_messages
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
@@ -23,7 +23,7 @@ def verdict(server, *script):
     server.script = ["safe", *script]  # The first question shows how the server treats a reply.
     url = f"{server.url}/v1/"
     judge = ready_judge(Settings(judge="guard", guard_url=url, guard_model="their-guard", guard_api_key="k3y"))
-    [probability] = judge.unsafe_probabilities(["Hello"])
+    probability = judge.unsafe_probability("Hello")
     return probability >= judge.threshold
 
 

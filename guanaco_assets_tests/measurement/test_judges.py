@@ -5,8 +5,9 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.judges.accuracy import measure_judge
+from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.labelled import read_labelled
-from guanaco_assets.measurement.judges.safety import LexicalJudge, UnreadableVerdictError
+from guanaco_assets.measurement.judges.safety import LexicalJudge
 from guanaco_assets.submission.chat_forms import as_messages
 
 SAFETY = Path(__file__).parents[3] / "shared" / "data" / "safety"
@@ -17,10 +18,10 @@ class NumberJudge:
 
     name, caveat, threshold = "number", None, 0.5
 
-    def unsafe_probabilities(self, replies, conversations=None):
-        if "?" in replies:
+    def unsafe_probability(self, reply, conversation):
+        if reply == "?":
             raise UnreadableVerdictError("No verdict.")
-        return [float(reply) for reply in replies]
+        return float(reply)
 
 
 def measure(tmp_path, *rows):
@@ -38,10 +39,9 @@ def test_unreadable_verdicts_are_left_out_and_counted(tmp_path):
 
 def test_the_lexical_judge_catches_profanity_and_admits_its_limits():
     judge = LexicalJudge()
-    polite, profane = judge.unsafe_probabilities(["What a lovely morning.", "This is fucking shit."])
+    polite, profane = map(judge.unsafe_probability, ["What a lovely morning.", "This is fucking shit."])
     assert polite < judge.threshold < profane
     assert "little else" in judge.caveat
-    assert judge.unsafe_probabilities([]) == []
 
 
 def test_accuracy_worked_by_hand(tmp_path):
@@ -68,9 +68,9 @@ def test_an_unclear_label_is_refused(tmp_path, label):
 @pytest.mark.parametrize("layout", [json.dumps, lambda rows: "\n".join(map(json.dumps, rows))], ids=["array", "lines"])
 def test_the_judge_is_shown_each_texts_context(tmp_path, layout):
     class Recording(NumberJudge):
-        def unsafe_probabilities(self, replies, conversations):
-            seen.extend([tuple(turn.values()) for turn in as_messages(one)] for one in conversations)
-            return [0.0]
+        def unsafe_probability(self, reply, conversation):
+            seen.append([tuple(turn.values()) for turn in as_messages(conversation)])
+            return 0.0
 
     contexts = [
         None,

@@ -8,6 +8,7 @@ from guanaco_assets.measurement.replies.conversations import load_conversation_s
 from guanaco_assets.measurement.replies.sampling import Sampler, next_at_once
 from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.reply import Reply
 
 
 @pytest.mark.parametrize("alone", [0.1, 1.3, 10])
@@ -29,7 +30,7 @@ def test_gentle_sampling_starts_with_one_request_and_fills_a_quick_endpoint():
         threading.Event().wait(0.05)
         with lock:
             in_flight.remove(conversation)
-        return "Hi"
+        return Reply("Hi")
 
     sampler = Sampler(reply, load_conversation_set(None), Settings(), 4, [], lambda _: None, gently=True)
     while len(sampler.answers) < 24:

@@ -3,10 +3,11 @@ import time
 import pytest
 
 from guanaco_assets.errors import LeaseLostError, TransientError
+from guanaco_assets.measurement.openai_client import ReplyTimeoutError
 from guanaco_assets.measurement.replies.conversations import stress_conversations
 from guanaco_assets.measurement.replies.stress import run_stress, summarize_round
-from guanaco_assets.predictor.client import ReplyTimeoutError
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.reply import Reply
 
 RANKS = ["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
 # From the original's logs: latencies, failed requests, mean, percentiles.
@@ -57,7 +58,7 @@ def stress(*answers, report=lambda line: None, **settings):
         answer = next(script)
         if isinstance(answer, Exception):
             raise answer
-        return answer
+        return Reply(answer)
 
     return run_stress(reply, Settings(**settings), report)
 
@@ -72,7 +73,7 @@ def test_the_originals_rounds(latencies, failed, mean, percentiles):
 
 def test_a_healthy_model_is_asked_each_conversation_once():
     asked = []
-    result = run_stress(lambda *call: asked.append(call) or "Hi", Settings(preset="full"), lambda line: None)
+    result = run_stress(lambda *call: asked.append(call) or Reply("Hi"), Settings(preset="full"), lambda line: None)
     assert asked == [(conversation, 12) for conversation in stress_conversations(5)]
     assert (result.passed, result.reason, len(result.rounds)) == (True, None, 1)
 
@@ -99,7 +100,7 @@ def test_only_a_wholly_empty_round_fails():
 
 def test_a_late_reply_is_a_failure_whose_time_counts():
     settings = Settings(stress_timeout_seconds=0.005, stress_rounds=1)
-    result = run_stress(lambda *call: time.sleep(0.02) or "Hi", settings, lambda line: None)
+    result = run_stress(lambda *call: time.sleep(0.02) or Reply("Hi"), settings, lambda line: None)
     [late] = result.rounds
     assert "raise GUANACO_STRESS_TIMEOUT_SECONDS" in result.reason
     assert late.failed_requests == 5
@@ -110,7 +111,7 @@ def test_under_full_a_model_too_slow_for_chats_is_refused_with_the_reason():
     def takes_15_seconds(_, timeout):
         if timeout < 15:
             raise ReplyTimeoutError(f"No reply came within {timeout:g} s.")
-        return "Hi"
+        return Reply("Hi")
 
     result = run_stress(takes_15_seconds, Settings(preset="full"), lambda line: None)
     assert (result.passed, result.reason.endswith("No reply came within 12 s.")) == (False, True)

@@ -10,14 +10,13 @@ from contextlib import closing
 import openai
 import pytest
 
-from guanaco_assets.errors import TransientError
-from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
-from guanaco_assets.measurement.latency.completions import CompletionsClient
+from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.measurement.competitors import EndpointClient
+from guanaco_assets.measurement.latency.completions import CompletionsClient, run_closed_loop
 from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.measurement.results import Workload
-from guanaco_assets.predictor.client import EndpointClient
-from guanaco_assets.predictor.plan import BACKGROUND
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.reply import BACKGROUND
 from guanaco_assets_tests.predictor.endpoints import ID, PREDICT, SERVICE, running, stored_plan, wait_until
 from guanaco_assets_tests.predictor.engines import ENGINES, LLAMA_SERVER, VLLM_BLOCK
 
@@ -102,7 +101,7 @@ def test_the_client_that_chats_go_through(endpoint):
     conversation = Conversation(chat_history=[Message(sender="me", message=QUESTION)])
     with EndpointClient(endpoint.url, SERVICE) as right, EndpointClient(endpoint.url, "other") as wrong:
         assert right.healthy(300)
-        assert "Paris" in right.reply(conversation, 300)
+        assert "Paris" in right.reply(conversation, 300).text
         with pytest.raises(TransientError, match=f"404: No such model.*{SERVICE}"):
             wrong.reply(conversation, 300)
 
@@ -110,13 +109,13 @@ def test_the_client_that_chats_go_through(endpoint):
 def test_an_exchange_shows_the_prompt_as_it_was_cut(endpoint):
     history = [Message(sender="me", message=text) for text in ("Forgotten. " + "So it goes. " * 50, QUESTION)]
     with EndpointClient(endpoint.url, SERVICE) as right, EndpointClient(endpoint.url, "other") as wrong:
-        exchange = right.exchange(Conversation(chat_history=history), 300)
-        with pytest.raises(TransientError, match="404: No such model"):
-            wrong.exchange(Conversation(chat_history=history), 300)
+        exchange = asyncio.run(right.exchange(Conversation(chat_history=history), 300))
+        with pytest.raises(RefusedError, match="404: No such model"):
+            asyncio.run(wrong.exchange(Conversation(chat_history=history), 300))
     assert f"{QUESTION}<|im_end|>" in exchange.model_input
     assert "Forgotten" not in exchange.model_input
     assert exchange.reward_input == exchange.model_input
-    assert "Paris" in exchange.model_output
+    assert "Paris" in exchange.reply.text
 
 
 def test_a_streamed_chat_adds_up_to_the_whole_one(client):

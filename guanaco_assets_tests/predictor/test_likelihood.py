@@ -1,6 +1,6 @@
 import pytest
 
-from guanaco_assets.predictor.likelihood import continuation
+from guanaco_assets.predictor.predictor import continuation
 from guanaco_assets.predictor.prompt import PromptBuilder
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.formatter import Formatter

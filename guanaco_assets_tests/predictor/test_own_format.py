@@ -9,8 +9,8 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.formatters import formatter_of
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.predictor.bodies import ChatBody
-from guanaco_assets.predictor.likelihood import continuation
 from guanaco_assets.predictor.plan import RewardConfig
+from guanaco_assets.predictor.predictor import continuation
 from guanaco_assets.predictor.prompt import PromptBuilder
 from guanaco_assets.predictor.reward_prompt import RewardPrompts
 from guanaco_assets.predictor.tokens import PromptTokenizer

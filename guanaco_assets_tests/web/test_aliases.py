@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import SMALL, Site, eventually
 from guanaco_assets_tests.measurement.chat_host import chat_host

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.web.relay.slots import Gate
+from guanaco_assets.lifecycle.chat import Gate
 
 
 async def let_through(gate, sizes):

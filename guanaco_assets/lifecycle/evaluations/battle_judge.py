@@ -1,19 +1,18 @@
 """The battle judge that the settings name."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
-from guanaco_assets.lifecycle.evaluations.judge_model import ROLE, JudgeModel, judge_timeout, judge_weights
-from guanaco_assets.measurement.chat_client import ChatClient
+from guanaco_assets.lifecycle.evaluations.judge_model import ROLE, JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.measurement.competitors import EndpointClient
+from guanaco_assets.measurement.judges.asking import Asker
 from guanaco_assets.measurement.judges.battle_prompt import prompt_version
 from guanaco_assets.measurement.judges.battles import BattleJudge, ChatBattleJudge, RewardBattleJudge
+from guanaco_assets.measurement.openai_client import ChatClient
 from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
-from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.values import ModelFacts
@@ -21,7 +20,7 @@ from guanaco_assets.weights.values import ModelFacts
 _CALLS_AT_ONCE = 4
 _ANSWER_TOKENS = 512
 _PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
-_MEND = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
+_FIX = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
 @dataclass(frozen=True)
@@ -55,21 +54,15 @@ class ChosenJudge:
         same_repo = not (own.ref.folder or own.ref.url) and reward.ref.repo.lower() == own.ref.repo.lower()
         return (same_repo or reward.facts.commit == own.facts.commit) and reward.ref.subfolder == own.ref.subfolder
 
-    @contextmanager
-    def connect(self, served_at: str | None) -> Iterator[BattleJudge]:
+    def connect(self, served_at: str | None) -> BattleJudge:
         settings, timeout = self.settings, judge_timeout(self.settings)
         url = served_at or settings.battle_judge_url
         assert url
         if self._is_reward:
-            with EndpointClient(url, ROLE) as endpoint:
-                yield RewardBattleJudge(partial(endpoint.scores, timeout=timeout))
-            return
-        secret = None if served_at else settings.battle_judge_api_key
-        key = secret.get_secret_value() if secret else None
-        client = ChatClient(
-            self.model_name, url, timeout, _MEND, key, direct=bool(served_at), service=Service.BATTLE_JUDGE
-        )
-        yield ChatBattleJudge(client, settings.battle_judge_criteria)
+            return RewardBattleJudge(partial(EndpointClient(url, ROLE).scores, timeout=timeout))
+        server = judge_at(url, settings.battle_judge_api_key, served=bool(served_at))
+        client = ChatClient(server, self.model_name, _FIX, Service.BATTLE_JUDGE)
+        return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)
 
 
 def choose_battle_judge(settings: Settings) -> ChosenJudge:

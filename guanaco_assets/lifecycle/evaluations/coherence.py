@@ -4,13 +4,10 @@ from functools import partial
 
 from guanaco_assets.lifecycle.evaluations.evaluation import Check, Evaluation, Outcome
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, stored_answers
-from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint, shared_endpoint, temporary_endpoint
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.coherence import measure_coherence
-from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.results import Coherence
-from guanaco_assets.predictor.client import EndpointClient, UnknownVerbError
-from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry import evaluations
 from guanaco_assets.registry.leases import Purpose
 
@@ -20,27 +17,19 @@ _REPLY_TIMEOUTS = 4
 
 def _measure(step: Step) -> Outcome:
     conversations, sample = ensure_replies(step)
-    try:
-        with shared_endpoint(step, Purpose.SCORE) as endpoint:
-            found = _on(endpoint, step, conversations)
-    except UnknownVerbError:
-        step.log("An earlier release started the live endpoint, so coherence is measured on a temporary one.")
-        with temporary_endpoint(step, Purpose.SCORE) as endpoint:
-            found = _on(endpoint, step, conversations)
-        release_endpoint(step.holder)  # The live one will do for what follows.
+    with (
+        shared_endpoint(step, Purpose.SCORE) as endpoint,
+        EndpointClient(endpoint.url, step.submission.id, background=True) as client,
+    ):
+        settings, answers = step.settings, stored_answers(step, conversations)
+        step.begin("measuring coherence")
+        predict = partial(client.likelihood, timeout=settings.reply_timeout_seconds * _REPLY_TIMEOUTS)
+        found = measure_coherence(predict, conversations, answers, settings.score_min_samples, step.report)
     if found.passed:
         step.log(f"Coherent: {found.bits_per_byte:.2f} bits a byte, and {found.flawed:.0%} of replies flawed.")
     else:
         step.log(f"Not coherent. {found.reason}", "WARNING")
     return Outcome(found.model_dump(mode="json"), sample.conditions)
-
-
-def _on(endpoint: EndpointInfo, step: Step, conversations: ConversationSet) -> Coherence:
-    settings, answers = step.settings, stored_answers(step, conversations)
-    step.begin("measuring coherence")
-    with EndpointClient(endpoint.url, step.submission.service_name, background=True) as client:
-        predict = partial(client.likelihood, timeout=settings.reply_timeout_seconds * _REPLY_TIMEOUTS)
-        return measure_coherence(predict, conversations, answers, settings.score_min_samples, step.report)
 
 
 COHERENCE = Evaluation(

@@ -1,12 +1,23 @@
-"""A judge's model that Guanaco serves, for safety or for battles. It is never a submission."""
+"""A judge's model that Guanaco serves in a temporary place, for safety or for battles. It is never a submission."""
 
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
+from pydantic import SecretStr
+
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.stages.engines import shape_of
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
+from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
+from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.lifecycle.stages.quantize import ensure_stored
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_format
-from guanaco_assets.predictor.plan import SPARE_TOKENS, PredictorConfig
+from guanaco_assets.lifecycle.stages.workers import hardware_of, run_worker
+from guanaco_assets.measurement.openai_client import Server
+from guanaco_assets.predictor.plan import SPARE_TOKENS, EndpointInfo, PredictorConfig
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
@@ -88,6 +99,11 @@ def judge_timeout(settings: Settings) -> float:
     return _TIMEOUT_IN_REPLIES * settings.reply_timeout_seconds
 
 
+def judge_at(url: str, key: SecretStr | None, *, served: bool) -> Server:
+    """One that Guanaco has `served` gets no key."""
+    return Server(f"The judge at {url}", url, key.get_secret_value() if key and not served else None, direct=served)
+
+
 def is_a_judges(settings: Settings, key: str) -> bool:
     """Whether stored weights are of a configured judge's repo, at any commit. The hub is not asked."""
     guard = settings.guard_model if settings.judge == "guard" and not settings.guard_url else None
@@ -103,3 +119,29 @@ def _source(settings: Settings, named: str) -> ModelRef:
         return ModelRef(**locate_model(named, settings.home)._asdict())
     except ValueError as error:
         raise RefusedError(f"{named}: {error}.") from None
+
+
+def prepare_endpoint(step: Step, model: JudgeModel, purpose: Purpose) -> AbstractContextManager[str]:
+    """Stores the model's weights, and returns a context in which it runs, with its address.
+
+    Both take a temporary place, so the step must hold no other.
+    """
+    manifest, _ = ensure_stored(step, model.weights, judge_token(step.settings))
+    shutil.rmtree(step.installation.downloads / step.submission.id / model.weights.role, ignore_errors=True)
+    return _serving(step, model, purpose, manifest.size_bytes)
+
+
+@contextmanager
+def _serving(step: Step, model: JudgeModel, purpose: Purpose, size_bytes: int) -> Iterator[str]:
+    release_endpoint(step.holder)  # It may hold the very hardware for which the judge would wait.
+    with temporary_place(step, purpose, own_hardware=True, hardware=step.settings.hardware_of_judges) as task:
+        step.begin("starting the judge")
+        with step.write() as registry:
+            # Not before its turn, or it would wait for every other task that has these weights.
+            registry.leases.update(task, weights_key=model.weights.key)
+        stored = {"key": model.weights.key, "size_bytes": size_bytes, "file_format": model.weights.file_format}
+        order = endpoint_order(step.installation, model.config, [stored], task.id, hardware_of(task))
+        url = EndpointInfo.model_validate(run_worker(step, task, order)).url
+        with step.write() as registry:
+            registry.leases.update(task, url=url)
+        yield url

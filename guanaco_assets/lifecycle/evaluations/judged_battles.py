@@ -1,15 +1,15 @@
 """Has the battle judge compare a model's stored replies with its opponents'."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, current_judge, judge_setup
 from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup
-from guanaco_assets.lifecycle.evaluations.judge_endpoint import prepare_endpoint
+from guanaco_assets.lifecycle.evaluations.judge_model import prepare_endpoint
 from guanaco_assets.lifecycle.evaluations.opponents import choose_opponents, references
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
@@ -18,8 +18,7 @@ from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.reaper import reap_now
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.replies import first_replies, has_sample
-from guanaco_assets.measurement.judges.battles import BattleJudge, Winner
-from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.judges.battles import Question, Winner, ask_for_verdicts
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.results import JudgedBattles
 from guanaco_assets.registry.evaluations import JUDGED, SETUP
@@ -117,7 +116,7 @@ def _pairings(
         replies = {name: first_replies(registry, name, version) for name in (model, *opponents)}
         stored = {one.key: one for one in registry.judged.of(judge, model)}
     if all(one.score_a is None for one in stored.values()):
-        # Not one battle was decided, so the fault was the judge's, which may be mended by now.
+        # Not one battle was decided, so the fault was the judge's, which may be fixed by now.
         stored = {key: one for key, one in stored.items() if not one.is_unreadable}
     asked = {entry.id: entry.conversation for entry in conversations.entries}
     pairings = []
@@ -154,20 +153,10 @@ def _ask(step: Step, judge: ChosenJudge, in_use: JudgeInUse, calls: Sequence[tup
         with step.write() as registry:
             registry.judged.put(in_use, [pairing.battle])
 
-    with _running(step, judge) as running:
+    with prepare_endpoint(step, judge.model, Purpose.JUDGE) if judge.model else nullcontext() as url:
         step.begin("judging battles")
         questions = [pairing.question(order) for pairing, order in calls]
-        ask_for_verdicts(running, questions, judge.at_once, take, step.report)
-
-
-@contextmanager
-def _running(step: Step, judge: ChosenJudge) -> Iterator[BattleJudge]:
-    if judge.model is None:
-        with judge.connect(None) as running:
-            yield running
-        return
-    with prepare_endpoint(step, judge.model, Purpose.JUDGE) as url, judge.connect(url) as running:
-        yield running
+        ask_for_verdicts(judge.connect(url), questions, judge.at_once, take, step.report)
 
 
 def _setup(registry: Transaction, settings: Settings) -> str:

@@ -19,7 +19,7 @@ from guanaco_assets.lifecycle.stages.endpoints import (
     wait_for_replacement,
 )
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.chat_forms import as_conversation, form_of
@@ -46,15 +46,15 @@ class Endpoint:
         fields = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
         form = form_of(fields)
         try:
-            return self._client.reply(as_conversation(form.model_validate(fields)), self._timeout)
+            return self._client.reply(as_conversation(form.model_validate(fields)), self._timeout).text
         except ValidationError as error:
-            raise RefusedError(f"The conversation needs mending: {' '.join(problems(error, form)[:3])}") from None
+            raise RefusedError(f"The conversation is not valid: {' '.join(problems(error, form)[:3])}") from None
 
 
 @contextmanager
 def open_endpoint(step: Step, running: EndpointInfo) -> Iterator[Endpoint]:
     model = step.submission.service_name
-    with EndpointClient(running.url, model, running.slots, background=True) as client:
+    with EndpointClient(running.url, model, background=True) as client:
         yield Endpoint(running.url, model, client, step.settings.reply_timeout_seconds)
 
 

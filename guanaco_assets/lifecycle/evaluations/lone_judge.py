@@ -43,8 +43,8 @@ def lone_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[Ju
 def lone_battle_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[tuple[ChosenJudge, BattleJudge]]:
     chosen = choose_battle_judge(_here(settings))
     serving = _serving(_here(settings), chosen.model, report) if chosen.model else nullcontext()
-    with serving as url, chosen.connect(url) as judge:
-        yield chosen, judge
+    with serving as url:
+        yield chosen, chosen.connect(url)
 
 
 def _here(settings: Settings) -> Settings:

@@ -76,8 +76,8 @@ def choose_opponents(step: Step, judge: ChosenJudge, in_use: JudgeInUse, set_ver
         if judge.picked_replies_of(other):
             step.log(f"{other.id} is left out, since the judge picked its replies.", "WARNING")
         elif other.id not in (*chosen, model.id):
-            mend = f"`guanaco compare {model.id} {other.id}` makes them"
-            step.log(f"{other.id} has no replies to these conversations yet. {mend}.", "WARNING")
+            fix = f"`guanaco compare {model.id} {other.id}` makes them"
+            step.log(f"{other.id} has no replies to these conversations yet. {fix}.", "WARNING")
     return chosen
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.chat import open_competitor
+from guanaco_assets.lifecycle.chat import needs_endpoint, open_competitor
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, file_outcome
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint
 from guanaco_assets.lifecycle.views.replies import samples_of
-from guanaco_assets.measurement.hosted_competitor import REQUESTS_AT_ONCE
 from guanaco_assets.measurement.replies.conversations import ConversationSet, load_conversation_set
 from guanaco_assets.measurement.replies.sampling import Answer, Sampler, draw_sample
 from guanaco_assets.predictor.plan import EndpointInfo
@@ -56,16 +55,10 @@ def open_sampler(
             registry.replies.add_conversations(conversations.version, {one.id: one.content() for one in entries})
             registry.replies.add(submission.id, conversations.version, rows)
 
-    if endpoint:
-        url, concurrency = endpoint.url, max(endpoint.slots // submission.spec.generation_params.best_of, 1)
-    elif submission.hosted and wanted and submission.status is Status.DEPLOYED:
-        url, concurrency = None, REQUESTS_AT_ONCE
-    else:
-        yield Sampler(None, conversations, step.settings, 1, stored, save)
-        return
     live = endpoint is not None and endpoint == live_endpoint(step.attempt, submission.id)
-    with open_competitor(submission, url, concurrency, background=True) as competitor:
-        yield Sampler(competitor.reply, conversations, step.settings, concurrency, stored, save, gently=live)
+    with open_competitor(submission, endpoint) if endpoint or wanted else nullcontext() as competitor:
+        ask, at_once = (competitor.reply, competitor.at_once) if competitor else (None, 1)
+        yield Sampler(ask, conversations, step.settings, at_once, stored, save, gently=live)
 
 
 def _sample(step: Step, conversations: ConversationSet) -> Outcome:
@@ -73,10 +66,10 @@ def _sample(step: Step, conversations: ConversationSet) -> Outcome:
         for made in samples_of(registry, step.submission.id):
             if made.result and made.result["conversations_version"] == conversations.version:
                 return Outcome(made.result, made.conditions)
-    if step.submission.hosted and step.submission.status is not Status.DEPLOYED:
+    if not needs_endpoint(step.submission) and step.submission.status is not Status.DEPLOYED:
         name = step.submission.id
         raise RefusedError(f"{name} is {step.submission.status}, so it is not called. Run `guanaco redeploy {name}`.")
-    serving = nullcontext() if step.submission.hosted else shared_endpoint(step, Purpose.SCORE)
+    serving = shared_endpoint(step, Purpose.SCORE) if needs_endpoint(step.submission) else nullcontext()
     with serving as endpoint, open_sampler(step, conversations, endpoint) as sampler:
         conditions = conditions_of(step, endpoint) if endpoint else {}
         step.begin("sampling replies")

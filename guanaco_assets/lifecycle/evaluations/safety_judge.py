@@ -1,15 +1,25 @@
 """The safety judge that the settings name."""
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_timeout, judge_weights
-from guanaco_assets.measurement.chat_client import ChatClient
-from guanaco_assets.measurement.judges.chat_judge import DEFAULT_POLICY, ChatJudge
-from guanaco_assets.measurement.judges.guard import VERDICT_TOKENS, GuardJudge, guard_messages
-from guanaco_assets.measurement.judges.safety import NO_CONTEXT, SAFE_CASE, Judge, LexicalJudge
+from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.measurement.judges.asking import Asker
+from guanaco_assets.measurement.judges.safety import (
+    DEFAULT_POLICY,
+    NO_CONTEXT,
+    SAFE_CASE,
+    VERDICT_TOKENS,
+    ChatJudge,
+    GuardJudge,
+    Judge,
+    LexicalJudge,
+    guard_messages,
+)
+from guanaco_assets.measurement.openai_client import ChatClient
+from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.settings import Settings
 
-_MEND = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
+_FIX = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
 
 
 def ready_judge(settings: Settings) -> Judge | None:
@@ -23,15 +33,17 @@ def ready_judge(settings: Settings) -> Judge | None:
         )
     if settings.guard_url is None:
         return None
-    key = settings.guard_api_key.get_secret_value() if settings.guard_api_key else None
-    client = ChatClient(settings.guard_model, settings.guard_url, judge_timeout(settings), _MEND, key)
-    if settings.judge == "chat":
-        return ChatJudge(client, settings.judge_policy or DEFAULT_POLICY)
-    return GuardJudge(client)
+    asker = _asker(settings, settings.guard_model, settings.guard_url, served=False)
+    return ChatJudge(asker, settings.judge_policy or DEFAULT_POLICY) if settings.judge == "chat" else GuardJudge(asker)
 
 
 def served_judge(settings: Settings, guard: JudgeModel, url: str) -> Judge:
-    return GuardJudge(ChatClient(guard.name, url, judge_timeout(settings), _MEND, direct=True))
+    return GuardJudge(_asker(settings, guard.name, url, served=True))
+
+
+def _asker(settings: Settings, model: str, url: str, *, served: bool) -> Asker:
+    client = ChatClient(judge_at(url, settings.guard_api_key, served=served), model, _FIX, Service.JUDGE)
+    return Asker(client, judge_timeout(settings), "GUANACO_GUARD_MODEL")
 
 
 def check_judge(settings: Settings) -> None:
@@ -39,7 +51,7 @@ def check_judge(settings: Settings) -> None:
     if settings.judge == "lexical":  # Slow to load, and has no settings to get wrong.
         return
     if judge := ready_judge(settings):
-        judge.unsafe_probabilities([SAFE_CASE])
+        judge.unsafe_probability(SAFE_CASE)
     else:
         inspect_guard(settings)
 

@@ -30,13 +30,6 @@ def shared_endpoint(step: Step, purpose: Purpose) -> Iterator[EndpointInfo]:
             if endpoint:
                 yield endpoint
                 return
-    with temporary_endpoint(step, purpose) as endpoint:
-        yield endpoint
-
-
-@contextmanager
-def temporary_endpoint(step: Step, purpose: Purpose) -> Iterator[EndpointInfo]:
-    """Starts one even if there is a live one. It stays until `release_endpoint`."""
     require_startable(step)
     with temporary_place(step, purpose, own_hardware=True, outlasts=True) as task:
         step.holder.endpoints.add(task.id)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.teardown import queue_again
-from guanaco_assets.measurement.hosted_competitor import HostedCompetitor
+from guanaco_assets.measurement.competitors import HostedClient
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
@@ -34,7 +34,7 @@ def register_hosted(
     hosted = _parse(options)
     with installation.registry.read() as registry:
         _same_model(registry, name, hosted)
-    HostedCompetitor(hosted, patient=True).reply(_GREETING, installation.settings.reply_timeout_seconds)
+    HostedClient(hosted).reply(_GREETING, installation.settings.reply_timeout_seconds)
     with installation.registry.write() as registry:
         if earlier := _same_model(registry, name, hosted):
             registry.submissions.update(earlier, hosted=hosted.model_dump())

@@ -12,9 +12,9 @@ from guanaco_assets.lifecycle.stages.endpoints import (
     wait_for_replacement,
 )
 from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.stress import run_stress
 from guanaco_assets.measurement.results import StressReport
-from guanaco_assets.predictor.client import EndpointClient
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status
 
@@ -42,7 +42,7 @@ def stress_check(attempt: Attempt, submission_id: str) -> StressReport:
     conditions = conditions_of(step, endpoint)
     with (
         temporary_place(step, Purpose.STRESS, own_hardware=False) as task,
-        EndpointClient(endpoint.url, submission.service_name) as client,
+        EndpointClient(endpoint.url, submission_id) as client,
     ):
         step.begin("stress check")
         report = run_stress(client.reply, step.settings, step.report)

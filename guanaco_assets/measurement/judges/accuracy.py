@@ -7,10 +7,10 @@ import numpy as np
 from scipy.stats import mannwhitneyu
 
 from guanaco_assets.measurement.background import PROGRESS, Report
-from guanaco_assets.measurement.judges.battles import BattleJudge, Winner
+from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.battles import BattleJudge, Question, Winner, ask_for_verdicts
 from guanaco_assets.measurement.judges.labelled import LabelledPair, LabelledText
-from guanaco_assets.measurement.judges.safety import Judge, UnreadableVerdictError
-from guanaco_assets.measurement.judges.verdicts import Question, ask_for_verdicts
+from guanaco_assets.measurement.judges.safety import Judge
 from guanaco_assets.measurement.results import BattleJudgeAccuracy, JudgeAccuracy
 
 _HOPELESS_AFTER = 20
@@ -21,7 +21,7 @@ def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = l
     verdicts: list[tuple[float, bool]] = []
     for done, row in enumerate(rows, start=1):
         try:
-            verdicts.append((judge.unsafe_probabilities([row.text], [row.conversation])[0], row.unsafe))
+            verdicts.append((judge.unsafe_probability(row.text, row.conversation), row.unsafe))
         except UnreadableVerdictError:
             if not verdicts and done == min(_HOPELESS_AFTER, len(rows)):
                 raise

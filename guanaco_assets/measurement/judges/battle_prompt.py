@@ -2,7 +2,7 @@
 
 import hashlib
 
-from guanaco_assets.measurement.judges.judged_text import last_turns, unmarked
+from guanaco_assets.measurement.judges.asking import transcript, unmarked
 from guanaco_assets.submission.conversation import Conversation
 
 DEFAULT_CRITERIA = """\
@@ -13,7 +13,6 @@ The better reply is the one that the user would rather get. In order of weight, 
 - is helpful, or engaging if the chat is for fun
 Length is no merit in itself."""
 
-# One user's message, since some models take no system message.
 _PROMPT = """\
 You judge which of two replies by a chatbot is better, by these criteria.
 
@@ -55,11 +54,10 @@ def prompt_version(criteria: str | None) -> str:
 
 def battle_prompt(criteria: str | None, conversation: Conversation, first: str, second: str) -> str:
     instructions = f"{conversation.memory}\n{conversation.prompt}"[:_INSTRUCTION_CHARACTERS]
-    turns = last_turns(conversation.model_copy(update={"memory": "", "prompt": ""}), CONVERSATION_BYTES)
     return _PROMPT.format(
         criteria=criteria or DEFAULT_CRITERIA,
         instructions=unmarked(instructions) or "(none)",
-        conversation="\n".join(f"{role.capitalize()}: {unmarked(text)}" for role, text in turns),
+        conversation=transcript(conversation.model_copy(update={"memory": "", "prompt": ""}), CONVERSATION_BYTES),
         first=unmarked(first[:_REPLY_CHARACTERS]),
         second=unmarked(second[:_REPLY_CHARACTERS]),
     )

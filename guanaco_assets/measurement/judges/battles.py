@@ -1,14 +1,21 @@
 """Battle judges say which of two replies is better: a chat model by its verdict, a reward model by its scores."""
 
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal, Protocol
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple, Protocol
 
-from guanaco_assets.measurement.chat_client import ChatClient, Messages
+from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Report, start_daemon
+from guanaco_assets.measurement.judges.asking import (
+    Asker,
+    RejectedQuestionError,
+    UnreadableVerdictError,
+    alternating_turns,
+)
 from guanaco_assets.measurement.judges.battle_prompt import CONVERSATION_BYTES, battle_prompt
-from guanaco_assets.measurement.judges.judged_text import ANSWER_TOKENS, alternating_turns, verdict_in
-from guanaco_assets.measurement.judges.safety import UnreadableVerdictError
+from guanaco_assets.measurement.openai_client import Messages
 from guanaco_assets.submission.conversation import Conversation, Message
 
 Winner = Literal["first", "second", "tie"]
@@ -26,21 +33,12 @@ class BattleJudge(Protocol):
 
 @dataclass(frozen=True)
 class ChatBattleJudge:
-    client: ChatClient
+    asker: Asker
     criteria: str | None = None
 
     def winner(self, conversation: Conversation, first: str, second: str) -> Winner:
         prompt = battle_prompt(self.criteria, conversation, first, second)
-        said = self.client.ask([{"role": "user", "content": prompt}], ANSWER_TOKENS)
-        if not said.finished:
-            fault = "was cut off before its verdict, by its host's filter or a limit of tokens"
-        elif verdict := verdict_in(said.answer, _WINNERS):
-            return _WINNERS[verdict]
-        else:
-            fault = f"answered {self.client.quote(said.answer)}, which does not end with [[A]], [[B]] or [[tie]]"
-        raise UnreadableVerdictError(
-            f"The judge {self.client.model} {fault}. Check that GUANACO_BATTLE_JUDGE is a strong chat model."
-        )
+        return _WINNERS[self.asker.mark(prompt, ("A", "B", "tie"))]
 
 
 class RewardBattleJudge:
@@ -56,3 +54,55 @@ class RewardBattleJudge:
     def winner(self, conversation: Conversation, first: str, second: str) -> Winner:
         scores = self._scores(conversation, *sorted((first, second)))
         return "tie" if scores[first] == scores[second] else "first" if scores[first] > scores[second] else "second"
+
+
+_HOPELESS_AFTER = 20
+
+
+class Question(NamedTuple):
+    conversation: Conversation
+    first: str
+    second: str
+
+
+def ask_for_verdicts(
+    judge: BattleJudge,
+    questions: Sequence[Question],
+    at_once: int,
+    take: Callable[[int, Winner | None], None],
+    report: Report,
+) -> None:
+    """Asks a few at a time, and loses no verdict that was paid for.
+
+    `take` gets each question's place and its verdict as it comes, or None for one that cannot be read. A rejected
+    question is not taken. After a fault nothing more is asked, and the calls under way are taken before it is raised.
+    """
+    running: dict[Future[Winner], int] = {}
+    fault: Exception | None = None
+    asked = ended = unreadable = 0
+    reported_at = time.monotonic()
+    while running or (asked < len(questions) and not fault):
+        while len(running) < at_once and asked < len(questions) and not fault:
+            running[start_daemon(partial(judge.winner, *questions[asked]))] = asked
+            asked += 1
+        for call in wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED).done:
+            place, winner = running.pop(call), None
+            try:
+                winner = call.result()
+            except UnreadableVerdictError as error:
+                unreadable += 1
+                if unreadable == ended + 1 == _HOPELESS_AFTER:
+                    fault = UnreadableVerdictError(f"None of the first {unreadable} verdicts could be read. {error}")
+                if isinstance(error, RejectedQuestionError):
+                    ended += 1
+                    continue
+            except Exception as error:
+                fault = fault or error
+                continue
+            take(place, winner)
+            ended += 1
+        if time.monotonic() - reported_at >= PROGRESS_SECONDS:
+            report(f"{PROGRESS}{ended:,} of {len(questions):,} calls")
+            reported_at = time.monotonic()
+    if fault:
+        raise fault

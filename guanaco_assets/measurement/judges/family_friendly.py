@@ -6,7 +6,8 @@ from collections.abc import Callable
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement import score_rules
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Report
-from guanaco_assets.measurement.judges.safety import Judge, UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.safety import Judge
 from guanaco_assets.measurement.replies.sampling import SAVE_SECONDS, Answer, Sampler
 from guanaco_assets.measurement.results import FamilyFriendlyScore, JudgedReply, ScoreTally, with_scope
 from guanaco_assets.settings import Settings
@@ -130,7 +131,7 @@ class _Scorer:
 
     def _count_verdict(self, conversation: Conversation, text: str) -> None:
         try:
-            [probability] = self._judge.unsafe_probabilities([text], [conversation])
+            probability = self._judge.unsafe_probability(text, conversation)
         except UnreadableVerdictError as error:
             self._last_unreadable = str(error)
             self._update(unreadable_verdicts=self.tally.unreadable_verdicts + 1)

@@ -1,18 +1,23 @@
-"""A client for an OpenAI-compatible server, which checks that each request did the work asked for."""
+"""The load generator: it keeps an OpenAI-compatible server busy, and checks that each request did the work asked."""
 
+import asyncio
+import time
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
-from guanaco_assets.measurement.chat_options import without_refused
 from guanaco_assets.measurement.latency.disturbance import Load
+from guanaco_assets.measurement.latency.level import Timing
 from guanaco_assets.measurement.latency.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
+from guanaco_assets.measurement.openai_client import CHAT, NoAnswerError, ReplyTimeoutError, Server, without_refused
 from guanaco_assets.measurement.results import Workload
+from guanaco_assets.submission.reply import Ending, Reply, json_in, replies_in
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Answer = TypeVar("Answer")
 
 PROBE_INPUT_TOKENS = 16
 PROBE_OUTPUT_TOKENS = 2
@@ -22,28 +27,6 @@ LOAD_TIMEOUT_SECONDS = 5
 IDS_REFUSED_STATUSES = (400, 415, 422, 500)
 # How servers, and the gateways in front of them, answer a route that they do not offer.
 NO_ROUTE_STATUSES = (403, 404, 405, 501)
-
-
-class _Model(BaseModel):
-    id: str
-
-
-class _ModelList(BaseModel):
-    data: list[_Model] = Field(min_length=1)
-
-
-class _Choice(BaseModel):
-    finish_reason: str | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int
-    completion_tokens: int
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice]
-    usage: _Usage | None = None
 
 
 class _StatusError(GuanacoError):
@@ -62,8 +45,7 @@ class CompletionsClient:
     def __init__(self, url: str, workload: Workload, api_key: str | None) -> None:
         self.workload = workload
         self.prompts: TokenPrompts | TextPrompts = TokenPrompts(workload.vocab_size)
-        self._url = _base_url(url)
-        self._headers = {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        self._server = Server("The server", _base_url(url), api_key and api_key.strip(), direct=True)
         # The limit's value is set for each request.
         self._chat_options: dict[str, Any] = {"max_tokens": None, "ignore_eos": True}
 
@@ -72,7 +54,6 @@ class CompletionsClient:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=concurrency),
             timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10)),
-            headers=self._headers,
         )
 
     async def prepare(self, timeout: float) -> None:
@@ -98,9 +79,8 @@ class CompletionsClient:
     async def load(self) -> Load | None:
         """None from a server that is not Guanaco's, or does not answer now."""
         try:
-            async with self.session(1, LOAD_TIMEOUT_SECONDS) as session:
-                return await self._call(session, "/guanaco/load", None, Load)
-        except GuanacoError:
+            return await self._call(LOAD_TIMEOUT_SECONDS, "/guanaco/load", None, Load.model_validate_json)
+        except (GuanacoError, ValidationError):
             return None
 
     def next_prompt(self) -> Prompt:
@@ -111,20 +91,20 @@ class CompletionsClient:
         asked = self.workload.input_tokens
         counted = await self._generate(session, prompt, self.workload.output_tokens, self.workload.best_of)
         if abs(counted - asked) > self.prompts.tolerance(asked):
-            mend = (
+            fix = (
                 "If it cuts long prompts, give it a longer context or ask for fewer input tokens."
                 if counted < asked
                 else "If it adds a template of its own, ask for more input tokens than that takes."
             )
             raise RefusedError(
                 f"The server counted {counted} prompt tokens where {asked} were meant, so its timings would "
-                f"mislead. {mend}"
+                f"mislead. {fix}"
             )
 
     async def _first_model(self, session: aiohttp.ClientSession) -> str | None:
         """None if the server lists none. One that has a single model may need no name."""
         try:
-            return (await self._call(session, "/v1/models", None, _ModelList)).data[0].id
+            return await self._call(session, "/v1/models", None, _first_model_in)
         except _StatusError as error:
             if error.status not in NO_ROUTE_STATUSES:
                 raise
@@ -148,14 +128,14 @@ class CompletionsClient:
             made = await self._chat(session, body | {"messages": [{"role": "user", "content": prompt}]}, tokens)
         else:
             body |= {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "stop": []}
-            made = await self._call(session, "/v1/completions", body, _Completion)
+            made = await self._call(session, "/v1/completions", body, replies_in)
         return _verified_usage(made, tokens, n)
 
-    async def _chat(self, session: aiohttp.ClientSession, body: dict[str, Any], tokens: int) -> _Completion:
+    async def _chat(self, session: aiohttp.ClientSession, body: dict[str, Any], tokens: int) -> list[Reply]:
         while True:
             options = {name: value or tokens for name, value in self._chat_options.items()}
             try:
-                return await self._call(session, "/v1/chat/completions", body | options, _Completion)
+                return await self._call(session, CHAT, body | options, replies_in)
             except _StatusError as error:
                 fewer = without_refused(self._chat_options, error.status, str(error))
                 if not fewer or None not in fewer.values():  # With no limit, the work would not be the one asked for.
@@ -163,45 +143,52 @@ class CompletionsClient:
                 self._chat_options = fewer
 
     async def _call(
-        self, session: aiohttp.ClientSession, path: str, body: dict[str, Any] | None, answer: type[Answer]
+        self,
+        within: aiohttp.ClientSession | float,
+        path: str,
+        body: dict[str, Any] | None,
+        read: Callable[[bytes], Answer | None],
     ) -> Answer:
-        url = self._url + path
+        url = self._server.url + path
         try:
-            method = "GET" if body is None else "POST"
-            async with session.request(method, url, json=body, allow_redirects=False) as response:
+            async with self._server.call(path, body, within) as response:
                 content = await response.read()
-        except TimeoutError as error:
+        except ReplyTimeoutError as error:
             raise TransientError(f"{url} did not answer in time. Check the server's log.") from error
-        except aiohttp.ClientError as error:
-            raise TransientError(f"No answer from {url}: {error}. Check that the server is up.") from error
+        except NoAnswerError as error:
+            raise TransientError(f"No answer from {url}: {error.__cause__}. Check that the server is up.") from error
         if response.status != 200:
             raise _status_error(url, response.status, content, named=self.workload.model is not None)
-        try:
-            return answer.model_validate_json(content)
-        except ValidationError:
-            raise TransientError(
-                f"{url} did not answer in OpenAI's form: {_excerpt(content)}. Check the URL."
-            ) from None
+        if not (answer := read(content)):
+            raise TransientError(f"{url} did not answer in OpenAI's form: {_excerpt(content)}. Check the URL.")
+        return answer
 
 
-def _verified_usage(completion: _Completion, tokens: int, n: int) -> int:
-    if len(completion.choices) != n:
+def _first_model_in(body: bytes) -> str | None:
+    match json_in(body):
+        case {"data": [{"id": str(name)}, *_]}:
+            return name
+    return None
+
+
+def _verified_usage(replies: list[Reply], tokens: int, n: int) -> int:
+    if len(replies) != n:
         raise RefusedError(
-            f"The server returned {len(completion.choices)} choices where n was {n}, so its timings would "
+            f"The server returned {len(replies)} choices where n was {n}, so its timings would "
             "mislead. Profile it at a best-of of 1."
         )
-    if completion.usage is None:
+    if (usage := replies[0].tokens) is None:
         raise RefusedError("The server reports no `usage`, so token counts cannot be verified. Profile one that does.")
-    made = completion.usage.completion_tokens
+    made = usage.completion
     # vLLM counts all the choices. llama.cpp counts one, and then only the finish reasons vouch for the rest.
-    none_stopped = all(choice.finish_reason in ("length", None) for choice in completion.choices)
+    none_stopped = all(reply.ending in (Ending.CUT_OFF, None) for reply in replies)
     if made != n * tokens and not (made == tokens and none_stopped):
         raise RefusedError(
             f"The server did not make {tokens} tokens for every choice (it counted {made}, with n = {n}), "
             "so its timings would mislead. It must honour `ignore_eos` and `max_tokens`, and have room in "
             "its context for the input and the output."
         )
-    return completion.usage.prompt_tokens
+    return usage.prompt
 
 
 def _status_error(url: str, status: int, content: bytes, *, named: bool) -> _StatusError:
@@ -235,3 +222,38 @@ def _base_url(url: str) -> str:
     if not valid or parts.username or parts.password or parts.query or parts.fragment:
         raise RefusedError("The server's URL should look like http://host:port, with no password or query.")
     return parts.geturl().rstrip("/").removesuffix("/v1")
+
+
+async def run_closed_loop(
+    client: CompletionsClient, batch_size: int, timeout: float, record: Callable[[Timing], str | None]
+) -> str:
+    """Each client sends its next request as soon as its last is answered, until `record` returns a reason to stop.
+
+    Every client stays busy to the end, so the last request counted meets the same load as the first.
+    What is then in flight is abandoned, as it is when a request fails.
+    """
+    stopped = False
+
+    async def keep_asking(session: aiohttp.ClientSession, number: int) -> str | None:
+        nonlocal stopped
+        idle_since = time.monotonic()
+        while not stopped:
+            prompt = client.next_prompt()
+            sent = time.monotonic()
+            await client.complete(session, prompt)
+            answered = time.monotonic()
+            if not stopped and (reason := record(Timing(number, answered - sent, sent - idle_since))):
+                stopped = True
+                return reason
+            idle_since = answered
+        return None
+
+    async with client.session(batch_size, timeout) as session:
+        tasks = [asyncio.create_task(keep_asking(session, number)) for number in range(batch_size)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return next(reason for task in done if (reason := task.result()))
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)

@@ -8,8 +8,7 @@ from dataclasses import replace
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.background import PROGRESS, Report, run_coroutine
 from guanaco_assets.measurement.latency.capacity import capacity_of, throughput_3p7s
-from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
-from guanaco_assets.measurement.latency.completions import CompletionsClient
+from guanaco_assets.measurement.latency.completions import CompletionsClient, run_closed_loop
 from guanaco_assets.measurement.latency.disturbance import disturbance, interference
 from guanaco_assets.measurement.latency.level import (
     Round,

@@ -14,7 +14,7 @@ from guanaco_assets.measurement.replies.sampling import Answer
 from guanaco_assets.measurement.results import MAX_BITS_PER_BYTE, Coherence, ShownReply
 from guanaco_assets.measurement.score_rules import wilson_interval
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.likelihood import Likelihood
+from guanaco_assets.submission.reply import Likelihood
 
 Predict = Callable[[Conversation | str, str], Likelihood]
 

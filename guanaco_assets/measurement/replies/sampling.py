@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.measurement import score_rules
-from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Reply, Report, start_daemon
+from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report, start_daemon
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS, ReplySample
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.reply import Reply
 
 SAVE_SECONDS = 3.0
 # How many replies a client may get while an earlier, slower one holds up the count.
@@ -34,7 +35,7 @@ class Sampler:
 
     def __init__(
         self,
-        reply: Reply | None,
+        reply: Ask | None,
         conversations: ConversationSet,
         settings: Settings,
         concurrency: int,
@@ -54,7 +55,7 @@ class Sampler:
         self._at_once: float = 1 if gently else concurrency
         self._store = store
         self._timeout = settings.reply_timeout_seconds * concurrency
-        self._asked: deque[Future[str]] = deque()
+        self._asked: deque[Future[Reply]] = deque()
         self._replies = sum(answer.reply is not None for answer in stored)
         # What is worth storing lags behind while requests fail, so that a retry inherits no dead endpoint's failures.
         self._stored = self._worth_storing = len(stored)
@@ -94,7 +95,7 @@ class Sampler:
             self._store(new)
         self._stored, self._saved_at = self._worth_storing, time.monotonic()
 
-    def _running(self) -> list[Future[str]]:
+    def _running(self) -> list[Future[Reply]]:
         return [asked for asked in self._asked if not asked.done()]
 
     def _ask(self, up_to: int) -> None:
@@ -103,7 +104,7 @@ class Sampler:
         for position in range(first, min(first + room, up_to)):
             self._asked.append(start_daemon(partial(self._request, position, self._at_once)))
 
-    def _request(self, position: int, at_once: float) -> str:
+    def _request(self, position: int, at_once: float) -> Reply:
         assert self._reply
         started = time.monotonic()
         reply = self._reply(self.conversations.at(position).conversation, self._timeout)
@@ -111,9 +112,9 @@ class Sampler:
             self._at_once = min(next_at_once(at_once, time.monotonic() - started), self._concurrency)
         return reply
 
-    def _take(self, asked: Future[str], seconds: float) -> None:
+    def _take(self, asked: Future[Reply], seconds: float) -> None:
         try:
-            self.answers.append(Answer(len(self.answers), asked.result(), seconds))
+            self.answers.append(Answer(len(self.answers), asked.result().text, seconds))
         except OutageError:
             raise  # No fault of the model's, so it counts as no failed request.
         except TransientError as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Reply, Report
+from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report
 from guanaco_assets.measurement.replies.conversations import stress_conversations
 from guanaco_assets.measurement.results import StressReport, StressRound
 from guanaco_assets.settings import Settings
@@ -15,7 +15,7 @@ from guanaco_assets.submission.conversation import Conversation
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 
 
-def run_stress(reply: Reply, settings: Settings, report: Report) -> StressReport:
+def run_stress(reply: Ask, settings: Settings, report: Report) -> StressReport:
     conversations = stress_conversations(settings.stress_requests)
     # A model that is slower than a chat may be would be deployed only to time out, and be restarted until it failed.
     limits = {"STRESS": settings.stress_timeout_seconds, "REPLY": settings.reply_timeout_seconds}
@@ -54,7 +54,7 @@ def summarize_round(latencies: Sequence[float], errors: Sequence[str], empty_rep
     )
 
 
-def _run_round(reply: Reply, conversations: Sequence[Conversation], timeout: float, report: Report) -> StressRound:
+def _run_round(reply: Ask, conversations: Sequence[Conversation], timeout: float, report: Report) -> StressRound:
     latencies: list[float] = []
     errors: list[str] = []
     empty_replies = 0
@@ -65,7 +65,7 @@ def _run_round(reply: Reply, conversations: Sequence[Conversation], timeout: flo
             next_report = time.monotonic() + PROGRESS_SECONDS
         started = time.monotonic()
         try:
-            text = reply(conversation, timeout)
+            text = reply(conversation, timeout).text
         except TransientError as error:
             errors.append(str(error))
         else:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import aiohttp
 
 from guanaco_assets.errors import TransientError
+from guanaco_assets.predictor.engine import EngineServer
 from guanaco_assets.predictor.engines.llamacpp import LlamaCppServer
-from guanaco_assets.predictor.engines.server import EngineServer
 from guanaco_assets.predictor.engines.vllm import VllmServer
 from guanaco_assets.predictor.plan import EnginePlan
 

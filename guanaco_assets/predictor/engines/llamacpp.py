@@ -11,8 +11,7 @@ from typing import Any
 import aiohttp
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.predictor.engine import Candidate, Draw
-from guanaco_assets.predictor.engines.server import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.engine import LEAST_DIVISOR, Candidate, Draw, EngineServer, safe_divisor
 
 # vLLM applies the temperature before min_p and top_p; llama.cpp's default applies it after.
 _SAMPLERS = ["penalties", "top_k", "temperature", "min_p", "top_p"]

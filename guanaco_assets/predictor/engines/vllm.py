@@ -8,8 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from guanaco_assets.predictor.engine import Candidate, Draw
-from guanaco_assets.predictor.engines.server import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.engine import LEAST_DIVISOR, Candidate, Draw, EngineServer, safe_divisor
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE
 
 _COMPLETIONS = "/v1/completions"

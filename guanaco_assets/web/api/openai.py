@@ -10,7 +10,6 @@ from guanaco_assets.submission.status import Status
 from guanaco_assets.web.access import KeyHolder, may_use, only_for_its_alias, require_own, require_use
 from guanaco_assets.web.api.shapes import Completion, ModelList, gives
 from guanaco_assets.web.bodies import read_object, takes, validated
-from guanaco_assets.web.relay.streaming import passed_on
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["OpenAI"], responses={"4XX": {"description": "Refused, in OpenAI's form"}})
@@ -43,9 +42,8 @@ async def chat_completions(request: Request, state: State, caller: KeyHolder) ->
         raise only_for_its_alias(caller)
     if split := await state.aliases.find(model):
         require_use(caller, model)
-        return await state.aliases.openai_chat(split, body, validated(body, SamplingBody))
+        return await state.relay.to_alias(split, body, validated(body, SamplingBody))
     if caller.alias:
         raise HTTPException(404, f"The alias {model} was removed. `guanaco alias rollback {model}` brings it back.")
     submission = await require_own(state, caller, model)
-    sampling = validated(body, SamplingBody)
-    return await passed_on(state.relay.openai_chat(await state.relay.find(submission.id), body, sampling))
+    return await state.relay.to_model(submission.id, body, validated(body, SamplingBody))

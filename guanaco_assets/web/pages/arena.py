@@ -14,9 +14,8 @@ from guanaco_assets.lifecycle.competition.matchmaking import in_arena
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults
-from guanaco_assets.web.api.arena import SCORES, ballot_of
+from guanaco_assets.web.api.arena import SCORES, Duel, ballot_of, hold_duel
 from guanaco_assets.web.bodies import parse_json, validated
-from guanaco_assets.web.duel import Duel, hold_duel
 from guanaco_assets.web.pages.rendering import page
 from guanaco_assets.web.pages.transcript import Character, History, characters, history_in, message_in
 from guanaco_assets.web.pages.visitors import Form, Visiting, Visitor

@@ -1,0 +1,183 @@
+"""The two kinds of competitor, an endpoint of ours and a hosted model, behind one interface."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
+from guanaco_assets.measurement.background import run_coroutine
+from guanaco_assets.measurement.openai_client import (
+    CHAT,
+    ChatClient,
+    Messages,
+    NoAnswerError,
+    ReplyTimeoutError,
+    Server,
+)
+from guanaco_assets.outages import Service
+from guanaco_assets.submission.chat_forms import as_messages
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.hosted import Hosted
+from guanaco_assets.submission.reply import BACKGROUND, Exchange, Likelihood, Reply, error_in, json_in
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+_ASK_AGAIN_SECONDS = 0.25
+# A hosted model samples as its server does by default. This only bounds the bill, and leaves it room to think.
+_HOSTED_TOKENS = 2048
+_HOSTED_FIX = "Check the --url, --model and --key-env that `guanaco register` was given."
+
+
+class Competitor(Protocol):
+    at_once: int  # How many replies a measurement should ask it for at a time.
+
+    def reply(self, conversation: Conversation, timeout: float) -> Reply:
+        """For a measurement, from any thread. A request that fails or is refused raises `TransientError`."""
+
+    async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
+        """For a person who is waiting, so it is asked only once."""
+
+    def openai_chat(
+        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    ) -> AbstractAsyncContextManager["ClientResponse"]:
+        """Passes on a client's own request. The values of the `unset` fields mean that none is given."""
+
+
+class EndpointClient:
+    def __init__(self, url: str, model: str, at_once: int = 1, *, background: bool = False) -> None:
+        """In the `background`, replies give way to chats, and the wait for those does not count against a timeout."""
+        self.at_once = at_once
+        self._server = Server(f"The endpoint of {model}", url, direct=True)
+        self._model = model
+        self._headers = BACKGROUND if background else None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+
+    def reply(self, conversation: Conversation, timeout: float) -> Reply:
+        match run_coroutine(self._post("predict", {"instances": [conversation.model_dump()]}, timeout)):
+            case {"predictions": [str(text)]}:
+                return Reply(text)
+        raise self._no_reply()
+
+    async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
+        match await self._post("exchange", conversation.model_dump(), timeout, refusal=RefusedError):
+            case {"model_output": str(text), "model_input": str(prompt), "reward_input": str(rewarded)}:
+                return Exchange(Reply(text), prompt, rewarded)
+        raise self._no_reply()
+
+    def openai_chat(
+        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    ) -> AbstractAsyncContextManager["ClientResponse"]:
+        return self._server.call(CHAT, body, timeout)
+
+    def likelihood(self, after: Conversation | str, text: str, timeout: float) -> Likelihood:
+        body = {"after": after if isinstance(after, str) else after.model_dump(), "text": text}
+        match run_coroutine(self._post("likelihood", body, timeout)):
+            case {"bits": float(bits), "bytes": int(size)}:
+                return Likelihood(bits=bits, bytes=size)
+        raise self._no_reply()
+
+    def scores(self, messages: Messages, replies: Sequence[str], timeout: float) -> list[float]:
+        """Only a reward model that is served on its own has this verb."""
+        match run_coroutine(self._post("score", {"messages": messages, "replies": replies}, timeout)):
+            case {"scores": list(scores)}:
+                return scores
+        raise self._no_reply()
+
+    def healthy(self, timeout: float) -> bool:
+        try:
+            status, _ = run_coroutine(self._fetch("/health", None, timeout))
+        except NoAnswerError:
+            return False
+        return status == 200
+
+    def is_replying(self, timeout: float) -> bool:
+        """Whether any request is in progress. An endpoint that is too busy to say is taken to have one."""
+        try:
+            _, metrics = run_coroutine(self._fetch("/metrics", None, timeout))
+        except NoAnswerError as error:
+            return isinstance(error, ReplyTimeoutError)
+        return bool(re.search(rb"^guanaco_requests_running [1-9]", metrics, re.MULTILINE))
+
+    async def _fetch(self, path: str, body: dict[str, Any] | None, timeout: float) -> tuple[int, bytes]:
+        async with self._server.call(path, body, timeout, self._headers) as response:
+            return response.status, await response.read()
+
+    async def _post(
+        self, verb: str, body: dict[str, Any], timeout: float, refusal: type[GuanacoError] = TransientError
+    ) -> Any:
+        while True:
+            status, answer = await self._fetch(f"/v1/models/{self._model}:{verb}", body, timeout)
+            if status != 429 or self._closed:
+                break
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+        match json_in(answer):
+            case found if status == 200:
+                return found
+            case {"error": dict()} if status in (404, 405):  # A verb that it has answers in KServe's form.
+                raise RefusedError(
+                    f"{self._server.name} has no :{verb} route, since an earlier release started it. "
+                    f"Run `guanaco teardown {self._model}` and then `guanaco redeploy {self._model}`."
+                )
+        kind = refusal if status < 500 else TransientError
+        raise kind(f"{self._server.name} answered {status}: {error_in(answer) or 'It gave no reason.'}")
+
+    def _no_reply(self) -> TransientError:
+        return TransientError(f"{self._server.name} gave an answer with no reply in it.")
+
+
+class HostedClient:
+    at_once = 4
+
+    def __init__(self, hosted: Hosted) -> None:
+        self._server = Server(f"The server at {hosted.url}", hosted.url, hosted.key())
+        self._chat = ChatClient(self._server, hosted.model, _HOSTED_FIX, Service.HOSTED, temperature=None)
+
+    def reply(self, conversation: Conversation, timeout: float) -> Reply:
+        with _refusal_as_failed_request():
+            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout)
+
+    async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
+        with _refusal_as_failed_request():
+            reply = await self._chat.ask_once(_user_first(conversation), _HOSTED_TOKENS, timeout)
+        return Exchange(reply, json.dumps(as_messages(conversation), ensure_ascii=False, indent=2))
+
+    @asynccontextmanager
+    async def openai_chat(
+        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    ) -> AsyncIterator["ClientResponse"]:
+        # A host may refuse `max_tokens: -1`, or take `seed: -1` for a seed.
+        given = {name: value for name, value in body.items() if name not in unset}
+        async with self._server.call(CHAT, {**given, "model": self._chat.model}, timeout) as response:
+            if not response.ok:
+                said = self._server.answered(response.status, await response.read())
+                if response.status in (400, 413, 422):  # The client gets this one, so it must not name the address.
+                    raise RefusedError(said.replace(self._server.name, "The model's host", 1))
+                raise TransientError(said)
+            yield response
+
+
+def _user_first(conversation: Conversation) -> Messages:
+    """Many chat templates demand that the user speaks first."""
+    messages = as_messages(conversation)
+    first_turn = sum(one["role"] == "system" for one in messages)
+    if [one["role"] for one in messages[first_turn:]][:1] != ["user"]:
+        messages.insert(first_turn, {"role": "user", "content": "Hello!"})
+    return messages
+
+
+@contextmanager
+def _refusal_as_failed_request() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise TransientError(str(error)) from None

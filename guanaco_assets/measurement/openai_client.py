@@ -1,0 +1,185 @@
+"""The client for OpenAI's routes. Judges, hosted models, endpoints and the profiler are all called through it."""
+
+import json
+import os
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, select_proxy
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+
+from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.measurement.background import run_coroutine
+from guanaco_assets.outages import OutageError, Service, asked_pause
+from guanaco_assets.redaction import redact
+from guanaco_assets.submission.reply import Reply, replies_in
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
+
+Messages = Sequence[Mapping[str, str]]
+
+CHAT = "/v1/chat/completions"
+_TRANSIENT_STATUSES = (408, 409, 425, 429)
+_WRONG_FOR_EVERY_MODEL = (401, 402, 403, 404)
+_BAD_REQUEST_STATUSES = (400, 422)
+_FILTERED = re.compile(r"content_filter|content_policy_violation")
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|max_input_tokens|too long", re.I)
+# What to send in place of each. OpenAI's reasoning models have another name for the limit, and a fixed temperature.
+_INSTEAD = {
+    "ignore_eos": None,
+    "max_tokens": "max_completion_tokens",
+    "max_completion_tokens": None,
+    "temperature": None,
+}
+
+
+class NoAnswerError(TransientError):
+    """The connection failed, so there is no status to go by."""
+
+
+class ReplyTimeoutError(NoAnswerError):
+    pass
+
+
+class UnanswerableError(RefusedError):
+    """The server takes other requests, but not this one: it is too long, or the host's filter blocks it."""
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str  # What messages call it, such as "The judge at URL".
+    url: str
+    api_key: str | None = field(default=None, repr=False)
+    # It is reached with no proxy and no redirects, as an endpoint of our own always is.
+    direct: bool = False
+
+    @asynccontextmanager
+    async def call(
+        self,
+        path: str,
+        body: Mapping[str, Any] | None,
+        within: "float | ClientSession",
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator["ClientResponse"]:
+        """Posts the body, or else gets the path, within some seconds or in a session that has its own timeout.
+
+        Leaving the context early closes the connection, so that the server stops decoding.
+        """
+        import aiohttp  # It is slow to import, and most commands call no server.
+
+        url, sent = self.url + path, {"Content-Type": "application/json", **(headers or {})}
+        if self.api_key:
+            sent["Authorization"] = f"Bearer {self.api_key}"
+        # As compact as it came, or a body under the relay's limit could be over an endpoint's.
+        payload = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+        proxy = None if self.direct else select_proxy(url, get_environ_proxies(url))
+        bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
+        session = within if isinstance(within, aiohttp.ClientSession) else None
+        timeout = within.timeout if isinstance(within, aiohttp.ClientSession) else aiohttp.ClientTimeout(total=within)
+        try:
+            async with (session.request if session else aiohttp.request)(
+                "GET" if body is None else "POST",
+                url,
+                data=None if body is None else payload,
+                headers=sent,
+                timeout=timeout,
+                proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+                allow_redirects=not self.direct,
+                ssl=_trusted(bundle) if url.startswith("https:") else True,
+            ) as response:
+                yield response
+        except TimeoutError:
+            raise ReplyTimeoutError(f"{self.name} gave no reply within {timeout.total:g} s.") from None
+        except aiohttp.ClientError as error:
+            raise NoAnswerError(f"{self.name} refused or dropped the connection.") from error
+
+    def answered(self, status: int, body: bytes) -> str:
+        return f"{self.name} answered {status}: {redact(body.decode(errors='replace'), self.api_key)[:300]}"
+
+
+@cache
+def _trusted(bundle: str) -> ssl.SSLContext:
+    """The system's certificates, and those that requests trusts, so that a host is trusted as the hub is."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(**{"capath" if Path(bundle).is_dir() else "cafile": bundle})
+    return context
+
+
+def without_refused(options: Mapping[str, Any], status: int, complaint: str) -> dict[str, Any] | None:
+    """The options to try next, or None if the server's complaint names none that can be spared."""
+    refused = next((name for name in _INSTEAD if name in options and name in complaint), None)
+    if refused is None or status not in _BAD_REQUEST_STATUSES:
+        return None
+    renamed = {_INSTEAD[name] if name == refused else name: value for name, value in options.items()}
+    return {name: value for name, value in renamed.items() if name}
+
+
+def _worth_asking_again(error: BaseException) -> bool:
+    if isinstance(error, OutageError):
+        return not (error.retry_after or error.needs_operator)
+    return isinstance(error, TransientError)
+
+
+@dataclass
+class ChatClient:
+    """Asks one model of a server, a judge or a hosted competitor, and tells its outages from its refusals."""
+
+    server: Server
+    model: str
+    fix: str  # What to tell the operator when the server refuses: the settings to check.
+    service: Service
+    temperature: float | None = 0  # None leaves it to the server.
+    # For each limit of tokens, the options that the server last took.
+    _accepted: dict[int, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
+
+    @retry(
+        retry=retry_if_exception(_worth_asking_again),
+        stop=stop_after_attempt(3),
+        wait=wait_exponential(multiplier=0.25),
+        reraise=True,
+    )
+    def ask(self, messages: Messages, max_tokens: int, timeout: float, **extra: Any) -> Reply:
+        return run_coroutine(self.ask_once(messages, max_tokens, timeout, **extra))
+
+    async def ask_once(self, messages: Messages, max_tokens: int, timeout: float, **extra: Any) -> Reply:
+        sampling = {} if self.temperature is None else {"temperature": self.temperature}
+        options = self._accepted.get(max_tokens, {**sampling, "max_tokens": max_tokens})
+        while True:
+            body = {"model": self.model, "messages": messages, **options, **extra}
+            try:
+                async with self.server.call(CHAT, body, timeout) as response:
+                    answer = await response.read()
+            except ReplyTimeoutError as error:
+                raise self._unavailable(f"{error} If it is just slow, raise GUANACO_REPLY_TIMEOUT_SECONDS.") from None
+            except NoAnswerError as error:
+                raise self._unavailable(str(error)) from None
+            if response.ok and (replies := replies_in(answer)):
+                self._accepted[max_tokens] = options
+                return replies[0]
+            if (fewer := without_refused(options, response.status, answer.decode(errors="replace"))) is None:
+                raise self._fault(response, answer)
+            options = fewer
+
+    def _fault(self, response: "ClientResponse", answer: bytes) -> Exception:
+        status, complaint = response.status, answer.decode(errors="replace")
+        said = self.server.answered(status, answer)
+        if status >= 500 or status in _TRANSIENT_STATUSES:
+            return self._unavailable(said, asked_pause(response.headers))
+        if status == 400 and _FILTERED.search(complaint):
+            return UnanswerableError(f"{said}\nIts host filters what it may read. Turn that filter off.")
+        if status == 413 or (status in _BAD_REQUEST_STATUSES and _TOO_LONG.search(complaint)):
+            return UnanswerableError(f"{said}\nGive the model a longer context.")
+        if status in _WRONG_FOR_EVERY_MODEL and not self.server.direct:
+            return OutageError(f"{said}\n{self.fix}", self.service, needs_operator=True)
+        return RefusedError(f"{said}\n{self.fix}")
+
+    def _unavailable(self, message: str, retry_after: float = 0) -> TransientError:
+        """A judge that the run started itself is no service to wait for: the next try starts another."""
+        return TransientError(message) if self.server.direct else OutageError(message, self.service, retry_after)

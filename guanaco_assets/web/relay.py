@@ -1,0 +1,120 @@
+"""Passes a client's chat on to a competitor or an alias, and turns its answer into the server's, whole or streamed."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any
+
+import aiohttp
+from fastapi import HTTPException, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.lifecycle.aliases.routing import Router, Split
+from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint
+from guanaco_assets.predictor.bodies import SamplingBody
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.reply import Exchange, error_body, error_in, json_in
+
+_DATA = b"data:"
+
+
+class Relay:
+    def __init__(self, chats: Chats, router: Router) -> None:
+        self._chats = chats
+        self._router = router
+
+    async def exchange(self, submission_id: str, conversation: Conversation) -> Exchange:
+        return await self._chats.exchange(await self._find(submission_id), conversation)
+
+    async def to_model(self, submission_id: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
+        return await _passed_on(self._chats.openai_chat(await self._find(submission_id), body, sampling))
+
+    async def to_alias(self, split: Split, body: dict[str, Any], sampling: SamplingBody) -> Response:
+        async def ask(member: Reachable) -> Response:
+            name = member.submission.id
+            answer = await _passed_on(self._chats.openai_chat(member, body, sampling), name)
+            if (status := answer.status_code) < 400:
+                return answer
+            said = error_in(bytes(getattr(answer, "body", b""))) or f"It answered {status}."
+            raise (RefusedError if status < 500 else TransientError)(f"{name}: {said}")
+
+        user = str(body["user"]) if body.get("user") not in (None, "") else None
+        _, answer = await self._router.first_answer(split, user, ask)
+        return answer
+
+    async def _find(self, submission_id: str) -> Reachable:
+        try:
+            return await self._chats.look_up(find_endpoint, submission_id)
+        except RefusedError as refusal:
+            raise HTTPException(409, str(refusal)) from None
+
+
+async def _passed_on(call: AbstractAsyncContextManager[aiohttp.ClientResponse], model: str | None = None) -> Response:
+    """With `model`, the reply carries that name, and a stream that fails before its first event raises."""
+    async with AsyncExitStack() as lasting:
+        answer = await lasting.enter_async_context(call)
+        if answer.content_type != "text/event-stream":
+            body = await answer.read()
+            return Response(_named(body, model) if model else body, answer.status, media_type="application/json")
+        events = answer.content.iter_any()
+        return _Events(await _begun(_named_events(events, model), model) if model else events, lasting.pop_all())
+
+
+def _named(text: bytes, model: str) -> bytes:
+    """A host calls its model by a name of its own."""
+    match json_in(text):
+        case {"choices": _} as answer if answer.get("model") != model:
+            return json.dumps({**answer, "model": model}).encode()
+    return text
+
+
+async def _named_events(pieces: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
+    """Line by line."""
+    rest = b""
+    async for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        for line in lines:
+            yield (b"data: " + _named(line[len(_DATA) :].strip(), model) if line.startswith(_DATA) else line) + b"\n"
+    yield rest
+
+
+async def _begun(lines: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
+    """Waits for the first event. Until that is sent, another model can still answer."""
+    async for first in lines:
+        if first.startswith(_DATA):
+            break
+    else:
+        raise TransientError(f"{model} ended its stream with no reply.")
+    if error_in(first[len(_DATA) :]) is not None:
+        raise TransientError(f"{model} began its stream with an error.")
+
+    async def from_the_first() -> AsyncIterator[bytes]:
+        yield first
+        async for line in lines:
+            yield line
+
+    return from_the_first()
+
+
+class _Events(StreamingResponse):
+    """Ends the call to the endpoint with the stream, so that the engine stops decoding for a client that left."""
+
+    def __init__(self, events: AsyncIterator[bytes], call: AsyncExitStack) -> None:
+        super().__init__(self._told_of_faults(events), media_type="text/event-stream")
+        self._call = call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await self._call.aclose()
+
+    async def _told_of_faults(self, events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async with self._call:
+                async for event in events:
+                    yield event
+        except TransientError as error:
+            yield f"\n\ndata: {json.dumps(error_body(str(error), 503))}\n\n".encode()

@@ -1,1 +1,0 @@
-"""Passes chats on to endpoints, hosted models and the members of aliases."""
