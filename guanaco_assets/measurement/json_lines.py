@@ -17,25 +17,25 @@ Row = TypeVar("Row", bound=BaseModel)
 
 def read_json_lines(path: Path, model_for: Callable[[Mapping[str, Any]], type[Row]], example: str) -> list[Row]:
     """`model_for` chooses each line's model from its fields."""
-    mend = f"Write one JSON object on each line, like {example}"
+    fix = f"Write one JSON object on each line, like {example}"
     text, rows = without_code_fence(read_text(path)), []
     is_array = text.lstrip().startswith("[")
     if is_array:
-        mend = f"Write one array of JSON objects, each like {example}"
+        fix = f"Write one array of JSON objects, each like {example}"
     try:
         # Not splitlines(): it also splits at characters that JSON allows inside a string.
         lines = [to_json(item).decode() for item in from_json(text)] if is_array else text.split("\n")
     except ValueError as fault:
-        raise RefusedError(f"{path}: not valid JSON ({fault}). {mend}") from None
+        raise RefusedError(f"{path}: not valid JSON ({fault}). {fix}") from None
     for number, line in enumerate(lines, start=1):
         # Files joined with `cat` keep their byte-order marks.
         if line := line.removeprefix("\ufeff").strip():
             try:
                 rows.append(_parse(line, model_for))
             except ValueError as fault:
-                raise RefusedError(f"{path}, {'item' if is_array else 'line'} {number}: {fault} {mend}") from None
+                raise RefusedError(f"{path}, {'item' if is_array else 'line'} {number}: {fault} {fix}") from None
     if not rows:
-        raise RefusedError(f"{path} is empty. {mend}")
+        raise RefusedError(f"{path} is empty. {fix}")
     return rows
 
 

@@ -28,10 +28,10 @@ def formatter_warnings(
     expected = sorted(token for token in markers if token in own)
     if expected and not any(token in templates for token in expected):
         preset = next((name for name, marker in _MARKERS.items() if marker in expected), None)
-        mend = f"set `{key}: auto`" + (f" or `{key}: {preset}`" if preset else "") + " in a submission file"
+        fix = f"set `{key}: auto`" + (f" or `{key}: {preset}`" if preset else "") + " in a submission file"
         warnings.append(
             f"The model's chat template marks turns with {', '.join(expected)}, and the formatter does "
-            f"not. For better replies, {mend}."
+            f"not. For better replies, {fix}."
         )
     used = set(_LOOKS_LIKE_A_CONTROL_TOKEN.findall(templates))
     if unknown := sorted(token for token in used - markers if tokenizer.count(token) > 1):

@@ -37,7 +37,7 @@ class Sandbox:
         with self._turn:
             answer = self._ask(variables)
         if "unusable" in answer:
-            raise RefusedError(f"The model's chat template {printable(answer['unusable'])}. Mend it.")
+            raise RefusedError(f"The model's chat template {printable(answer['unusable'])}. Fix it.")
         if "fault" in answer:
             raise TemplateFaultError(answer["fault"])
         return answer["text"]

@@ -17,7 +17,7 @@ _CORES_LOST = 0.15
 _SLOWER = 1.2
 # For one pair of visits. A table has dozens of pairs.
 _FALSE_ALARMS = 0.0005
-_MEND = "Profile it again at a quiet time."
+_FIX = "Profile it again at a quiet time."
 
 
 class Load(BaseModel):
@@ -53,12 +53,12 @@ def disturbance(visits: Sequence[Visit], curve: Curve) -> str | None:
         sizes = sorted({visit.batch_size for visit in seen})
         longest = max(seen, key=lambda visit: visit.seconds)
         where = f"batch size{'s' * (len(sizes) > 1)} {', '.join(map(str, sizes))}"
-        return f"Other load disturbed {where}: {longest.interference}. {_MEND}"
+        return f"Other load disturbed {where}: {longest.interference}. {_FIX}"
     if pair := next(filter(_differ, _comparable(visits, curve)), None):
         slow, quick = pair.slow, pair.quick
         return (
             f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
-            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}. {_MEND}"
+            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}. {_FIX}"
         )
     return None
 
