@@ -21,7 +21,7 @@ Ask = Callable[[Conversation, float], Reply]
 # Takes one line for the log. It is called on the caller's thread, and may raise to stop the work.
 Report = Callable[[str], None]
 
-# Starts a line that is only passing progress, sent no more often than every PROGRESS_SECONDS.
+# Starts a line that is only transient progress, sent no more often than every PROGRESS_SECONDS.
 PROGRESS = "… "
 PROGRESS_SECONDS = 1.0
 

@@ -20,7 +20,7 @@ from guanaco_assets.weights.values import ModelFacts
 _CALLS_AT_ONCE = 4
 _ANSWER_TOKENS = 512
 _PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
-_FIX = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
+_CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ChosenJudge:
         if self._is_reward:
             return RewardBattleJudge(partial(EndpointClient(url, ROLE).scores, timeout=timeout))
         server = judge_at(url, settings.battle_judge_api_key, served=bool(served_at))
-        client = ChatClient(server, self.model_name, _FIX, Service.BATTLE_JUDGE)
+        client = ChatClient(server, self.model_name, _CHECK_BATTLE_JUDGE, Service.BATTLE_JUDGE)
         return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)
 
 

@@ -19,7 +19,7 @@ from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.settings import Settings
 
-_FIX = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
+_CHECK_GUARD = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
 
 
 def ready_judge(settings: Settings) -> Judge | None:
@@ -42,7 +42,7 @@ def served_judge(settings: Settings, guard: JudgeModel, url: str) -> Judge:
 
 
 def _asker(settings: Settings, model: str, url: str, *, served: bool) -> Asker:
-    client = ChatClient(judge_at(url, settings.guard_api_key, served=served), model, _FIX, Service.JUDGE)
+    client = ChatClient(judge_at(url, settings.guard_api_key, served=served), model, _CHECK_GUARD, Service.JUDGE)
     return Asker(client, judge_timeout(settings), "GUANACO_GUARD_MODEL")
 
 
