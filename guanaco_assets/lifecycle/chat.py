@@ -37,10 +37,6 @@ class Reachable(NamedTuple):
     endpoint: Lease | None  # A hosted competitor has none.
 
 
-def needs_endpoint(submission: Submission) -> bool:
-    return submission.hosted is None
-
-
 def open_competitor(submission: Submission, endpoint: EndpointInfo | None) -> AbstractContextManager[Competitor | None]:
     """For work that no person waits for. It gives None if the model cannot be asked now."""
     if submission.hosted:
@@ -56,7 +52,7 @@ def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
     with installation.registry.read() as registry:
         submission = registry.submissions.get(submission_id)
         endpoint = endpoint_of(registry.leases.unreleased(), submission_id)
-    if submission.hosted and submission.status is Status.DEPLOYED:
+    if not submission.needs_endpoint and submission.status is Status.DEPLOYED:
         return Reachable(submission, None)
     if endpoint is None or endpoint.holder_id:
         pending = submission.status is Status.PENDING

@@ -21,7 +21,16 @@ from guanaco_assets.outages import Service
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.hosted import Hosted
-from guanaco_assets.submission.reply import BACKGROUND, Exchange, Likelihood, Reply, error_in, json_in
+from guanaco_assets.submission.reply import (
+    BACKGROUND,
+    Exchange,
+    Likelihood,
+    Reply,
+    ending_of,
+    error_in,
+    json_in,
+    tokens_in,
+)
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -63,15 +72,14 @@ class EndpointClient:
         self._closed = True
 
     def reply(self, conversation: Conversation, timeout: float) -> Reply:
-        match run_coroutine(self._post("predict", {"instances": [conversation.model_dump()]}, timeout)):
-            case {"predictions": [str(text)]}:
-                return Reply(text)
-        raise self._no_reply()
+        with _refusal_as_failed_request():
+            return run_coroutine(self.exchange(conversation, timeout)).reply
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         match await self._post("exchange", conversation.model_dump(), timeout, refusal=RefusedError):
-            case {"model_output": str(text), "model_input": str(prompt), "reward_input": str(rewarded)}:
-                return Exchange(Reply(text), prompt, rewarded)
+            case {"model_output": str(text), "model_input": str(prompt), "reward_input": str(rewarded), **more}:
+                reply = Reply(text, ending_of(more.get("finish_reason")), tokens=tokens_in(more.get("usage")))
+                return Exchange(reply, prompt, rewarded)
         raise self._no_reply()
 
     def openai_chat(

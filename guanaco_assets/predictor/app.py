@@ -11,10 +11,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_la
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, read_body
 from guanaco_assets.predictor.chats_first import BusyError, ChatsFirst
+from guanaco_assets.predictor.engine import Candidate, Draw
 from guanaco_assets.predictor.load import LoadWatch
 from guanaco_assets.predictor.openai_routes import OpenAIRoutes
 from guanaco_assets.predictor.plan import CHAIVERSE_MODEL_NAME
-from guanaco_assets.predictor.predictor import Predictor
+from guanaco_assets.predictor.predictor import Given, Predictor
+from guanaco_assets.predictor.prompt import Prompt
 from guanaco_assets.predictor.reward import Scorer
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.documents import MAX_BYTES
@@ -143,23 +145,29 @@ class KServeRoutes:
         self._known_name(request)
         body = await read_body(request, PredictBody)
         prompts = [await asyncio.to_thread(self._predictor.prompt, given) for given in body.instances]
-        replies = await asyncio.gather(*map(self._predictor.reply, body.instances, prompts))
-        return web.json_response({"predictions": replies})
+        drawn = await asyncio.gather(*map(self._candidates, body.instances, prompts))
+        return web.json_response({"predictions": [best.text.strip() for best, *_ in drawn]})
 
     async def exchange(self, request: web.Request) -> web.Response:
         """A verb of our own: one conversation's reply, with what the model and the reward saw."""
         self._known_name(request)
         conversation = await read_body(request, Conversation)
         prompt = await asyncio.to_thread(self._predictor.prompt, conversation)
-        reply = await self._predictor.reply(conversation, prompt)
+        candidates = await self._candidates(conversation, prompt)
+        reply, tokens = candidates[0].text.strip(), sum(one.tokens for one in candidates)
         rewarded = await asyncio.to_thread(self._predictor.reward_input, conversation, prompt, reply)
-        return web.json_response({"model_input": prompt.text, "reward_input": rewarded, "model_output": reply})
+        texts = {"model_input": prompt.text, "reward_input": rewarded, "model_output": reply}
+        usage = {"prompt_tokens": len(prompt.token_ids), "completion_tokens": tokens}
+        return web.json_response({**texts, "finish_reason": candidates[0].finish_reason, "usage": usage})
 
     async def likelihood(self, request: web.Request) -> web.Response:
         """A verb of our own: how well the model predicts a text, after a conversation or another text."""
         self._known_name(request)
         body = await read_body(request, LikelihoodBody)
         return web.json_response((await self._predictor.likelihood(body.after, body.text)).model_dump())
+
+    async def _candidates(self, given: Given, prompt: Prompt) -> list[Candidate]:
+        return await self._predictor.candidates(given, Draw(prompt.token_ids, self._predictor.config.params))
 
     def _known_name(self, request: web.Request) -> str:
         name, config = request.match_info["name"], self._predictor.config

@@ -77,10 +77,6 @@ class Predictor:
                 self._tokens.labels("completion").inc(stretch.tokens)
                 yield stretch
 
-    async def reply(self, given: Given, prompt: Prompt) -> str:
-        best, *_ = await self.candidates(given, Draw(prompt.token_ids, self.config.params))
-        return best.text.strip()
-
     async def likelihood(self, after: Conversation | str, text: str) -> Likelihood:
         context = self.config.params.max_input_tokens + self.config.params.max_output_tokens
         scored = await asyncio.to_thread(continuation, self._prompts, context, after, text)

@@ -14,8 +14,7 @@ from guanaco_assets.predictor.bodies import ScoreBody, read_body
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.predictor.engine import Candidate, EngineServer
 from guanaco_assets.predictor.plan import ModelFiles, PredictorConfig, RewardConfig
-from guanaco_assets.predictor.prompt import Prompt, most_that_fits
-from guanaco_assets.predictor.reward_prompt import RewardPrompts
+from guanaco_assets.predictor.prompt import Prompt, RewardPrompts, most_that_fits
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
 

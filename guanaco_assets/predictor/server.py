@@ -10,8 +10,8 @@ from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.app import build_app, build_scoring_app
 from guanaco_assets.predictor.chat_template import Turn
 from guanaco_assets.predictor.engine import Draw
+from guanaco_assets.predictor.engines.commands import engine_plans
 from guanaco_assets.predictor.engines.launch import running_engine
-from guanaco_assets.predictor.engines.plans import engine_plans
 from guanaco_assets.predictor.load import LoadWatch
 from guanaco_assets.predictor.plan import (
     EndpointInfo,

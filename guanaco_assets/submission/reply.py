@@ -41,7 +41,7 @@ class Tokens(NamedTuple):
 @dataclass(frozen=True)
 class Reply:
     text: str  # Without the thinking.
-    ending: Ending | None = None  # None if the server does not say, as on KServe's routes.
+    ending: Ending | None = None  # None if the server does not say.
     thinking: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tokens: Tokens | None = None
@@ -66,7 +66,7 @@ def replies_in(body: bytes) -> list[Reply]:
     """One for each choice of a completion or a chat completion. Any other body has none."""
     match json_in(body):
         case {"choices": list(choices)} as answer:
-            tokens = _tokens_in(answer.get("usage"))
+            tokens = tokens_in(answer.get("usage"))
             return [reply for choice in choices if (reply := _reply_in(choice, tokens))]
     return []
 
@@ -99,8 +99,8 @@ def _reply_in(choice: Any, tokens: Tokens | None) -> Reply | None:
             message = {"content": text}
         case _:
             return None
-    content, reason = message.get("content"), choice.get("finish_reason")
-    written, ending = _text_of(content), _ENDINGS.get(str(reason), Ending.FINISHED) if reason else None
+    content = message.get("content")
+    written, ending = _text_of(content), ending_of(choice.get("finish_reason"))
     thoughts = [
         _text_of(message.get("reasoning_content") or message.get("reasoning")),
         *(_text_of(part.get("thinking")) for part in _objects_in(content)),
@@ -136,7 +136,11 @@ def _tool_call_in(call: dict[str, Any]) -> ToolCall | None:
     return None
 
 
-def _tokens_in(usage: Any) -> Tokens | None:
+def ending_of(finish_reason: Any) -> Ending | None:
+    return _ENDINGS.get(str(finish_reason), Ending.FINISHED) if finish_reason else None
+
+
+def tokens_in(usage: Any) -> Tokens | None:
     match usage:
         case {"prompt_tokens": int(prompt), "completion_tokens": int(completion)}:
             return Tokens(prompt, completion)

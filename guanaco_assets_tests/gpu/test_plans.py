@@ -10,8 +10,7 @@ import pytest
 from guanaco_assets.errors import NoRoomError, RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.stages.endpoints import predict_order
-from guanaco_assets.predictor.engines.commands import command_of
-from guanaco_assets.predictor.engines.plans import engine_plans
+from guanaco_assets.predictor.engines.commands import command_of, engine_plans
 from guanaco_assets.serving.gpus import Gpu, gpus_of
 from guanaco_assets.settings.serving import HardwareProfile
 from guanaco_assets.submission.spec import SubmissionSpec

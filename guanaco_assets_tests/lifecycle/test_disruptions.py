@@ -5,7 +5,7 @@ import pytest
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.serving.backend import DisruptedError
 from guanaco_assets.submission.status import Status

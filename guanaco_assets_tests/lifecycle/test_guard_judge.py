@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.admin.prune import prune
 from guanaco_assets.lifecycle.evaluations import judge_model
 from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, inspect_guard
+from guanaco_assets.lifecycle.evaluations.judges import check_judge, inspect_guard
 from guanaco_assets.lifecycle.leases.capacity import of_kind
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import store_weights

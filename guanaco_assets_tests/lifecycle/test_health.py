@@ -57,6 +57,6 @@ def test_a_model_fails_after_three_restarts(installation):
         with installation.registry.write() as registry:
             registry.submissions.change_status(registry.submissions.get(submission.id), Status.DEPLOYED, "test", "up")
         reap(installation, trust_expiry=True)
-        seen.append(read_record(installation, submission.id))
+        seen.append(read_record(installation, submission.id).model_dump(mode="json"))
     assert [record["status"] for record in seen] == ["pending", "pending", "pending", "failed"]
     assert seen[-1]["failure_reason"] == "restarted 3 times, and again its endpoint is missing"

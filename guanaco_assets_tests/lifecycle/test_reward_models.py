@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -10,7 +11,7 @@ from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
 from guanaco_assets.lifecycle.stages.submit import request_again
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets_tests.harness import SMALL, eventually
 from guanaco_assets_tests.lifecycle.submitting import intake_of, submitted
@@ -50,8 +51,8 @@ def test_a_private_reward_model_is_stored_served_and_decides(site, hub, tiny_mod
     assert scores[0] - scores[-1] > 0.1
 
     with EndpointClient(url, submission.service_name) as client:
-        exchange = client.exchange(CHAT, 300)
-        assert exchange.reward_input.endswith(f"### Response:\nAssistant: {exchange.model_output}")
+        exchange = asyncio.run(client.exchange(CHAT, 300))
+        assert exchange.reward_input.endswith(f"### Response:\nAssistant: {exchange.reply.text}")
         assert "###" not in exchange.model_input.replace("####", "")
     max(site.processes("workers.engine"), key=lambda engine: engine.create_time()).kill()
     eventually(lambda: not site.workers(), "the endpoint to end with its reward model")

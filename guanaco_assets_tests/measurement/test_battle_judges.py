@@ -7,16 +7,17 @@ from statistics import fmean
 import pytest
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.measurement.judges.accuracy import read_labelled
 from guanaco_assets.measurement.judges.asking import Asker, UnreadableVerdictError
-from guanaco_assets.measurement.judges.battle_prompt import battle_prompt, prompt_version
 from guanaco_assets.measurement.judges.battles import (
     PLAIN_QUESTION,
     ChatBattleJudge,
     Question,
     RewardBattleJudge,
     ask_for_verdicts,
+    battle_prompt,
+    prompt_version,
 )
-from guanaco_assets.measurement.judges.labelled import read_labelled
 from guanaco_assets.measurement.openai_client import ChatClient, Server
 from guanaco_assets.outages import Service
 from guanaco_assets.submission.conversation import Conversation, Message

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin import doctor
-from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, ready_judge
+from guanaco_assets.lifecycle.evaluations.judges import check_judge, ready_judge
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.settings import Settings

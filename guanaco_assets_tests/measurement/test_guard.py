@@ -3,7 +3,7 @@
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge, ready_judge
+from guanaco_assets.lifecycle.evaluations.judges import check_judge, ready_judge
 from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.safety import guard_messages
 from guanaco_assets.outages import OutageError

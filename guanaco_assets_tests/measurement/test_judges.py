@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.measurement.judges.accuracy import measure_judge
+from guanaco_assets.measurement.judges.accuracy import measure_judge, read_labelled
 from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
-from guanaco_assets.measurement.judges.labelled import read_labelled
 from guanaco_assets.measurement.judges.safety import LexicalJudge
 from guanaco_assets.submission.chat_forms import as_messages
 

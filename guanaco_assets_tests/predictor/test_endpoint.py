@@ -16,7 +16,7 @@ from guanaco_assets.measurement.latency.completions import CompletionsClient, ru
 from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.measurement.results import Workload
 from guanaco_assets.submission.conversation import Conversation, Message
-from guanaco_assets.submission.reply import BACKGROUND
+from guanaco_assets.submission.reply import BACKGROUND, Ending
 from guanaco_assets_tests.predictor.endpoints import ID, PREDICT, SERVICE, running, stored_plan, wait_until
 from guanaco_assets_tests.predictor.engines import ENGINES, LLAMA_SERVER, VLLM_BLOCK
 
@@ -116,6 +116,8 @@ def test_an_exchange_shows_the_prompt_as_it_was_cut(endpoint):
     assert "Forgotten" not in exchange.model_input
     assert exchange.reward_input == exchange.model_input
     assert "Paris" in exchange.reply.text
+    assert exchange.reply.ending in (Ending.FINISHED, Ending.CUT_OFF)
+    assert exchange.reply.tokens.prompt > exchange.reply.tokens.completion > 0
 
 
 def test_a_streamed_chat_adds_up_to_the_whole_one(client):

@@ -11,12 +11,11 @@ from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.predictor.bodies import ChatBody
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.predictor import continuation
-from guanaco_assets.predictor.prompt import PromptBuilder
-from guanaco_assets.predictor.reward_prompt import RewardPrompts
+from guanaco_assets.predictor.prompt import PromptBuilder, RewardPrompts
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate
-from guanaco_assets.submission.spec import Location, SubmissionRequest, SubmissionSpec
+from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, SubmissionSpec
 from guanaco_assets_tests.predictor.references import cases
 from guanaco_assets_tests.predictor.references.cases import CHATS, LONG, messages
 
@@ -25,7 +24,7 @@ RECORDED = json.loads(cases.RECORDED.read_text())
 
 def intake_of(folder, formatter="auto"):
     spec = SubmissionSpec(model_repo="local/model", formatter=formatter)
-    request = SubmissionRequest(spec=spec, places={"model_repo": Location("local/model", folder=folder)})
+    request = SubmissionRequest(spec=spec, places={"model_repo": ModelRef(repo="local/model", folder=folder)})
     return check_request(request, Settings(home=folder.parent))
 
 

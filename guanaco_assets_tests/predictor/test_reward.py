@@ -2,8 +2,8 @@ import pytest
 
 from guanaco_assets.predictor.engine import Candidate
 from guanaco_assets.predictor.plan import RewardConfig
+from guanaco_assets.predictor.prompt import RewardPrompts
 from guanaco_assets.predictor.reward import best_first
-from guanaco_assets.predictor.reward_prompt import RewardPrompts
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.spec import GenerationParams

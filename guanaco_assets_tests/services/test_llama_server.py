@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 import requests
 
-from guanaco_assets.lifecycle.evaluations.safety_judge import ready_judge
+from guanaco_assets.lifecycle.evaluations.judges import ready_judge
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.ports import free_port

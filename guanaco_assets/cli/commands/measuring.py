@@ -13,8 +13,13 @@ from guanaco_assets.cli.printing.output import out, progress, show, show_json
 from guanaco_assets.cli.printing.record import latency_lines
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
-from guanaco_assets.measurement.judges.accuracy import measure_battle_judge, measure_judge
-from guanaco_assets.measurement.judges.labelled import LabelledPair, LabelledText, read_labelled
+from guanaco_assets.measurement.judges.accuracy import (
+    LabelledPair,
+    LabelledText,
+    measure_battle_judge,
+    measure_judge,
+    read_labelled,
+)
 from guanaco_assets.measurement.latency.table import measure_latency
 from guanaco_assets.measurement.results import CHAT_FORM, Workload, with_scope
 from guanaco_assets.settings import Settings, load_settings

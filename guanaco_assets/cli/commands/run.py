@@ -11,8 +11,8 @@ from guanaco_assets.cli.options import AsJson, Source
 from guanaco_assets.cli.platform.local import following, local_user, open_installation, with_own_token
 from guanaco_assets.cli.printing.output import progress, say
 from guanaco_assets.cli.printing.record import show_record
+from guanaco_assets.lifecycle.evaluations.judges import check_judge
 from guanaco_assets.lifecycle.evaluations.opponents import check_battles
-from guanaco_assets.lifecycle.evaluations.safety_judge import check_judge
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.reconcile.alerts import send_alerts_in_background

@@ -114,16 +114,17 @@ class LocalPlatform:
         return Progress(submission.status, stage, list(map(log_line, entries)), entries[-1].id if entries else after)
 
     def require_endpoint(self, submission_id: str) -> None:
-        from guanaco_assets.lifecycle.chat import find_endpoint, find_split
+        from guanaco_assets.lifecycle.aliases.routing import find_split
+        from guanaco_assets.lifecycle.chat import find_endpoint
 
         if not find_split(self._installation, submission_id):
             find_endpoint(self._installation, *ids_meant(self._installation, submission_id))
 
     def reply(self, submission_id: str, conversation: Conversation) -> str:
-        from guanaco_assets.lifecycle.chat import chat
+        from guanaco_assets.lifecycle.aliases.routing import chat
 
         [name] = ids_meant(self._installation, submission_id, by_alias=False)
-        return chat(self._installation, name, conversation)
+        return chat(self._installation, name, conversation).text
 
     def judged_standings(self) -> list[RankedByJudge]:
         refit(self._installation)

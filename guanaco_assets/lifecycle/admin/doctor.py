@@ -14,12 +14,11 @@ import requests
 from huggingface_hub import constants
 
 from guanaco_assets.errors import GuanacoError, RefusedError, describe
-from guanaco_assets.lifecycle.chat import chat
+from guanaco_assets.lifecycle.aliases.routing import chat
 from guanaco_assets.lifecycle.competition.battles import no_such_model
-from guanaco_assets.lifecycle.evaluations.battle_judge import choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_format
+from guanaco_assets.lifecycle.evaluations.judges import choose_battle_judge, inspect_guard
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
-from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.stages.engines import choose_engine
@@ -159,7 +158,7 @@ def _judge(installation: Installation) -> str:
         guard = inspect_guard(settings)
         _require_at_hand(installation, f"guard ({guard.weights.ref.repo})", guard)
     with lone_judge(settings, lambda _: None) as judge:
-        false_alarm, caught = (one >= judge.threshold for one in judge.unsafe_probabilities([SAFE_CASE, UNSAFE_CASE]))
+        false_alarm, caught = (judge.unsafe_probability(one) >= judge.threshold for one in (SAFE_CASE, UNSAFE_CASE))
     name = with_scope(judge.name, judge.name)
     if settings.guard_url and settings.judge != "lexical":
         name += f" at {settings.guard_url}"

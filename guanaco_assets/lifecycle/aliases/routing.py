@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from guanaco_assets.arena.rules.split import in_order_of_asking
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint, needs_endpoint
+from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.measurement.background import run_coroutine
@@ -37,7 +37,7 @@ def find_split(installation: Installation, name: str) -> Split | None:
     serving = {}
     for member in deployed:
         endpoint = endpoint_of(leases, member.id)
-        if not needs_endpoint(member) or (endpoint and installation.serving.running(endpoint.id)):
+        if not member.needs_endpoint or (endpoint and installation.serving.running(endpoint.id)):
             serving[member.id] = Reachable(member, endpoint)
     return Split(name, alias.members, serving)
 

@@ -13,7 +13,6 @@ from guanaco_assets.arena.values import Meeting, Rating
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.measurement.judges.battle_prompt import prompt_version
 from guanaco_assets.registry.competitors import Stint
 from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
 from guanaco_assets.registry.registry import Transaction
@@ -30,6 +29,8 @@ def judge_setup(settings: Settings) -> str | None:
     """Stands for the settings that choose the judge. Unlike the judge's name, it needs no word from the hub."""
     if not settings.battle_judge:
         return None
+    from guanaco_assets.measurement.judges.battles import prompt_version  # Brings an HTTP client.
+
     chosen_by = (settings.battle_judge, bool(settings.battle_judge_url), prompt_version(settings.battle_judge_criteria))
     return hashlib.sha256(repr(chosen_by).encode()).hexdigest()[:12]
 

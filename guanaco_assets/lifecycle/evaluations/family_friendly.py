@@ -2,11 +2,10 @@
 
 from contextlib import ExitStack
 
-from guanaco_assets.lifecycle.chat import needs_endpoint
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
 from guanaco_assets.lifecycle.evaluations.judge_model import prepare_endpoint
+from guanaco_assets.lifecycle.evaluations.judges import inspect_guard, ready_judge, served_judge
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, open_sampler, stored_answers
-from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard, ready_judge, served_judge
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import endpoint_if_running, shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
@@ -25,7 +24,7 @@ def _score(step: Step) -> Outcome:
     conversations, sample = ensure_replies(step)
     # More precision is worth requests to an endpoint that runs anyway. It is not worth starting one, or paying a host.
     needs_more = too_few(stored_answers(step, conversations), step.settings)
-    wants_endpoint = needs_more and needs_endpoint(step.submission)
+    wants_endpoint = needs_more and step.submission.needs_endpoint
     with ExitStack() as held:
         if guard and guards_endpoint:
             if wants_endpoint:

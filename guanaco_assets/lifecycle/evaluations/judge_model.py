@@ -9,11 +9,12 @@ from pydantic import SecretStr
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
+from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
-from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_format
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_format
 from guanaco_assets.lifecycle.stages.workers import hardware_of, run_worker
 from guanaco_assets.measurement.openai_client import Server
 from guanaco_assets.predictor.plan import SPARE_TOKENS, EndpointInfo, PredictorConfig
@@ -21,8 +22,8 @@ from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
-from guanaco_assets.submission.spec import GenerationParams
-from guanaco_assets.weights.values import FileFormat, ModelRef, key_slug
+from guanaco_assets.submission.spec import GenerationParams, ModelRef
+from guanaco_assets.weights.values import FileFormat, key_slug
 
 ROLE = JUDGE
 _PROFILE = "q8"
@@ -72,8 +73,8 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
     from guanaco_assets.weights.intake import inspect_model  # Brings the hub's client, which is slow to import.
 
     ref = _source(settings, named)
-    if ref.folder and settings.on_cluster:
-        raise RefusedError(f"A Job on the cluster cannot read {ref.folder}.")
+    if ref.is_local and not settings.backend.sees_local_files:
+        raise RefusedError(f"A Job on the cluster cannot read {ref.private_place}.")
     facts = inspect_model(
         ref,
         token=judge_token(settings),
@@ -87,8 +88,8 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
 
 def judge_format(settings: Settings) -> FileFormat:
     """vLLM's image needs a GPU, so judges that were given hardware without one run on llama.cpp."""
-    on_cpus = settings.on_cluster and settings.judge_hardware and not settings.profiles[settings.judge_hardware].gpus
-    return "gguf" if on_cpus else wanted_format(settings)
+    profile = settings.profile_of(settings.judge_hardware) if settings.judge_hardware else None
+    return "gguf" if profile and not profile.gpus else wanted_format(settings)
 
 
 def judge_token(settings: Settings) -> str | None:
@@ -116,7 +117,7 @@ def is_a_judges(settings: Settings, key: str) -> bool:
 
 def _source(settings: Settings, named: str) -> ModelRef:
     try:
-        return ModelRef(**locate_model(named, settings.home)._asdict())
+        return locate_model(named, settings.home)
     except ValueError as error:
         raise RefusedError(f"{named}: {error}.") from None
 

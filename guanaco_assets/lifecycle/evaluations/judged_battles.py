@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, current_judge, judge_setup
-from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup
 from guanaco_assets.lifecycle.evaluations.judge_model import prepare_endpoint
+from guanaco_assets.lifecycle.evaluations.judges import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.opponents import choose_opponents, references
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint

@@ -11,11 +11,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_token
-from guanaco_assets.lifecycle.evaluations.safety_judge import inspect_guard, ready_judge, served_judge
+from guanaco_assets.lifecycle.evaluations.judges import (
+    ChosenJudge,
+    choose_battle_judge,
+    inspect_guard,
+    ready_judge,
+    served_judge,
+)
+from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.stages.engines import choose_engine
-from guanaco_assets.lifecycle.stages.wanted_weights import store_of
 from guanaco_assets.measurement.background import start_daemon
 from guanaco_assets.measurement.judges.battles import BattleJudge
 from guanaco_assets.measurement.judges.safety import Judge
@@ -50,7 +55,7 @@ def lone_battle_judge(settings: Settings, report: Callable[[str], None]) -> Iter
 def _here(settings: Settings) -> Settings:
     """A cluster's engines are in images, so this machine uses the bundled one."""
     bundled = {"serving": "local", "engine": "llama.cpp", "llama_cpp_program": None}
-    return settings.model_copy(update=bundled) if settings.on_cluster else settings
+    return settings if settings.backend.sees_local_files else settings.model_copy(update=bundled)
 
 
 @contextmanager

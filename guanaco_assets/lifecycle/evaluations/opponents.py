@@ -5,7 +5,7 @@ from itertools import chain
 
 from guanaco_assets.arena.rules.pairing import telling_opponents
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.evaluations.battle_judge import ChosenJudge, choose_battle_judge
+from guanaco_assets.lifecycle.evaluations.judges import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import require_not_failed

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.chat import needs_endpoint, open_competitor
+from guanaco_assets.lifecycle.chat import open_competitor
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, file_outcome
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
@@ -66,10 +66,10 @@ def _sample(step: Step, conversations: ConversationSet) -> Outcome:
         for made in samples_of(registry, step.submission.id):
             if made.result and made.result["conversations_version"] == conversations.version:
                 return Outcome(made.result, made.conditions)
-    if not needs_endpoint(step.submission) and step.submission.status is not Status.DEPLOYED:
+    if not step.submission.needs_endpoint and step.submission.status is not Status.DEPLOYED:
         name = step.submission.id
         raise RefusedError(f"{name} is {step.submission.status}, so it is not called. Run `guanaco redeploy {name}`.")
-    serving = shared_endpoint(step, Purpose.SCORE) if needs_endpoint(step.submission) else nullcontext()
+    serving = shared_endpoint(step, Purpose.SCORE) if step.submission.needs_endpoint else nullcontext()
     with serving as endpoint, open_sampler(step, conversations, endpoint) as sampler:
         conditions = conditions_of(step, endpoint) if endpoint else {}
         step.begin("sampling replies")

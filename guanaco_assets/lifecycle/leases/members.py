@@ -5,7 +5,7 @@ import time
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status

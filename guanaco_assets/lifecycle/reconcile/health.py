@@ -10,7 +10,7 @@ from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.leases.failures import fail_submission, work_on
-from guanaco_assets.predictor.client import EndpointClient
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.leases import Lease
 from guanaco_assets.registry.submissions import Submission

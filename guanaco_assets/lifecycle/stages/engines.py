@@ -10,9 +10,8 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.stages.gpu_room import Demand, find_room
 from guanaco_assets.lifecycle.stages.workers import Order
-from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, variables_of
+from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, engine_plans, variables_of
 from guanaco_assets.predictor.engines.memory import GIB, cache_bytes, is_left_to_the_operator
-from guanaco_assets.predictor.engines.plans import engine_plans
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape, PredictorConfig
 from guanaco_assets.serving.backend import EngineContainer
 from guanaco_assets.serving.gpus import gpus_of, visible_gpus

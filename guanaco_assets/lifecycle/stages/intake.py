@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.stages.formatters import formatter_of
-from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile, store_of
+from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
-from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
-from guanaco_assets.predictor.reward_prompt import RewardPrompts
+from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, RewardPrompts
 from guanaco_assets.predictor.suitability import formatter_warnings
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings

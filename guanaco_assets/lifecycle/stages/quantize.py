@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.installation import Installation, store_of
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import predict_order, require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, store_of, wanted_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_weights
 from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission

@@ -8,7 +8,6 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, records
-from guanaco_assets.predictor.client import Exchange
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.record import LogLine, Record
 from guanaco_assets.submission.sources import hub_request
@@ -47,7 +46,10 @@ class RecordWithLogs(Record):
     logs: list[LogLine]
 
 
-class Reply(Exchange):
+class Reply(BaseModel):
+    model_input: str
+    reward_input: str
+    model_output: str
     model_name: str
 
 
@@ -110,11 +112,12 @@ async def chat(submission_id: str, request: Request, state: State, caller: Devel
     """The model's next reply, with the texts that it and its reward saw. An admin may name an alias."""
     if split := await state.aliases.find(submission_id):
         require_use(caller, submission_id)
-        member, exchange = await state.aliases.exchange(split, await read_body(request, Conversation))
-        return Reply(**exchange.model_dump(), model_name=member)
-    submission = await require_own(state, caller, submission_id)
-    exchange = await state.relay.exchange(submission.id, await read_body(request, Conversation))
-    return Reply(**exchange.model_dump(), model_name=submission.id)
+        name, exchange = await state.aliases.exchange(split, await read_body(request, Conversation))
+    else:
+        name = (await require_own(state, caller, submission_id)).id
+        exchange = await state.relay.exchange(name, await read_body(request, Conversation))
+    reply, model_input, reward_input = exchange
+    return Reply(model_input=model_input, reward_input=reward_input, model_output=reply.text, model_name=name)
 
 
 @router.post("/models/{submission_id}/resubmit", openapi_extra=takes(Resubmission))

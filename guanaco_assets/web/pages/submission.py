@@ -81,7 +81,7 @@ async def chat(submission_id: str, state: State, visitor: Visiting, form: Form) 
         fault = faults.explain(error)
         shown: dict[str, Any] = {"history": history, "draft": form.get("message", ""), "fault_in_chat": True}
         return await run_in_threadpool(_page, state, visitor, submission_id, fault, **shown)
-    history = (*said, Message(sender=character.name, message=exchange.model_output.strip()))
+    history = (*said, Message(sender=character.name, message=exchange.reply.text))
     return await run_in_threadpool(_page, state, visitor, submission_id, history=history, prompt=exchange.model_input)
 
 
