@@ -7,9 +7,9 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs import arena, assets, jobs, promotion, resources, sensors
-from guanaco_assets.defs.evaluations import BUILT_IN, evaluation_assets, evaluation_jobs
+from guanaco_assets.defs.evaluations import evaluation_assets, evaluation_jobs
 from guanaco_assets.defs.guanaco_resource import GuanacoResource
-from guanaco_assets.defs.upkeep.runs import OWN_ASSETS, OWN_JOBS
+from guanaco_assets.defs.names import BUILT_IN, OWN_ASSETS, OWN_JOBS
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.own import evaluation_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
 
@@ -21,13 +21,9 @@ from guanaco_assets.lifecycle.evaluations.latency import LATENCY
 from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
 from guanaco_assets.lifecycle.leases.holder import Holder
 
-if TYPE_CHECKING:
-    from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
-
-# Each built-in evaluation, in the order in which a new model gets them, with what its asset shows.
-BUILT_IN: Mapping[Evaluation, Callable[[Outcome], metadata.Metadata]] = {
+# What an evaluation's asset shows, if not its numbers.
+_SHOWN: Mapping[Evaluation, Callable[[Outcome], metadata.Metadata]] = {
     LATENCY: metadata.of_latency,
-    SAMPLE_REPLIES: metadata.of_numbers,
     COHERENCE: metadata.of_coherence,
     FAMILY_FRIENDLY: metadata.of_score,
     JUDGED_BATTLES: metadata.of_judged_battles,
@@ -46,7 +42,8 @@ def evaluation_assets(evaluations: Sequence[Evaluation]) -> list[dg.AssetsDefini
     return [_asset(evaluation, sharing) for evaluation in evaluations]
 
 
-def evaluation_jobs(evaluations: Sequence[Evaluation]) -> "list[UnresolvedAssetJobDefinition]":
+def evaluation_jobs(evaluations: Sequence[Evaluation]) -> list[Any]:
+    """Dagster has no public name for the type of these jobs."""
     jobs = []
     for name in dict.fromkeys(one.job for one in evaluations if one.job):
         members = [one for one in evaluations if one.job == name]
@@ -60,7 +57,7 @@ def evaluation_jobs(evaluations: Sequence[Evaluation]) -> "list[UnresolvedAssetJ
 
 
 def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
-    show = BUILT_IN.get(evaluation, metadata.of_numbers)
+    show = _SHOWN.get(evaluation, metadata.of_numbers)
     described: dict[str, Any] = {
         "description": evaluation.description,
         "deps": [SAMPLE_REPLIES.name if evaluation.reads_replies else assets.quantized_weights.key],

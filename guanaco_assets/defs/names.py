@@ -1,9 +1,27 @@
-"""The partitions, and the names by which runs are known."""
+"""The partitions, the built-in evaluations, and the names by which runs are known."""
 
 import dagster as dg
 
+from guanaco_assets.lifecycle.evaluations import own
+from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
+from guanaco_assets.lifecycle.evaluations.judged_battles import JUDGED_BATTLES
+from guanaco_assets.lifecycle.evaluations.latency import LATENCY
+from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
+
 PARTITIONS = "submissions"
 submissions = dg.DynamicPartitionsDefinition(name=PARTITIONS)  # One partition for each submission id.
+
+# In the order in which a new model gets them.
+BUILT_IN = (LATENCY, SAMPLE_REPLIES, COHERENCE, FAMILY_FRIENDLY, JUDGED_BATTLES)
+OWN_JOBS = frozenset(
+    {"submit", "deploy", "teardown", "redeploy", "retire", "refresh_leaderboard", "refresh_judged_leaderboard"}
+    | {"promote_winners", own.JOB, *(one.job for one in BUILT_IN if one.job)}
+)
+OWN_ASSETS = frozenset(
+    {"model_source", "quantized_weights", "live_endpoint", "stress_report", "fleet"}
+    | {"battles", "leaderboard", "judged_leaderboard", *(one.name for one in BUILT_IN)}
+)
 
 GROUP = "lifecycle"  # Of the assets that have those partitions, so that its "Materialize all" covers them.
 LOCATION = "guanaco"

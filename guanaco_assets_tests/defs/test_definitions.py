@@ -6,7 +6,7 @@ import yaml
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs import assets, jobs
-from guanaco_assets.defs.upkeep.runs import OWN_ASSETS, OWN_JOBS
+from guanaco_assets.defs.names import OWN_ASSETS, OWN_JOBS
 from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.defs.driving import PER_MODEL, deploy, failure_of, materialize, run_job

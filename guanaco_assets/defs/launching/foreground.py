@@ -7,11 +7,10 @@ from contextlib import suppress
 import dagster as dg
 
 from guanaco_assets.defs import jobs
-from guanaco_assets.defs.evaluations import BUILT_IN
 from guanaco_assets.defs.launching.battles import prepare_battles
 from guanaco_assets.defs.launching.loading import own_evaluations
 from guanaco_assets.defs.launching.runs_here import RunsHere
-from guanaco_assets.defs.names import FOREGROUND_TAG, PRIORITY_TAG
+from guanaco_assets.defs.names import BUILT_IN, FOREGROUND_TAG, PRIORITY_TAG
 from guanaco_assets.errors import GuanacoError, SkippedError
 from guanaco_assets.lifecycle.evaluations import judged_battles, own
 from guanaco_assets.lifecycle.leases.capacity import Priority

@@ -9,24 +9,12 @@ from typing import Self
 
 import dagster as dg
 
-from guanaco_assets.defs import assets
-from guanaco_assets.defs.evaluations import BUILT_IN
-from guanaco_assets.defs.names import ACTOR_TAG, LOCATION, PARTITION_TAG
+from guanaco_assets.defs.names import ACTOR_TAG, LOCATION, OWN_ASSETS, OWN_JOBS, PARTITION_TAG
 from guanaco_assets.defs.upkeep.run_workers import has_worker
-from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry.evaluations import asset_of
 from guanaco_assets.registry.leases import EXPIRED, Lease
 
-OWN_JOBS = frozenset(
-    {"submit", "deploy", "teardown", "redeploy", "retire", "refresh_leaderboard", "refresh_judged_leaderboard"}
-    | {"promote_winners", own.JOB}
-    | {one.job for one in BUILT_IN if one.job}
-)
-OWN_ASSETS = frozenset(
-    {"battles", "leaderboard", "judged_leaderboard"}
-    | {*(one.key.to_user_string() for one in assets.ALL), *(one.name for one in BUILT_IN)}
-)
 CANCELLED = "cancelled in Dagster"
 
 _Status = dg.DagsterRunStatus
