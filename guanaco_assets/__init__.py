@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from guanaco_assets.defs.build import build_definitions
-    from guanaco_assets.defs.guanaco_resource import GuanacoResource
+    from guanaco_assets.defs.component import GuanacoComponent
     from guanaco_assets.defs.names import submissions
+    from guanaco_assets.defs.resources import GuanacoResource
     from guanaco_assets.lifecycle.evaluations.own import evaluation
 
-__all__ = ["GuanacoResource", "build_definitions", "evaluation", "submissions"]
+__all__ = ["GuanacoComponent", "GuanacoResource", "build_definitions", "evaluation", "submissions"]
 
 _MODULES = {
-    "GuanacoResource": "defs.guanaco_resource",
+    "GuanacoComponent": "defs.component",
+    "GuanacoResource": "defs.resources",
     "build_definitions": "defs.build",
     "evaluation": "lifecycle.evaluations.own",
     "submissions": "defs.names",

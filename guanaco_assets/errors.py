@@ -31,6 +31,10 @@ class SkippedError(GuanacoError):
     """There is nothing for this step to do. No fault, and no change."""
 
 
+class BusyError(SkippedError):
+    """Another run holds the step, or one that excludes it. The work may be possible once that run ends."""
+
+
 def describe(error: BaseException) -> str:
     """One message for any failure, with a mend where the system's own words lack one."""
     if isinstance(error, GuanacoError):

@@ -1,5 +1,6 @@
-"""The two leaderboards, and the sensors that keep them fresh and act on them."""
+"""The two leaderboards, and the sensors that keep them fresh, retire models and promote them."""
 
+import hashlib
 from typing import Any
 
 import dagster as dg
@@ -7,9 +8,10 @@ import dagster as dg
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
 from guanaco_assets.defs.frontier_metadata import of_frontier
-from guanaco_assets.defs.jobs import observe_status, op_job
-from guanaco_assets.defs.launches import one_run
-from guanaco_assets.defs.names import EVERY_OTHER_ROUND, RETIRED_TAG
+from guanaco_assets.defs.jobs import NO_OUTPUT, observe_status, op_job
+from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_THIRD_ROUND, RETIRED_TAG
+from guanaco_assets.defs.sensors import one_run, running_sensor
+from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows, refit_judged, why_empty
 from guanaco_assets.lifecycle.competition.leaderboard import (
     as_rating,
@@ -25,12 +27,6 @@ from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.views.quality_and_cost import leaderboard_plot, measured_costs
 from guanaco_assets.registry.evaluations import JUDGED
-
-_ON_BY_DEFAULT: dict[str, Any] = {
-    "minimum_interval_seconds": EVERY_OTHER_ROUND,
-    "default_status": dg.DefaultSensorStatus.RUNNING,
-}
-
 
 battles = dg.AssetSpec(
     "battles",
@@ -91,7 +87,7 @@ refresh_judged_leaderboard = dg.define_asset_job(
 )
 
 
-@dg.op(out=dg.Out(dg.Nothing))
+@dg.op(out=NO_OUTPUT)
 def apply_retirement_rule(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]) -> None:
     with attempting(context, holder):
         decided = apply_policy(holder)
@@ -108,7 +104,7 @@ def retire() -> None:
     apply_retirement_rule()
 
 
-@dg.sensor(jobs=[refresh_leaderboard, refresh_judged_leaderboard], **_ON_BY_DEFAULT)
+@running_sensor(EVERY_OTHER_ROUND, jobs=[refresh_leaderboard, refresh_judged_leaderboard])
 def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
     """Refreshes a leaderboard when it lacks battles, and people's also when a rated model's status has changed."""
     settings = installation.settings
@@ -122,7 +118,7 @@ def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourcePa
     return results[0] if results else dg.SensorResult(skip_reason="The leaderboard is up to date.")
 
 
-@dg.sensor(job=retire, **_ON_BY_DEFAULT)
+@running_sensor(EVERY_OTHER_ROUND, job=retire)
 def leaderboard_policy(
     context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
 ) -> dg.SensorResult:
@@ -134,3 +130,32 @@ def leaderboard_policy(
                 skip_reason=stale if is_stale(registry, installation.settings) else "No retirement is due."
             )
     return one_run(context, retire.name, 0)
+
+
+@dg.op(out=NO_OUTPUT)
+def apply_promotion_rule(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]) -> None:
+    with attempting(context, holder):
+        context.log.info("\n".join(promote(holder)) or "No promotion is due.")
+
+
+@op_job(Priority.TEARDOWN)
+def promote_winners() -> None:
+    """Moves each alias that follows the leaderboard to a model that has beaten its present one."""
+    apply_promotion_rule()
+
+
+@running_sensor(EVERY_THIRD_ROUND, job=promote_winners)
+def promotions_due(
+    context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
+) -> dg.SensorResult:
+    """Promotes a model that meets the requirements and beats the one behind an alias, if that alias follows."""
+    settings = installation.settings
+    with installation.registry.read() as registry:
+        if not (running := contests(registry, settings)):
+            return dg.SensorResult(skip_reason="No alias with one model follows the leaderboard.")
+        # Holding voters to the cap reads their votes, so it waits for a change.
+        seen = (running, registry.imports.corrections(), settings.voter_cap, settings.retire_min_battles)
+        digest = hashlib.sha256(repr(seen).encode()).hexdigest()
+        if digest == context.cursor or not any(promotion_in(registry, settings, one) for one in running):
+            return dg.SensorResult(skip_reason="No challenger has won yet.", cursor=digest)
+    return one_run(context, promote_winners.name, 0)

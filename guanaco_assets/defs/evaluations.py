@@ -7,11 +7,11 @@ from typing import Any
 import dagster as dg
 
 from guanaco_assets.defs import assets, metadata
-from guanaco_assets.defs.checks import Results, asset_and_check, check_deployed_models, checked_asset, is_for_all_models
+from guanaco_assets.defs.assets import Results, asset_and_check, check_deployed_models, checked_asset, is_for_all_models
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.names import GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
-from guanaco_assets.defs.run_plan import steps_to_come
 from guanaco_assets.defs.upkeep.pool import pools_count_runs
+from guanaco_assets.defs.upkeep.runs import steps_to_come
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, evaluate, stored_fault

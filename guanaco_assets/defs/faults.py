@@ -9,13 +9,25 @@ import dagster as dg
 
 from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, HARDWARE_TAG, OPPONENTS_TAG, PRIORITY_TAG
 from guanaco_assets.defs.pipes import Context, open_pipe
-from guanaco_assets.defs.run_plan import has_made_something, steps_to_come
-from guanaco_assets.errors import GuanacoError, LeaseLostError, RefusedError, SkippedError, TransientError, describe
+from guanaco_assets.defs.upkeep.runs import has_made_something, step_of, steps_to_come
+from guanaco_assets.errors import (
+    BusyError,
+    GuanacoError,
+    LeaseLostError,
+    RefusedError,
+    SkippedError,
+    TransientError,
+    describe,
+)
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.reconcile.outages import sit_out
 from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service, short_pause
 from guanaco_assets.redaction import redact
+
+
+class RaceLostError(dg.Failure):
+    """The run made nothing, because another was at the same work."""
 
 
 @contextmanager
@@ -35,7 +47,8 @@ def attempting(context: Context, holder: Holder) -> Iterator[Attempt]:
     except SkippedError as reason:
         attempt.skip()
         if _last_chance(context):
-            raise dg.Failure(f"This run made nothing: {reason}", allow_retries=False) from None
+            failure = RaceLostError if isinstance(reason, BusyError) else dg.Failure
+            raise failure(f"This run made nothing: {reason}", allow_retries=False) from None
         context.log.info(f"Skipped: {reason}")
     except dg.DagsterExecutionInterruptedError:
         if ACTOR_TAG in tags:
@@ -62,7 +75,7 @@ def _last_chance(context: Context) -> bool:
 
 def _verdict(error: Exception, context: Context, attempt: Attempt) -> dg.RetryRequested | dg.Failure:
     settings, reason = attempt.installation.settings, redact(describe(error))
-    outage_retries, step = attempt.holder.outage_retries, context.get_step_execution_context().step.key
+    outage_retries, step = attempt.holder.outage_retries, step_of(context)
     pause = None
     if isinstance(error, OutageError):
         # Where each try has a process of its own, the holder's count starts anew with it.

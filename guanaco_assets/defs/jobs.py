@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from guanaco_assets.defs import assets, resources
+from guanaco_assets.defs import assets
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.names import PARTITIONS, PRIORITY_TAG, submissions
 from guanaco_assets.errors import RefusedError
@@ -20,14 +20,15 @@ from guanaco_assets.submission.formatter import NAMES
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.status import Status
 
+# These jobs store nothing, and a team's IO manager that cannot start must not keep them from freeing hardware.
+NO_OUTPUT = dg.Out(dg.Nothing, io_manager_key="guanaco_io_manager")
+
 
 def op_job(priority: Priority, partitioned: bool = False) -> Callable[[Callable[[], None]], dg.JobDefinition]:
-    """Such a job stores nothing, and a team's IO manager that cannot start must not keep it from freeing hardware."""
     return dg.job(
         tags=_priority(priority),
         partitions_def=submissions if partitioned else None,
         executor_def=dg.in_process_executor,
-        resource_defs={"holder": resources.holder, "io_manager": dg.mem_io_manager},
     )
 
 
@@ -52,11 +53,9 @@ class SubmitConfig(dg.Config):
     evaluate_only: bool = Field(False, description="Tear it down once it is measured.")
 
 
-@dg.op(out=dg.Out(dg.Nothing))
+@dg.op(out=NO_OUTPUT)
 def add_submission(context: dg.OpExecutionContext, config: SubmitConfig, holder: dg.ResourceParam[Holder]) -> None:
-    from guanaco_assets.lifecycle.stages.intake import (
-        check_request,
-    )  # Brings the hub's client, which is slow to import.
+    from guanaco_assets.lifecycle.stages.intake import check_request  # The hub's client is slow to import.
     from guanaco_assets.lifecycle.stages.submit import submit
 
     with attempting(context, holder):
@@ -76,7 +75,7 @@ class TeardownConfig(dg.Config):
     force: bool = Field(default=False, description="Go ahead even if it is the last model that answers for an alias.")
 
 
-@dg.op(out=dg.Out(dg.Nothing))
+@dg.op(out=NO_OUTPUT)
 def remove_endpoint(context: dg.OpExecutionContext, config: TeardownConfig, holder: dg.ResourceParam[Holder]) -> None:
     with attempting(context, holder) as attempt:
         submission_id = submission_of(context)
@@ -85,7 +84,7 @@ def remove_endpoint(context: dg.OpExecutionContext, config: TeardownConfig, hold
             observe_status(context, holder, submission_id)
 
 
-@dg.op(out=dg.Out(dg.Nothing))
+@dg.op(out=NO_OUTPUT)
 def queue_again(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]) -> None:
     with attempting(context, holder) as attempt:
         submission_id = submission_of(context)

@@ -4,40 +4,44 @@ They use no run keys: a key stays used after a failed run, and would keep work f
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import dagster as dg
 
 from guanaco_assets.defs import assets, jobs, metadata
 from guanaco_assets.defs.evaluations import LATER_JOBS
-from guanaco_assets.defs.launches import may_launch
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_ROUND, PARTITIONS, PRIORITY_TAG
-from guanaco_assets.defs.sensor_settings import settings_tag
+from guanaco_assets.defs.resources import settings_tag
 from guanaco_assets.defs.upkeep.history import trim_history
 from guanaco_assets.defs.upkeep.pool import size_pool
-from guanaco_assets.defs.upkeep.runs import OwnRuns
+from guanaco_assets.defs.upkeep.runs import CANCELLED, OwnRuns
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
+from guanaco_assets.lifecycle.leases.failures import Work, file_failure
+from guanaco_assets.lifecycle.leases.waiting import alert_of, wait_for
 from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.lifecycle.reconcile import due
 from guanaco_assets.lifecycle.reconcile.alerts import alerts_are_due, notice_stalls, send_alerts_in_background
 from guanaco_assets.lifecycle.reconcile.daemon import note_tick
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
-from guanaco_assets.registry.evaluations import JUDGED, asset_of
+from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service
+from guanaco_assets.registry.evaluations import JUDGED, asset_of, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
 _CHANGES_A_TICK = 500
+_SECONDS_AFTER_A_FAILURE = 30
 
 
 def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[Any]) -> list[dg.SensorDefinition]:
     """`evaluating` holds the jobs that make the evaluations."""
 
-    @_sensor(jobs=evaluating)
+    @running_sensor(jobs=evaluating)
     def evaluations_due(
         context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
     ) -> dg.SensorResult:
@@ -48,7 +52,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
             context, [run for job in evaluating for run in _evaluation_runs(runs, installation, evaluations, job.name)]
         )
 
-    @_sensor(EVERY_OTHER_ROUND, job=jobs.teardown)
+    @running_sensor(EVERY_OTHER_ROUND, job=jobs.teardown)
     def teardowns_due(
         context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
     ) -> dg.SensorResult:
@@ -60,13 +64,13 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
             waiting = due.teardowns_due(registry, under_way, installation.settings.hardware)
         # A run that has just been launched for a model holds no lease yet.
         idle = [one for one in waiting if not runs.is_starting_on(one.id)]
-        ready = [one for one in idle if may_launch(runs, installation, job, one, [Purpose.TEARDOWN])]
+        ready = [one for one in idle if _may_launch(runs, installation, job, one, [Purpose.TEARDOWN])]
         return _request(context, [_teardown_run(submission) for submission in ready])
 
     return [new_submissions, evaluations_due, teardowns_due, reaper]
 
 
-def _sensor(
+def running_sensor(
     seconds: int = EVERY_ROUND, **targets: Any
 ) -> Callable[[Callable[..., dg.SensorResult]], dg.SensorDefinition]:
     return dg.sensor(minimum_interval_seconds=seconds, default_status=dg.DefaultSensorStatus.RUNNING, **targets)
@@ -85,7 +89,7 @@ def _add_partitions(instance: dg.DagsterInstance, submission_ids: Sequence[str])
         instance.add_dynamic_partitions(PARTITIONS, submission_ids)
 
 
-@_sensor(job=jobs.deploy)
+@running_sensor(job=jobs.deploy)
 def new_submissions(
     context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
 ) -> dg.SensorResult:
@@ -97,7 +101,7 @@ def new_submissions(
         changed, cursor = registry.submissions.changed_after(int(context.cursor or 0), _CHANGES_A_TICK)
     _add_partitions(context.instance, changed)
     context.update_cursor(str(cursor))
-    ready = [one for one in waiting if may_launch(runs, installation, jobs.deploy.name, one, [Purpose.DEPLOY])]
+    ready = [one for one in waiting if _may_launch(runs, installation, jobs.deploy.name, one, [Purpose.DEPLOY])]
     tags = settings_tag(installation.settings)
     return _request(context, [dg.RunRequest(partition_key=submission.id, tags=tags) for submission in ready])
 
@@ -124,7 +128,7 @@ def _evaluation_runs(
     with installation.registry.read() as registry:
         waiting = due.evaluations_due(registry, kinds, under_way, hardware, after)
     for submission, lacking in waiting:
-        if may_launch(runs, installation, job, submission, lacking):
+        if _may_launch(runs, installation, job, submission, lacking):
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
             tags |= settings_tag(installation.settings, judging=JUDGED in lacking)
             whole = lacking == [one.kind for one in members if one.for_hosted or not submission.hosted]
@@ -141,7 +145,7 @@ def _teardown_run(submission: Submission) -> dg.RunRequest:
     return dg.RunRequest(partition_key=submission.id, run_config=dg.RunConfig({"remove_endpoint": config}))
 
 
-@_sensor()
+@running_sensor()
 def reaper(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
     """Removes what no lease pays for, restarts dead endpoints, posts alerts, and refreshes `fleet`."""
     with installation.registry.write() as registry:
@@ -165,3 +169,51 @@ def reaper(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[I
         return dg.SensorResult(skip_reason=" ".join(done) or "Nothing to remove.")
     shown = metadata.of_fleet(fleet, models, installation.settings)
     return dg.SensorResult(asset_events=[dg.AssetMaterialization(assets.fleet.key, metadata=shown)], cursor=digest)
+
+
+def one_run(context: dg.SensorEvaluationContext, job: str, seconds_between: float) -> dg.SensorResult:
+    """Asks for a run of a job that has no partitions, unless one is under way or has only just ended."""
+    runs = OwnRuns.seen_by(context)
+    if runs.unfinished(job):
+        return dg.SensorResult(skip_reason="A run is under way.")
+    if last := runs.latest(job):
+        pause = seconds_between if last.dagster_run.is_success else max(seconds_between, _SECONDS_AFTER_A_FAILURE)
+        if time.time() - (last.end_time or 0) < pause:
+            return dg.SensorResult(skip_reason=f"A run ended less than {pause:g} s ago.")
+    return dg.SensorResult(run_requests=[dg.RunRequest(job_name=job)])
+
+
+def _may_launch(
+    runs: OwnRuns, installation: Installation, job: str, submission: Submission, purposes: Collection[str]
+) -> bool:
+    """False if the last run of the job, for these steps, had to be recorded first.
+
+    A run that was terminated in the queue, or stopped by a team's check, fails the work. One that broke down before
+    it claimed a step, on a bad setting or a resource that cannot start, is an outage.
+    """
+    last = runs.latest(job, submission.id)
+    if not last or (last.end_time or 0) <= submission.changed_at or last.dagster_run.is_success:
+        return True
+    run, settings = last.dagster_run, installation.settings
+    launched_at = last.start_time or last.create_timestamp.timestamp()
+    keys = {dg.AssetKey(asset_of(purpose)) for purpose in purposes if is_measurement(purpose)}
+    if not keys <= set(run.asset_selection or keys):
+        return True
+    works = [Work(submission, purpose, settings.hardware, f"dagster run {run.run_id[:8]}") for purpose in purposes]
+    refusal = CANCELLED if run.status == dg.DagsterRunStatus.CANCELED else runs.failed_check(run.run_id)
+    if refusal and Purpose.TEARDOWN not in purposes:  # Hardware is freed, whoever cancels.
+        with installation.registry.write() as registry:
+            for work in works:
+                file_failure(registry, work, refusal, final=True)
+        return False
+    with installation.registry.read() as registry:
+        recorded = registry.logs.tells_of_a_fault(submission.id, launched_at)
+    if recorded or not (cause := runs.breakdown(run.run_id)):
+        return True
+    outage = OutageError(f"Run {run.run_id[:8]} of the job {job} failed: {cause}", Service.SETUP)
+    with installation.registry.write() as registry:
+        for work in works:
+            wait = wait_for(registry, settings, work, outage, launched_at)
+            if wait and registry.now - wait.since > settings.retry_seconds * 2**SHORT_RETRIES:
+                alert_of(registry, settings, wait, outage)
+    return False

@@ -44,7 +44,7 @@ def home_folder(given: str | None = None) -> Path:
     try:
         return absolute(given or read_variables().get("home", Settings.model_fields["home"].default))
     except ValueError as error:
-        raise RefusedError(f"{PREFIX}HOME {error}.") from None
+        raise RefusedError(f"The home {given} {error}." if given else f"{PREFIX}HOME {error}.") from None
 
 
 def read_variables() -> dict[str, str]:

@@ -229,8 +229,9 @@ def test_a_teams_blocking_check_fails_the_deployment_once(site, instance, tiny_m
     assert "the check quantized_weights_licensed failed" in site.record(model)["failure_reason"]
 
 
-def test_a_teardown_does_not_need_the_teams_io_manager(site, instance):
-    theirs = dg.Definitions(resources={"io_manager": dg.io_manager(lambda _: 1 / 0)})
+def test_a_teardown_does_not_need_the_teams_io_manager_or_other_resources(site, instance):
+    unset = GuanacoResource(home=dg.EnvVar("NOT_SET"))
+    theirs = dg.Definitions(resources={"io_manager": dg.io_manager(lambda _: 1 / 0), "another": unset})
     model = add_submission(site.installation.registry, status=Status.DEPLOYED)
     assert run_job(instance, "teardown", model.id, dg.Definitions.merge(build_definitions(), theirs)).success
 

@@ -1,8 +1,7 @@
 import pytest
 import yaml
 
-from guanaco_assets.defs.launching.instance import open_instance
-from guanaco_assets.defs.launching.instance_file import write_instance_file
+from guanaco_assets.defs.launching.instance import open_instance, write_instance_file
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.settings import Settings
 

@@ -3,7 +3,7 @@ import pytest
 
 from guanaco_assets import build_definitions
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs.sensor_settings import as_its_sensor_meant, settings_tag
+from guanaco_assets.defs.resources import as_its_sensor_meant, settings_tag
 from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.holder import Holder

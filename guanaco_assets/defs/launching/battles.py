@@ -34,15 +34,12 @@ def ensure_replies(runs: RunsHere, submission_id: str) -> str | None:
         return [dg.AssetKey(one.name) for one in (SAMPLE_REPLIES, *readers) if one.kind not in tried - {REPLIES}]
 
     rivals = (REPLIES, COHERENCE.kind, FAMILY_FRIENDLY.kind)
-    fault = runs.in_turn(
-        submission_id, rivals, lambda: runs.execute("score", submission_id, {}, selection=lacking()), is_sampled
-    )
+    fault = runs.in_turn("score", submission_id, {}, rivals, lacking, is_sampled)
     return None if is_sampled() else fault
 
 
 def judge_battles(runs: RunsHere, submission_id: str, opponents: Sequence[str]) -> str | None:
-    tags = {OPPONENTS_TAG: ",".join(opponents)}
-    return runs.in_turn(submission_id, [JUDGED], lambda: runs.execute(judged_battles.JOB, submission_id, tags))
+    return runs.in_turn(judged_battles.JOB, submission_id, {OPPONENTS_TAG: ",".join(opponents)}, [JUDGED])
 
 
 def prepare_battles(runs: RunsHere, step: Step, opponents: Sequence[str], tags: dict[str, str]) -> None:

@@ -10,16 +10,18 @@ from types import ModuleType
 import dagster as dg
 
 from guanaco_assets.defs.build import build_definitions
+from guanaco_assets.defs.resources import GuanacoResource, home_of
 from guanaco_assets.errors import RefusedError, describe
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.requirements.requirement import require_known_evaluations
 from guanaco_assets.settings import Settings
+from guanaco_assets.settings.loading import home_folder
 
 _EXAMPLE = "defs = build_definitions(evaluations=[...])"
 
 
 def load_definitions(settings: Settings) -> dg.Definitions:
-    definitions = _load(settings.definitions) if settings.definitions else build_definitions()
+    definitions = _load(settings.definitions, settings.home) if settings.definitions else build_definitions()
     require_known_evaluations(settings.requirements, own_evaluations(definitions), "GUANACO_REQUIRE")
     return definitions
 
@@ -31,7 +33,7 @@ def own_evaluations(definitions: dg.Definitions) -> list[str]:
     return sorted(key.to_user_string() for key in definitions.resolve_job_def(own.JOB).asset_layer.selected_asset_keys)
 
 
-def _load(name: str) -> dg.Definitions:
+def _load(name: str, home: Path) -> dg.Definitions:
     try:
         found = getattr(_import(name), "defs", None)
         definitions = found() if callable(found) else found  # As `@dagster.definitions` makes it.
@@ -40,6 +42,10 @@ def _load(name: str) -> dg.Definitions:
         if "reaper" not in {sensor.name for sensor in definitions.sensors or ()}:
             raise RefusedError("Its `defs` lacks Guanaco's own. Use: Definitions.merge(build_definitions(), yours)")
         dg.Definitions.validate_loadable(definitions)
+        guanaco = (definitions.resources or {}).get("guanaco")
+        # Its runs would look for this command's models in another registry.
+        if isinstance(guanaco, GuanacoResource) and guanaco.home and (named := home_folder(home_of(guanaco))) != home:
+            raise RefusedError(f"Its home is {named}, and this command's is {home}. Set GUANACO_HOME={named}.")
     except Exception as error:
         raise RefusedError(f"GUANACO_DEFINITIONS names {name}, which cannot be used. {_explain(error, name)}") from None
     return definitions

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import dagster as dg
 
 from guanaco_assets.defs.build import build_definitions
+from guanaco_assets.defs.faults import RaceLostError
 from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.defs.names import ACTOR_TAG, PARTITIONS
 from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
-from guanaco_assets.lifecycle.leases.steps import ANOTHER_RUN
 from guanaco_assets.lifecycle.reaper import reap, reap_now
 from guanaco_assets.registry.leases import Kind, Purpose
 
@@ -42,6 +42,35 @@ class RunsHere:
         selection: list[dg.AssetKey] | None = None,
     ) -> str | None:
         """Returns why the run failed, if it did."""
+        failure = self._run(job, submission_id, tags, ops, selection)
+        return failure.description if failure else None
+
+    def in_turn(
+        self,
+        job: str,
+        submission_id: str,
+        tags: dict[str, str],
+        rivals: Sequence[str],
+        selection: Callable[[], list[dg.AssetKey] | None] = lambda: None,
+        is_done: Callable[[], bool] = lambda: False,
+    ) -> str | None:
+        """Executes once no other run holds a step in `rivals`, which this run would only skip."""
+        while not is_done():
+            if self.is_at_work(submission_id, *rivals, Purpose.FOREGROUND, Purpose.TEARDOWN):
+                time.sleep(_POLL_SECONDS)
+                self.reap()
+            elif not isinstance(failure := self._run(job, submission_id, tags, None, selection()), RaceLostError):
+                return failure.description if failure else None
+        return None
+
+    def _run(
+        self,
+        job: str,
+        submission_id: str | None,
+        tags: dict[str, str],
+        ops: object,
+        selection: list[dg.AssetKey] | None,
+    ) -> dg.Failure | None:
         if submission_id:
             self._instance.add_dynamic_partitions(PARTITIONS, [submission_id])
         self._run_ids.append(str(uuid.uuid4()))
@@ -58,30 +87,14 @@ class RunsHere:
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.Failure as failure:
-            return failure.description
+            return failure
         except dg.DagsterResourceFunctionError as error:
             raise error.user_exception from None
         except Exception:
             if not (submission_id and (reason := OwnRuns(self._instance).failed_check(self._run_ids[-1]))):
                 raise
             with self.installation.registry.write() as registry:
-                return registry.logs.add(submission_id, f"The job {job} was stopped: {reason}", "ERROR")
-        return None
-
-    def in_turn(
-        self,
-        submission_id: str,
-        purposes: Sequence[str],
-        run: Callable[[], str | None],
-        is_done: Callable[[], bool] = lambda: False,
-    ) -> str | None:
-        """The daemon, or another command, may be at the same work. A run would then only skip it."""
-        while not is_done():
-            if self.is_at_work(submission_id, *purposes, Purpose.FOREGROUND, Purpose.TEARDOWN):
-                time.sleep(_POLL_SECONDS)
-                self.reap()
-            elif not (fault := run()) or ANOTHER_RUN not in fault:
-                return fault
+                return dg.Failure(registry.logs.add(submission_id, f"The job {job} was stopped: {reason}", "ERROR"))
         return None
 
     def is_at_work(self, submission_id: str, *purposes: str) -> bool:

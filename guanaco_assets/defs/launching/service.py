@@ -3,7 +3,6 @@
 Usage: python -m guanaco_assets.defs.launching.service MODULE ARGUMENTS...
 """
 
-import importlib
 import os
 import signal
 import sys
@@ -31,7 +30,6 @@ if __name__ in ("__main__", "__mp_main__"):  # The second is a run's process, be
 if __name__ == "__main__":
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     sys.argv.pop(0)
-    from guanaco_assets.defs.upkeep.sqlite_caches import keep_what_dagster_remakes  # Slow, so after the thread.
+    from guanaco_assets.defs.upkeep.servers import run_server  # Slow, so after the thread.
 
-    keep_what_dagster_remakes()
-    importlib.import_module(sys.argv[0]).main()
+    run_server(sys.argv[0])

@@ -15,6 +15,7 @@ import yaml
 
 from guanaco_assets.defs.launching.service import STOP_SECONDS
 from guanaco_assets.defs.names import LOCATION
+from guanaco_assets.defs.upkeep.servers import CODE_SERVER, DAEMON, WEBSERVER
 from guanaco_assets.errors import GuanacoError
 
 _FAILED_STARTS = 3
@@ -94,9 +95,9 @@ def dagster_services(home: Path, port: int) -> Iterator[list[Service]]:
         code = ["-m", "guanaco_assets.defs.launching.location", "-d", folder, "--location-name", LOCATION]
         address = ["-h", "127.0.0.1", "-p", str(port)]
         commands = {
-            "code-server": ["dagster._cli", "api", "grpc", "--socket", socket, *code],
-            "daemon": ["dagster._daemon.cli", "run", "-w", str(workspace)],
-            "webserver": ["guanaco_assets.defs.launching.webserver", "-w", str(workspace), *address],
+            "code-server": [CODE_SERVER, "api", "grpc", "--socket", socket, *code],
+            "daemon": [DAEMON, "run", "-w", str(workspace)],
+            "webserver": [WEBSERVER, "-w", str(workspace), *address],
         }
         try:
             for name, arguments in commands.items():

@@ -1,16 +1,22 @@
-"""Finds Guanaco's own runs among those of a Dagster instance, and ends the ones whose process is gone."""
+"""Reads Dagster's runs: which are Guanaco's, what each is still to make, and which have lost their process."""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from graphlib import TopologicalSorter
 from typing import Self
 
 import dagster as dg
+from dagster._core.errors import DagsterUserCodeUnreachableError
+from dagster._core.launcher import WorkerStatus
+from dagster._core.storage.tags import GRPC_INFO_TAG
+from dagster._grpc.client import DagsterGrpcClient
+from dagster._grpc.types import GetCurrentRunsResult
 
-from guanaco_assets.defs.names import ACTOR_TAG, LOCATION, OWN_ASSETS, OWN_JOBS, PARTITION_TAG
-from guanaco_assets.defs.upkeep.run_workers import has_worker
+from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, LOCATION, OWN_ASSETS, OWN_JOBS, PARTITION_TAG
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry.evaluations import asset_of
 from guanaco_assets.registry.leases import EXPIRED, Lease
@@ -21,11 +27,10 @@ _Status = dg.DagsterRunStatus
 _NEEDS_A_WORKER = [_Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 # A run has no lease while its process starts, which is slow on a busy machine, nor between its last step and its end.
 _STARTING_SECONDS, _ENDING_SECONDS = 120, 30
-_FAILURES = {
-    dg.DagsterEventType.RESOURCE_INIT_FAILURE,
-    dg.DagsterEventType.STEP_FAILURE,
-    dg.DagsterEventType.RUN_FAILURE,
-}
+_Event = dg.DagsterEventType
+_FAILURES = {_Event.RESOURCE_INIT_FAILURE, _Event.STEP_FAILURE, _Event.RUN_FAILURE}
+_MADE = {_Event.ASSET_MATERIALIZATION, _Event.ASSET_CHECK_EVALUATION}
+_ENDED = {_Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.STEP_SKIPPED}
 _RECENT_RUNS = 10  # Another code location may have a job of the same name.
 
 
@@ -75,7 +80,7 @@ class OwnRuns:
             return None
         plan = self.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
         ours = {key.to_user_string() for key in plan.asset_selection}  # An asset's step has the asset's name.
-        for entry in self.instance.all_logs(run_id, dg.DagsterEventType.STEP_FAILURE):
+        for entry in self.instance.all_logs(run_id, _Event.STEP_FAILURE):
             if ours and entry.step_key not in ours and (error := entry.get_dagster_event().step_failure_data.error):
                 return f"the check {entry.step_key} failed: {(error.cause or error).message.strip()}"
         return None
@@ -162,3 +167,45 @@ class OwnRuns:
             return False
         selected = {key.to_user_string() for key in run.asset_selection or ()}
         return run.job_name in OWN_JOBS or (bool(selected) and selected <= {*OWN_ASSETS, *evaluations})
+
+
+def has_worker(instance: dg.DagsterInstance, run: dg.DagsterRun, installation: Installation) -> bool:
+    """Asks whoever started it: `guanaco run`, a code server, or a launcher such as that of Kubernetes."""
+    if command := run.tags.get(FOREGROUND_TAG):
+        with installation.registry.read() as registry:
+            return any(lease.id == command for lease in registry.leases.unreleased())
+    if address := run.tags.get(GRPC_INFO_TAG):
+        try:
+            answer = DagsterGrpcClient(**json.loads(address)).get_current_runs()
+        except DagsterUserCodeUnreachableError:
+            return False
+        return run.run_id in dg.deserialize_value(answer, GetCurrentRunsResult).current_runs
+    launcher = instance.run_launcher
+    return launcher.supports_check_run_worker_health and (
+        launcher.check_run_worker_health(run).status is WorkerStatus.RUNNING
+    )
+
+
+def step_of(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> str:
+    return context.get_step_execution_context().step.key
+
+
+def has_made_something(context: dg.AssetExecutionContext) -> bool:
+    return bool(_steps_with(context, _MADE))
+
+
+def steps_to_come(context: dg.AssetExecutionContext, *, if_skipped: bool) -> set[str]:
+    """The steps that may run after this one. Those below a step that made nothing will not."""
+    assert context.run.execution_plan_snapshot_id
+    plan = context.instance.get_execution_plan_snapshot(context.run.execution_plan_snapshot_id)
+    this, ended = step_of(context), _steps_with(context, _ENDED)
+    blocked = (ended - _steps_with(context, _MADE)) | ({this} if if_skipped else set())
+    upstream: dict[str, set[str]] = plan.step_deps
+    for step in TopologicalSorter(upstream).static_order():
+        if upstream.get(step, set()) & blocked:
+            blocked.add(step)
+    return set(plan.step_keys_to_execute) - ended - blocked - {this}
+
+
+def _steps_with(context: dg.AssetExecutionContext, events: set[dg.DagsterEventType]) -> set[str]:
+    return {entry.step_key for entry in context.instance.all_logs(context.run.run_id, events) if entry.step_key}

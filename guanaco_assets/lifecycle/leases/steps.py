@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
-from guanaco_assets.errors import GuanacoError, SkippedError
+from guanaco_assets.errors import BusyError, GuanacoError, SkippedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority, of_kind
 from guanaco_assets.lifecycle.leases.failures import record_failure
@@ -16,8 +16,6 @@ from guanaco_assets.registry.logs import Level
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.serving.backend import Pipe
-
-ANOTHER_RUN = "Another run is at work"
 
 
 @dataclass
@@ -76,7 +74,7 @@ class Attempt:
         rivals = [Purpose.TEARDOWN] if shared else [purpose, Purpose.TEARDOWN, Purpose.FOREGROUND]
         for other in of_kind(registry.leases.unreleased(), Kind.STEP, *rivals):
             if other.submission_id == seen.id and other.id != self.foreground_id:
-                raise SkippedError(f"{ANOTHER_RUN} on {seen.id} ({other.purpose}).")
+                raise BusyError(f"Another run is at work on {seen.id} ({other.purpose}).")
         return registry.leases.add(
             Kind.STEP,
             purpose,
