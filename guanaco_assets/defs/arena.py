@@ -118,7 +118,7 @@ def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourcePa
     return results[0] if results else dg.SensorResult(skip_reason="The leaderboard is up to date.")
 
 
-@running_sensor(EVERY_OTHER_ROUND, job=retire)
+@running_sensor(EVERY_OTHER_ROUND, job_name=retire.name)
 def leaderboard_policy(
     context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
 ) -> dg.SensorResult:
@@ -144,7 +144,7 @@ def promote_winners() -> None:
     apply_promotion_rule()
 
 
-@running_sensor(EVERY_THIRD_ROUND, job=promote_winners)
+@running_sensor(EVERY_THIRD_ROUND, job_name=promote_winners.name)
 def promotions_due(
     context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
 ) -> dg.SensorResult:

@@ -1,6 +1,5 @@
 """Puts Guanaco's assets, jobs and sensors together with a team's evaluations."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,9 +11,6 @@ from guanaco_assets.defs.names import BUILT_IN, OWN_ASSETS, OWN_JOBS
 from guanaco_assets.defs.resources import GuanacoResource
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.own import evaluation_of
-
-# Dagster passes this parameter itself when it resolves a sensor's job, and then warns of it.
-warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition", dg.BetaWarning)
 
 
 def build_definitions(

@@ -52,7 +52,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
             context, [run for job in evaluating for run in _evaluation_runs(runs, installation, evaluations, job.name)]
         )
 
-    @running_sensor(EVERY_OTHER_ROUND, job=jobs.teardown)
+    @running_sensor(EVERY_OTHER_ROUND, job_name=jobs.teardown.name)
     def teardowns_due(
         context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
     ) -> dg.SensorResult:
@@ -73,6 +73,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
 def running_sensor(
     seconds: int = EVERY_ROUND, **targets: Any
 ) -> Callable[[Callable[..., dg.SensorResult]], dg.SensorDefinition]:
+    """A job of ops goes by `job_name`: given the job, Dagster would copy the sensor and warn of its own arguments."""
     return dg.sensor(minimum_interval_seconds=seconds, default_status=dg.DefaultSensorStatus.RUNNING, **targets)
 
 

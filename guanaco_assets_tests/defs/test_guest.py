@@ -92,6 +92,7 @@ def test_a_scaffolded_project_takes_a_model_to_a_measured_record(site, theirs, p
     assert site.leases() == []
 
 
+@pytest.mark.filterwarnings("error::dagster.BetaWarning")
 def test_the_component_finds_its_home_beside_its_file_and_leaves_the_executor_to_the_project(project):
     folder = scaffold(project, home="state", evaluations=[f"{project.project_name}.defs.models.own.counted"])
     definitions = load(project)
