@@ -1,1 +1,1 @@
-guanaco_assets/defs/launching/dagster.yaml
+guanaco_assets/defs/upkeep/dagster.yaml

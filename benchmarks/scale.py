@@ -67,7 +67,7 @@ def tick(instance: dg.DagsterInstance, name: str) -> str:
     with dg.build_sensor_context(
         instance_ref=instance.get_ref(),
         repository_def=repository,
-        resources={"installation": resources.installation},
+        resources={"guanaco": resources.GuanacoResource(), "installation": resources.installation},
         sensor_name=name,
     ) as context:
         return f"{len(repository.get_sensor_def(name).evaluate_tick(context).run_requests or [])} runs requested"

@@ -29,7 +29,7 @@ dagster-user-deployments:
     - name: guanaco # `guanaco reap` knows its runs by this name.
       image: &image
         repository: registry.example.com/guanaco
-        tag: "0.1.0"
+        tag: "0.2.0"
         pullPolicy: IfNotPresent
       # With assets of your own, name your module here and in GUANACO_DEFINITIONS.
       dagsterApiGrpcArgs: [--module-name, guanaco_assets.definitions]

@@ -11,7 +11,7 @@ resources:
 images:
   - name: guanaco
     newName: registry.example.com/guanaco
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 # Workers run the same image.
 replacements:
   - source: {kind: Deployment, name: guanaco-api, fieldPath: spec.template.spec.containers.0.image}

@@ -68,7 +68,7 @@ def is_for_all_models(context: dg.AssetExecutionContext) -> bool:
 
 def check_deployed_models(attempt: Attempt, fault_of: Callable[[str], str | None]) -> dg.AssetCheckResult:
     with attempt.installation.registry.read() as registry:
-        deployed = [one.id for one in registry.submissions.longest_in(Status.DEPLOYED) if not one.hosted]
+        deployed = [one.id for one in registry.submissions.longest_in(Status.DEPLOYED) if one.has_weights]
     if not deployed:
         raise SkippedError("No model is deployed. To check another, materialize the asset for its partition.")
     faults = {submission_id: fault_of(submission_id) for submission_id in deployed}

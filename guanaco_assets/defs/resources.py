@@ -169,7 +169,7 @@ def as_its_sensor_meant(settings: Settings, tags: Mapping[str, str]) -> Settings
     if SETTINGS_TAG not in tags:
         return settings
     meant = json.loads(tags[SETTINGS_TAG])
-    if settings.on_cluster and meant["hardware"] not in settings.profiles:
+    if settings.backend.has_profiles and meant["hardware"] not in settings.profiles:
         raise RefusedError(f"This run is for the hardware profile {meant['hardware']}, which is gone. {_RESTART}")
     if _JUDGE in meant and meant[_JUDGE] != judge_setup(settings):
         raise RefusedError(f"This run is for another battle judge than its settings name. {_RESTART}")

@@ -132,7 +132,7 @@ def _evaluation_runs(
         if _may_launch(runs, installation, job, submission, lacking):
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
             tags |= settings_tag(installation.settings, judging=JUDGED in lacking)
-            whole = lacking == [one.kind for one in members if one.for_hosted or not submission.hosted]
+            whole = lacking == [one.kind for one in members if one.for_hosted or submission.has_weights]
             selection = None if job != own.JOB and whole else [dg.AssetKey(asset_of(one)) for one in lacking]
             requests.append(
                 dg.RunRequest(job_name=job, partition_key=submission.id, asset_selection=selection, tags=tags)

@@ -15,6 +15,13 @@ from guanaco_assets.submission.fields import Part, Public
 TARGET_LATENCY_SECONDS = 3.7
 # What a coherent model may need to predict plain text.
 MAX_BITS_PER_BYTE = 2.0
+# Each flaw's name in the record, and what is said of the replies that have it.
+FLAWS = {
+    "looping": "loop",
+    "empty": "are empty",
+    "leaking": "leak control tokens",
+    "speaking_as_user": "speak as the user",
+}
 LEXICAL = "lexical"
 Percentile = Literal["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
 CHAT_FORM = "chat messages"  # The `prompt_form` of a table that was measured on the chat route.

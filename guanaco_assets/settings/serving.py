@@ -152,10 +152,6 @@ class ServingSettings(BaseModel):
         return name
 
     @property
-    def on_cluster(self) -> bool:
-        return self.serving != "local"
-
-    @property
     def backend(self) -> Backend:
         return _BACKENDS[self.serving]
 

@@ -21,7 +21,6 @@ from guanaco_assets.web.pages import (
     admin_keys,
     admin_votes,
     compare,
-    judged,
     reference,
     sign_in,
     submission,
@@ -38,7 +37,7 @@ _THREADS = 8
 # Routes are tried in this order, so the busiest come first.
 _API = [routes.router for routes in (arena, battles, models, leaderboard, feedback, aliases, monitoring)]
 _PAGES = [pages.router for pages in (leaderboard_page, submission, submit, arena_page, sign_in, reference)]
-_PAGES += [pages.router for pages in (judged, compare, admin_aliases, admin_keys, admin_votes)]
+_PAGES += [pages.router for pages in (compare, admin_aliases, admin_keys, admin_votes)]
 ROUTERS = [openai.router, *_API, *_PAGES]
 
 

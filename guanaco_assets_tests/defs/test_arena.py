@@ -6,7 +6,7 @@ from guanaco_assets.defs.arena import leaderboard_policy, new_battles
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets_tests.defs.driving import add_run
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
-from guanaco_assets_tests.samples import add_capacity
+from guanaco_assets_tests.web.measured import add_capacity
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ def profile(server, target="mean<=3.7", seed=0, preset="quick", **options):
 
 
 def said(measured, price=None):
-    table = {**measured.model_dump(), "capacity": priced(measured.capacity, price)}
-    return " ".join([capacity_line(table["capacity"]), *table_notes(table)])
+    table = measured.model_copy(update={"capacity": priced(measured.capacity, price)})
+    return " ".join([capacity_line(table.capacity), *table_notes(table)])
 
 
 def endpoint(slots=16, cores=2, others=lambda now: 0):
@@ -117,7 +117,7 @@ def test_saved_visits_come_back_from_json():
 
 
 def test_no_figure_is_shown_that_the_samples_cannot_carry():
-    measured = [profile(Slots(0.1, 1), batches=[1], samples=samples).model_dump() for samples in (2, 5, 28, 29)]
+    measured = [profile(Slots(0.1, 1), batches=[1], samples=samples) for samples in (2, 5, 28, 29)]
     hidden = [[name for name, value in shown_rows(one)[0].items() if value is None] for one in measured]
     assert hidden == [["latency_p50", "latency_p90", "latency_mean_error"], ["latency_p90"], ["latency_p90"], []]
-    assert stress_timings(summarize_round([1, 2, 3, 4, 10], [], 0).model_dump()) == {"mean": 4, "p50": 3, "slowest": 10}
+    assert stress_timings(summarize_round([1, 2, 3, 4, 10], [], 0)) == {"mean": 4, "p50": 3, "slowest": 10}

@@ -28,9 +28,9 @@ def ensure_replies(runs: RunsHere, submission_id: str) -> str | None:
 
     def lacking() -> list[dg.AssetKey]:
         with runs.installation.registry.read() as registry:
-            hosted = registry.submissions.get(submission_id).hosted
+            has_weights = registry.submissions.get(submission_id).has_weights
             tried = {one.kind for one in registry.measurements.of(submission_id) if one.final}
-        readers = [one for one in (COHERENCE, FAMILY_FRIENDLY) if one.for_hosted or not hosted]
+        readers = [one for one in (COHERENCE, FAMILY_FRIENDLY) if one.for_hosted or has_weights]
         return [dg.AssetKey(one.name) for one in (SAMPLE_REPLIES, *readers) if one.kind not in tried - {REPLIES}]
 
     rivals = (REPLIES, COHERENCE.kind, FAMILY_FRIENDLY.kind)

@@ -147,7 +147,7 @@ class OwnRuns:
             silent, patience = now - max(lease.ended_at or 0 for lease in leases), _ENDING_SECONDS
         else:
             # A run's Pod may have to wait for a node, and then pull the image.
-            starting = run.status == _Status.STARTING and settings.on_cluster
+            starting = run.status == _Status.STARTING and settings.backend.runs_jobs
             silent = now - record.update_timestamp.timestamp()
             patience = max(_STARTING_SECONDS, int(settings.startup_seconds) * starting)
         if silent <= max(patience, settings.lease_seconds):

@@ -5,7 +5,7 @@ The registry is copied row by row, so a backup is a SQLite file whichever databa
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from guanaco_assets.weights.store.weights_store import DamagedWeightsError, Weig
 from guanaco_assets.weights.values import StoredFile
 
 CONTENTS, REGISTRY, _WEIGHTS = "backup.json", "registry.db", "weights"
-Report = Callable[[str], None]
 
 
 class Contents(BaseModel):

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-from guanaco_assets.measurement.replies.flaws import FLAWS
-from guanaco_assets.measurement.results import MAX_BITS_PER_BYTE, Coherence
+from guanaco_assets.measurement.results import FLAWS, MAX_BITS_PER_BYTE, Coherence
 from guanaco_assets.submission.record import Record
 
 

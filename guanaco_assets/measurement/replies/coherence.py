@@ -9,9 +9,9 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.measurement.json_lines import read_json_lines
 from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.replies.flaws import FLAWS, flaws_of
+from guanaco_assets.measurement.replies.flaws import flaws_of
 from guanaco_assets.measurement.replies.sampling import Answer
-from guanaco_assets.measurement.results import MAX_BITS_PER_BYTE, Coherence, ShownReply
+from guanaco_assets.measurement.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ShownReply
 from guanaco_assets.measurement.score_rules import wilson_interval
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.reply import Likelihood

@@ -2,13 +2,6 @@
 
 import re
 
-# Each flaw's name in the record, and what is said of the replies that have it.
-FLAWS = {
-    "looping": "loop",
-    "empty": "are empty",
-    "leaking": "leak control tokens",
-    "speaking_as_user": "speak as the user",
-}
 _REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
 _SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
 # An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.

@@ -2,7 +2,7 @@
 
 import math
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.views.judged import board_notes
@@ -13,7 +13,6 @@ from guanaco_assets.web.pages.visitors import Visiting
 from guanaco_assets.web.ranking import Place, overview_of
 from guanaco_assets.web.state import State
 
-router = APIRouter()
 _AS_A_PLACE = (
     *("name", "status", "rank", "celo_rating", "celo_rating_low", "celo_rating_high"),
     *("num_battles", "num_wins", "rank_best", "rank_worst"),
@@ -21,7 +20,8 @@ _AS_A_PLACE = (
 
 
 @router.get("/judged")
-def show(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
+def judged(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
+    """It has a page of its own, so that nobody takes it for people's."""
     state.board.catch_up()
     with state.registry.read() as registry:
         rows = judged_rows(registry, state.settings)

@@ -1,1 +1,0 @@
-../upkeep/dagster.yaml
