@@ -15,12 +15,11 @@ import numpy as np
 
 from benchmarks.subjects import SMALL, cached
 from guanaco_assets.measurement.competitors import EndpointClient
-from guanaco_assets.measurement.replies.coherence import measure_coherence
+from guanaco_assets.measurement.replies.coherence import FLAWS, measure_coherence
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
-from guanaco_assets.measurement.replies.flaws import FLAWS
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
-from guanaco_assets.measurement.results import Coherence
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import Coherence
 from guanaco_assets_tests.predictor.endpoints import SERVICE, running, stored_plan
 from guanaco_assets_tests.weights.damage import damaged, noise
 

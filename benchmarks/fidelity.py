@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from gguf import GGUFReader
 
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.gguf.convert import convert

@@ -17,8 +17,8 @@ import numpy as np
 
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, cached, endpoint
 from guanaco_assets.measurement.latency.table import measure_latency
-from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import LatencyProfile, Workload
 from guanaco_assets_tests.harness import COMMAND
 from guanaco_assets_tests.measurement.queue_server import QueueServer
 

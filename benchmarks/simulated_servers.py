@@ -19,8 +19,8 @@ import numpy as np
 
 from guanaco_assets.measurement.latency import table as latency
 from guanaco_assets.measurement.latency.level import Timing
-from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import LatencyProfile, Workload
 
 WORKLOAD = Workload(input_tokens=1024, output_tokens=64, best_of=1)
 # When each answer comes, and to which client. A client asks again at once.

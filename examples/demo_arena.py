@@ -24,7 +24,7 @@ from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts, uninterrupted
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.competition.battles import record_votes
-from guanaco_assets.lifecycle.competition.matchmaking import next_pair
+from guanaco_assets.lifecycle.competition.gate import next_pair
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.settings import load_settings

@@ -1,7 +1,8 @@
-"""Writes a number whose size and unit are not known, for a person to read."""
+"""Writes numbers and times for a person to read."""
 
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 _DIGITS = 4
 
@@ -34,3 +35,7 @@ def model_size(parameters: int) -> str:
     if millions >= 1000:
         return f"{round(parameters / 1e9)}B"
     return f"{millions}M" if millions else f"{round(parameters / 1e3)}K"
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -1,4 +1,4 @@
-"""Reads text files as people's editors save them."""
+"""Reads text files as people's editors save them, and keeps a spreadsheet from running a cell as a formula."""
 
 import codecs
 import re
@@ -42,3 +42,18 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
 def without_code_fence(text: str) -> str:
     """A chat assistant or a web page wraps what was copied from it in one. The lines keep their numbers."""
     return _CODE_FENCE.sub(r"\1\2", text)
+
+
+# Some spreadsheets begin a cell at a semicolon, and some take the full-width signs too.
+_FORMULA = r"""'*[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20]"""
+_BEFORE_A_FORMULA = re.compile(f"(^|;)(?={_FORMULA})")
+_GUARD = re.compile(f"(^|;)'(?={_FORMULA})")
+
+
+def inert(cell: object) -> object:
+    return _BEFORE_A_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell
+
+
+def as_written(cell: str) -> str:
+    """Undoes `inert`."""
+    return _GUARD.sub(r"\1", cell) if "'" in cell else cell

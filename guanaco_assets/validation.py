@@ -1,11 +1,12 @@
-"""Turns pydantic's findings into lines that a person can act on."""
+"""Checks that several kinds of input share, and pydantic's findings as lines that a person can act on."""
 
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 Value = TypeVar("Value")
 
@@ -111,3 +112,15 @@ def _sections(model: type[BaseModel]) -> dict[str, type[BaseModel]]:
         for option in (field.annotation, *get_args(field.annotation))
         if isinstance(option, type) and issubclass(option, BaseModel)
     }
+
+
+def absolute(path: str | Path) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except RuntimeError:
+        raise ValueError("starts with an unknown user's ~, or is a loop of links; write the whole path") from None
+
+
+AbsolutePath = Annotated[Path, AfterValidator(absolute)]
+Price = Annotated[float, BeforeValidator(no_boolean), Field(gt=0, le=1e12)]
+Share = Annotated[float, Field(gt=0, lt=1)]

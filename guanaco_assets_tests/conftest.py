@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from guanaco_assets.garbage import collect_less_often
+from guanaco_assets.process import collect_less_often
 from guanaco_assets.registry.registry import Registry
 from guanaco_assets.settings import Settings
 from guanaco_assets_tests.harness import Site

@@ -1,6 +1,6 @@
 import pytest
 
-from guanaco_assets import cores
+from guanaco_assets import process
 
 V1 = "4:memory:/other\n3:cpu,cpuacct:/kubepods/pod/container\n0::/\n"
 
@@ -22,7 +22,7 @@ def test_the_cgroups_quota_limits_the_cores_of_a_large_node(membership, files, e
     for name, content in {**files, **({"membership": membership} if membership else {})}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(process, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(process, "_CGROUPS", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    assert cores.usable_cores() == expected
+    assert process.usable_cores() == expected

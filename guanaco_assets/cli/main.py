@@ -16,7 +16,7 @@ from typer.main import get_group
 
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts
 from guanaco_assets.errors import GuanacoError, describe
-from guanaco_assets.garbage import collect_less_often
+from guanaco_assets.process import collect_less_often
 from guanaco_assets.redaction import redact
 
 # By task, each command's place in `commands/` and the first line of its help. Its docstring has any more.

@@ -7,8 +7,8 @@ import dagster as dg
 
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
-from guanaco_assets.defs.frontier_metadata import of_frontier
 from guanaco_assets.defs.jobs import NO_OUTPUT, observe_status, op_job
+from guanaco_assets.defs.metadata import of_frontier
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_THIRD_ROUND, RETIRED_TAG
 from guanaco_assets.defs.sensors import one_run, running_sensor
 from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in

@@ -12,19 +12,20 @@ from guanaco_assets.figures import rounded
 from guanaco_assets.lifecycle.evaluations.evaluation import Outcome
 from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
-from guanaco_assets.lifecycle.views.judged import board_notes
+from guanaco_assets.lifecycle.views.quality_and_cost import Plot
+from guanaco_assets.lifecycle.views.words import board_notes
 from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes
-from guanaco_assets.measurement.results import (
+from guanaco_assets.predictor.plan import EndpointInfo
+from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.record import Ranked, RankedByJudge
+from guanaco_assets.submission.results import (
     Coherence,
     FamilyFriendlyScore,
     LatencyProfile,
     StressReport,
     with_scope,
 )
-from guanaco_assets.predictor.plan import EndpointInfo
-from guanaco_assets.registry.submissions import Submission
-from guanaco_assets.settings import Settings
-from guanaco_assets.submission.record import Ranked, RankedByJudge
 from guanaco_assets.weights.values import WeightsCheck
 
 Metadata = dict[str, Any]
@@ -226,3 +227,23 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
 
 def _readable(values: Mapping[str, Any]) -> Metadata:
     return {key: rounded(value) if isinstance(value, float) else value for key, value in values.items()}
+
+
+def of_frontier(plot: Plot | None) -> Metadata:
+    if not plot:
+        return {}
+
+    def draw() -> bytes:
+        from guanaco_assets.arena.ratings.chart import frontier_chart
+
+        return frontier_chart(plot.unbeaten, plot.beaten, plot.cost_axis)
+
+    rows = [
+        {"number": number, "name": one.name, "celo_rating": one.quality.value, "cost_per_1000": one.cost.value}
+        for number, one in enumerate(plot.unbeaten, 1)
+    ]
+    return {
+        "frontier": _picture("Rating against the cost of 1,000 replies", draw),
+        "frontier_models": _table(rows),
+        "frontier_notes": f"{plot.caption} {plot.basis}",
+    }

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.registry.identity import identity_of
 from guanaco_assets.registry.leases import Lease
-from guanaco_assets.registry.registry import Registry
+from guanaco_assets.registry.registry import Registry, identity_of
 from guanaco_assets.serving.backend import POD_PORT, POD_SCRATCH, Serving
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.settings import Settings

@@ -13,11 +13,10 @@ from pathlib import Path
 from guanaco_assets.errors import GuanacoError, SkippedError, describe
 from guanaco_assets.lifecycle.aliases.moves import settle_moves
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.adoption import adoptable, orphan, orphans
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.holder import Holder
-from guanaco_assets.lifecycle.leases.removal import begin_removal, sweep_store
+from guanaco_assets.lifecycle.leases.removal import adoptable, begin_removal, orphan, orphans, sweep_store
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.lifecycle.reconcile.health import restart_unhealthy

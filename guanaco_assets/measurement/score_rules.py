@@ -2,8 +2,8 @@
 
 import math
 
-from guanaco_assets.measurement.results import ScoreTally
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import ScoreTally
 
 Z_95 = 1.96
 DEAD_AFTER_FAILURES = 10

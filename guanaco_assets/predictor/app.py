@@ -10,9 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_la
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, read_body
-from guanaco_assets.predictor.chats_first import BusyError, ChatsFirst
 from guanaco_assets.predictor.engine import Candidate, Draw
-from guanaco_assets.predictor.load import LoadWatch
+from guanaco_assets.predictor.load import BusyError, ChatsFirst, LoadWatch
 from guanaco_assets.predictor.openai_routes import OpenAIRoutes
 from guanaco_assets.predictor.plan import CHAIVERSE_MODEL_NAME
 from guanaco_assets.predictor.predictor import Given, Predictor

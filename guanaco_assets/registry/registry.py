@@ -1,5 +1,6 @@
-"""The way into the registry: one transaction, through which every table is reached."""
+"""The registry as a whole: one transaction through which every table is reached, its identity, and its copies."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,7 @@ from guanaco_assets.registry.evaluations import Evaluations
 from guanaco_assets.registry.feedback import Feedback
 from guanaco_assets.registry.imports import Imports
 from guanaco_assets.registry.judged import Judged
-from guanaco_assets.registry.keys import Keys
+from guanaco_assets.registry.keys import Keys, Sessions
 from guanaco_assets.registry.leaderboard import Leaderboard
 from guanaco_assets.registry.leases import Lease, Leases
 from guanaco_assets.registry.logs import Logs
@@ -23,8 +24,8 @@ from guanaco_assets.registry.moments import Moments
 from guanaco_assets.registry.ranking import Ranking
 from guanaco_assets.registry.replies import Replies
 from guanaco_assets.registry.retirements import Retirements
-from guanaco_assets.registry.sessions import Sessions
 from guanaco_assets.registry.submissions import Submissions
+from guanaco_assets.registry.tables import identity, keys, metadata, outside_models, submissions
 from guanaco_assets.registry.tickets import Tickets
 from guanaco_assets.registry.votes import Votes
 from guanaco_assets.registry.waits import Waits
@@ -92,3 +93,41 @@ class Registry:
             yield transaction
         if transaction.submissions.erased_a_token:
             self._database.drop_old_pages()
+
+
+def identity_of(registry: Registry) -> str:
+    """Made when it is first asked for. It is no setting, since a copied setting would make one installation's
+    reaper delete another's endpoints.
+    """
+    with registry.read() as transaction:
+        value: str | None = transaction.connection.execute(identity.select()).scalar()
+    if value is None:
+        with registry.write() as transaction:
+            if (value := transaction.connection.execute(identity.select()).scalar()) is None:
+                value = secrets.token_hex(6)
+                transaction.connection.execute(identity.insert().values(value=value))
+    return value
+
+
+_ROWS_AT_ONCE = 1000
+
+
+def holds_data(registry: Transaction) -> bool:
+    """Whether anyone has stored anything. Battles need models, and `guanaco up` makes a key that has no digest."""
+    queries = (submissions.select(), outside_models.select(), keys.select().where(keys.c.digest.is_not(None)))
+    return any(registry.connection.execute(query.limit(1)).first() for query in queries)
+
+
+def copy_registry(source: Transaction, target: Transaction) -> None:
+    """Replaces every row of the target."""
+    for table in reversed(metadata.sorted_tables):
+        target.connection.execute(table.delete())
+    for table in metadata.sorted_tables:
+        with source.connection.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+            for some in rows.partitions():
+                target.connection.execute(table.insert(), [row._asdict() for row in some])
+        if target.connection.dialect.name == "postgresql" and (number := table.autoincrement_column) is not None:
+            # Its sequences know nothing of rows that came with their numbers.
+            sequence = sa.func.pg_get_serial_sequence(table.name, number.name)
+            following = sa.func.coalesce(sa.func.max(number), 0) + 1
+            target.connection.execute(sa.select(sa.func.setval(sequence, following, False)))

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
+from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS
 
 _FORM = re.compile(r"(mean|p[5-9][0-9])\s*(?:<=?|≤)\s*([0-9]*\.?[0-9]+)\s*(s|ms)?")
 _LEAST_SECONDS, _MOST_SECONDS = 0.001, 600

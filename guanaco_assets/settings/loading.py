@@ -8,10 +8,9 @@ from typing import Any, get_args
 from pydantic import SecretStr, ValidationError
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.settings.kinds import absolute
 from guanaco_assets.settings.model import Settings
 from guanaco_assets.textfiles import read_text
-from guanaco_assets.validation import problems
+from guanaco_assets.validation import absolute, problems
 
 PREFIX = "GUANACO_"
 SECRET_VARIABLES = tuple(

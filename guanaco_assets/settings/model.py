@@ -21,11 +21,10 @@ from guanaco_assets.requirements.names import ARENA, COST
 from guanaco_assets.requirements.requirement import Requirement, parse_requirements
 from guanaco_assets.settings.engines import EngineSettings
 from guanaco_assets.settings.judges import JudgeSettings
-from guanaco_assets.settings.kinds import AbsolutePath, Share, absolute
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, parse_target
 from guanaco_assets.settings.serving import ServingSettings
 from guanaco_assets.settings.web import WebSettings
-from guanaco_assets.validation import no_boolean
+from guanaco_assets.validation import AbsolutePath, Share, absolute, no_boolean
 
 FULL_PRESET = {
     "stress_timeout_seconds": 20,

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from guanaco_assets.settings.engines import EngineName
-from guanaco_assets.settings.kinds import AbsolutePath, Price
+from guanaco_assets.validation import AbsolutePath, Price
 
 CPU_PROFILE = "cpu"
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]

@@ -1,1 +1,1 @@
-"""Plain values that every part shares: the spec, formatter, conversation, ids and status."""
+"""Plain values: what is submitted, a conversation and its reply, results, and the record."""

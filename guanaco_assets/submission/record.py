@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from guanaco_assets.measurement.results import (
+from guanaco_assets.submission.fields import PUBLIC, MadeBy, Part, Public
+from guanaco_assets.submission.formatter import FormatterChoice
+from guanaco_assets.submission.results import (
     Capacity,
     Coherence,
     JudgedBattles,
@@ -17,8 +19,6 @@ from guanaco_assets.measurement.results import (
     ScoreDetails,
     StressReport,
 )
-from guanaco_assets.submission.fields import PUBLIC, MadeBy, Part, Public
-from guanaco_assets.submission.formatter import FormatterChoice
 from guanaco_assets.submission.spec import GenerationParams
 from guanaco_assets.submission.status import Status
 

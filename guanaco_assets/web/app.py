@@ -1,18 +1,26 @@
-"""Puts the routes together."""
+"""Puts the routes together, and runs them on a thread, so that the command keeps the signals and its own work."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import uvicorn
 from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.origins import OwnSiteOnly
+from guanaco_assets.origins import OwnSiteOnly, is_loopback
 from guanaco_assets.web import faults
 from guanaco_assets.web.api import aliases, arena, battles, feedback, leaderboard, models, monitoring, openai
 from guanaco_assets.web.bodies import SCHEMAS
@@ -29,8 +37,32 @@ from guanaco_assets.web.pages import (
 from guanaco_assets.web.pages import arena as arena_page
 from guanaco_assets.web.pages import leaderboard as leaderboard_page
 from guanaco_assets.web.pages.rendering import error_page
-from guanaco_assets.web.safety_headers import SafetyHeaders
 from guanaco_assets.web.state import ServerState
+
+_ON_EVERY_RESPONSE = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"guanaco-version", version("guanaco-assets").encode()),  # The remote commands check it.
+]
+
+
+class SafetyHeaders:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_ON_EVERY_RESPONSE]
+                MutableHeaders(scope=message).setdefault("Cache-Control", "private, no-cache")
+            await send(message)
+
+        await self._app(scope, receive, send_guarded)
+
 
 # Each holds a connection to the registry, whose pool has a few more than this.
 _THREADS = 8
@@ -83,3 +115,43 @@ def _answer_fault(request: Request, error: Exception) -> Response:
     fault = faults.explain(error)
     wants_a_page = "text/html" in request.headers.get("accept", "")
     return error_page(request, fault) if wants_a_page else faults.as_json(request, fault)
+
+
+_STOP_SECONDS = 5
+
+
+def listen(host: str, port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "no such address"
+        raise RefusedError(f"Cannot listen on port {port} of {host}: {cause}. Choose another with {option}.") from None
+
+
+@contextmanager
+def serving(installation: Installation, listener: socket.socket) -> Iterator[threading.Thread]:
+    proxies = installation.settings.trusted_proxies
+    config = uvicorn.Config(
+        create_app(installation, on_loopback=is_loopback(listener.getsockname()[0])),
+        lifespan="on",
+        ws="none",
+        log_level="warning",
+        access_log=False,  # An address may hold a sign-in link's secret.
+        server_header=False,
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=proxies,
+        timeout_graceful_shutdown=_STOP_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        while not server.started:
+            if not thread.is_alive():
+                raise GuanacoError("The web server did not start. Its reason is above.")
+            time.sleep(0.02)
+        yield thread
+    finally:
+        server.should_exit = True
+        thread.join(2 * _STOP_SECONDS)

@@ -1,8 +1,9 @@
-"""Reads request bodies, within the limits. Routes do so themselves, so that none is read before its key is checked."""
+"""Reads what a request holds, within the limits. Routes do so themselves, so that its key is checked first."""
 
 import json
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -107,3 +108,14 @@ async def read_form(request: Request) -> dict[str, str]:
     except ValueError:
         raise RefusedError(f"A form has at most {_MAX_FORM_FIELDS} fields.") from None
     return {name: value.replace("\r\n", "\n") for name, value in fields}
+
+
+def span(name: str, text: str) -> tuple[float, float]:
+    """A date stands for its whole day, and a time for its second."""
+    try:
+        # An offset's plus sign, typed into an address, arrives as a space.
+        when = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d:?\d\d$)", r"\1+", text))
+    except ValueError:
+        raise RefusedError(f"Write {name} like 2026-03-31 or 2026-03-31T14:00:00Z.") from None
+    start = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    return start, start + (24 * 3600 if len(text) <= len("2026-03-31") else 1)

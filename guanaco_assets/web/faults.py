@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from guanaco_assets.errors import GuanacoError, QuotaError, RefusedError
-from guanaco_assets.lifecycle.competition.ballots import SpentTicketError
-from guanaco_assets.lifecycle.leases.members import LastMemberError
+from guanaco_assets.lifecycle.competition.battles import SpentTicketError
+from guanaco_assets.lifecycle.leases.teardown import LastMemberError
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.aliases import UnknownAliasError
 from guanaco_assets.registry.database import RegistryUnavailableError

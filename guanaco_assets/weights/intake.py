@@ -8,8 +8,7 @@ from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.spec import ModelRef
-from guanaco_assets.weights.adapter.base import base_of
-from guanaco_assets.weights.adapter.overlay import AdaptedSource
+from guanaco_assets.weights.adapter.base import AdaptedSource, base_of
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
 from guanaco_assets.weights.families import AlreadyQuantizedError
 from guanaco_assets.weights.profiles import profile_named

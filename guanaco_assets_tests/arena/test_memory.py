@@ -1,6 +1,6 @@
 import pytest
 
-from guanaco_assets.arena.ratings.memory import memory_room
+from guanaco_assets.arena.ratings.fit import memory_room
 
 MB = 1_000_000
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from guanaco_assets.arena.votes import files as json_records
 from guanaco_assets.arena.votes import files as vote_files
-from guanaco_assets.arena.votes import json_records
 from guanaco_assets.arena.votes.files import read_votes, votes_to_rate
 from guanaco_assets.arena.votes.vote import Vote, parse_vote
 from guanaco_assets.errors import RefusedError

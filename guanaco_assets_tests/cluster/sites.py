@@ -2,7 +2,7 @@
 
 import os
 
-from guanaco_assets.registry.identity import identity_of
+from guanaco_assets.registry.registry import identity_of
 from guanaco_assets_tests.harness import eventually
 
 _WAIT_FOR_PAGE = """

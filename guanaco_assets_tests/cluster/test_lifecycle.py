@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from guanaco_assets.registry.evaluations import REPLIES
-from guanaco_assets.serving.cluster.naming import worker_label
+from guanaco_assets.serving.cluster.manifests import worker_label
 from guanaco_assets_tests.cluster.dagster_pod import dagster_on_cluster
 from guanaco_assets_tests.cluster.model import downloaded_model
 from guanaco_assets_tests.cluster.sites import configure_pods, gated, marked_as_of, profile, wait_for_log

@@ -7,7 +7,7 @@ import pytest
 from guanaco_assets.errors import SkippedError
 from guanaco_assets.lifecycle.aliases.moves import settle_moves
 from guanaco_assets.lifecycle.aliases.promotion import promote
-from guanaco_assets.lifecycle.competition.matchmaking import next_pair
+from guanaco_assets.lifecycle.competition.gate import next_pair
 from guanaco_assets.lifecycle.leases import teardown
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.reconcile.due import teardowns_due

@@ -5,7 +5,7 @@ import pytest
 
 from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.admin.delete import delete_submission
+from guanaco_assets.lifecycle.admin.prune import delete_submission
 from guanaco_assets.lifecycle.competition import vote_import
 from guanaco_assets.lifecycle.leases.failures import fail_submission
 from guanaco_assets.lifecycle.stages.quantize import store_weights

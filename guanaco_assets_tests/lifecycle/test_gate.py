@@ -1,4 +1,4 @@
-from guanaco_assets.lifecycle.competition.matchmaking import in_arena
+from guanaco_assets.lifecycle.competition.gate import in_arena
 from guanaco_assets.lifecycle.competition.retirement import set_pinned
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets_tests.lifecycle.arena_field import Field

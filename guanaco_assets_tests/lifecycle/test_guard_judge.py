@@ -15,9 +15,9 @@ from guanaco_assets.lifecycle.evaluations.judges import check_judge, inspect_gua
 from guanaco_assets.lifecycle.leases.capacity import of_kind
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import store_weights
-from guanaco_assets.measurement.results import FamilyFriendlyScore
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import FamilyFriendlyScore
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted

@@ -1,6 +1,6 @@
 import random
 
-from guanaco_assets.lifecycle.competition.matchmaking import in_arena, next_pair
+from guanaco_assets.lifecycle.competition.gate import in_arena, next_pair
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.lifecycle.arena_field import Field
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from guanaco_assets.figures import model_size
-from guanaco_assets.lifecycle.record_fields import measured
+from guanaco_assets.lifecycle.measured import measured
+from guanaco_assets.lifecycle.views.fleet import usage_rows
 from guanaco_assets.lifecycle.views.record import read_record
-from guanaco_assets.lifecycle.views.usage import usage_rows
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.fields import PUBLIC, Part, Public, numbers_in

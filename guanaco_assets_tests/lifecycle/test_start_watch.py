@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle.stages import start_watch
+from guanaco_assets.lifecycle.stages import workers
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets_tests.samples import add_submission
 
@@ -15,9 +15,9 @@ def test_a_start_may_take_hours_while_it_moves_and_ten_minutes_when_it_does_not(
         watch.check()
 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(start_watch, "time", clock)
+    monkeypatch.setattr(workers, "time", clock)
     step = new_attempt(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)
-    watch = start_watch.StartWatch(step)
+    watch = workers.StartWatch(step)
     spend(9000, "waiting for a node: none has room")
     spend(900, "waiting for its image to be pulled")
     for gigabytes in range(20):

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from guanaco_assets.arena.votes.text import vote_text
-from guanaco_assets.arena.votes.vote import Vote
+from guanaco_assets.arena.votes.vote import Vote, vote_text
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import record_votes
 from guanaco_assets.lifecycle.competition.leaderboard import is_stale, refit

@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from guanaco_assets.measurement.replies.coherence import measure_coherence
+from guanaco_assets.measurement.replies.coherence import flaws_of, measure_coherence
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
-from guanaco_assets.measurement.replies.flaws import flaws_of
 from guanaco_assets.measurement.replies.sampling import Answer
 from guanaco_assets.submission.reply import Likelihood
 

@@ -11,11 +11,11 @@ from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly, summarize_score
 from guanaco_assets.measurement.replies.conversations import ConversationSet, Entry
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
-from guanaco_assets.measurement.results import ScoreTally
 from guanaco_assets.measurement.score_rules import endpoint_dead, wilson_interval
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.reply import Reply
+from guanaco_assets.submission.results import ScoreTally
 
 # Mixed, as a file's conversations are when they are read.
 CONVERSATIONS = ConversationSet(

@@ -13,8 +13,8 @@ from guanaco_assets.measurement.latency import table as latency
 from guanaco_assets.measurement.latency.chart import latency_chart
 from guanaco_assets.measurement.latency.level import summarize_level
 from guanaco_assets.measurement.latency.table import measure_latency
-from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import LatencyProfile, Workload
 from guanaco_assets_tests.measurement.queue_server import MODEL, QueueServer, count_tokens
 
 WORKLOAD = Workload(input_tokens=101, output_tokens=8, best_of=2, vocab_size=1000)

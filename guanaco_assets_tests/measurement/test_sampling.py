@@ -6,9 +6,9 @@ import pytest
 
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.measurement.replies.sampling import Sampler, next_at_once
-from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.reply import Reply
+from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS
 
 
 @pytest.mark.parametrize("alone", [0.1, 1.3, 10])

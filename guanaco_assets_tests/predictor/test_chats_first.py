@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from guanaco_assets.predictor.chats_first import PATIENCE_SECONDS, BusyError, ChatsFirst
+from guanaco_assets.predictor.load import PATIENCE_SECONDS, BusyError, ChatsFirst
 
 
 @pytest.fixture

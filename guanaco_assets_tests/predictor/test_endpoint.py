@@ -14,9 +14,9 @@ from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.latency.completions import CompletionsClient, run_closed_loop
 from guanaco_assets.measurement.latency.disturbance import interference
-from guanaco_assets.measurement.results import Workload
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.reply import BACKGROUND, Ending
+from guanaco_assets.submission.results import Workload
 from guanaco_assets_tests.predictor.endpoints import ID, PREDICT, SERVICE, running, stored_plan, wait_until
 from guanaco_assets_tests.predictor.engines import ENGINES, LLAMA_SERVER, VLLM_BLOCK
 

@@ -14,7 +14,7 @@ from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of
 from guanaco_assets.predictor.engines.vllm import _split_before_start_of
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape
 from guanaco_assets.serving.backend import EngineContainer
-from guanaco_assets.serving.cluster.engine_container import engine_command
+from guanaco_assets.serving.cluster.pod import engine_command
 from guanaco_assets.serving.gpus import Gpu, local_gpus, visible_gpus
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.weights.families import describe

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.stages.formatters import formatter_of
-from guanaco_assets.lifecycle.stages.intake import check_request
+from guanaco_assets.lifecycle.stages.intake import check_request, formatter_of
 from guanaco_assets.predictor.bodies import ChatBody
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.predictor import continuation

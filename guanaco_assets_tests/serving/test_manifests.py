@@ -13,8 +13,8 @@ from guanaco_assets.lifecycle.admin.render import render
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.serving.cluster import manifests
-from guanaco_assets.serving.cluster.naming import object_name
-from guanaco_assets.serving.cluster.placement import hardware_of
+from guanaco_assets.serving.cluster.diagnosis import hardware_of
+from guanaco_assets.serving.cluster.manifests import object_name
 from guanaco_assets.settings import Settings, load_settings
 from guanaco_assets.settings.serving import HardwareProfile
 from guanaco_assets.submission.sources import read_source

@@ -52,6 +52,7 @@ def kept_in(now, before):
 
 
 def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, database, tiny_model, monkeypatch):
+    is_first = RELEASES[0] in release["PYTHONPATH"]
     with Site(tmp_path, empty=True, **database) as site:
 
         def released(*arguments):
@@ -68,11 +69,15 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
         released("battles", "import", votes)
         released("keys", "create", "ada")
         views = [("leaderboard",), ("list",), ("logs", retired), ("keys", "list")]
+        if not is_first:
+            released("alias", "set", "production", live)
+            views.append(("alias", "list"))
         before = [released(*view) for view in views]
         endpoint = site.workers()
         assert [worker.environ()["PYTHONPATH"] for worker in endpoint] == [release["PYTHONPATH"]] * 2
 
         assert kept_in([site.json(*view) for view in views], before) == before
+        assert site.record(retired)["capacity"]["target"] == "mean<=3.7"
         kept = [(vote["model_a"], vote["winner"], vote["source"]) for vote in site.json("battles", "list")]
         assert kept == [(live, "tie", "import"), (live, "model_a", "import")]
         number = site.json("battles", "list")[0]["import_id"]
@@ -81,7 +86,7 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
         site.json("battles", "void", "--import", number, "--undo")
         assert kept_in(site.json("leaderboard"), before[0]) == before[0]
         assert site.json("reap") == []
-        assert site.command("chat", live, "Hello").stdout.startswith("Bot:")
+        assert site.command("chat", live if is_first else "production", "Hello").stdout.startswith("Bot:")
 
         for name, value in {**site.settings, "home": site.home}.items():
             monkeypatch.setenv(f"GUANACO_{name.upper()}", str(value))
@@ -97,18 +102,22 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
 
             scored_at = {model: site.record(model)["family_friendly"]["timestamp"] for model in (live, retired)}
             score = defs.resolve_job_def("score")
-            score.execute_in_process(instance=instance, partition_key=live)
+            score.execute_in_process(instance=instance, partition_key=live, raise_on_error=not is_first)
             alone = [dg.AssetKey("family_friendly_score")]
             score.execute_in_process(instance=instance, partition_key=retired, asset_selection=alone)
             assert all(site.record(model)["family_friendly"]["timestamp"] > at for model, at in scored_at.items())
             assert site.workers() == endpoint
-            assert site.record(live)["coherence"]["passed"] is False
-            assert site.record(live)["measurement_errors"] == site.record(retired)["measurement_errors"] == {}
+            assert site.record(retired)["measurement_errors"] == {}
+            errors = site.record(live)["measurement_errors"]
+            if is_first:  # Its endpoint cannot score a given text, as CHANGELOG.md says.
+                assert (list(errors), f"guanaco redeploy {live}" in errors["coherence"]) == (["coherence"], True)
+            else:
+                assert (errors, site.record(live)["coherence"]["passed"]) == ({}, False)
 
             instance.add_dynamic_partitions("submissions", [waiting])
             defs.resolve_job_def("deploy").execute_in_process(instance=instance, partition_key=waiting)
         assert site.record(waiting)["status"] == "deployed"
         assert "Reusing" in site.log(waiting)
 
-        assert [site.json("teardown", model)["status"] for model in (live, waiting)] == ["torndown"] * 2
+        assert [site.json("teardown", model, "--force")["status"] for model in (live, waiting)] == ["torndown"] * 2
         assert site.workers() == site.leases() == []

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Piece

@@ -13,7 +13,7 @@ from guanaco_assets.lifecycle.stages.quantize import store_weights
 from guanaco_assets.lifecycle.stages.stress import stress_check
 from guanaco_assets.lifecycle.stages.submit import submit
 from guanaco_assets.submission.sources import read_source
-from guanaco_assets.web.server import listen, serving
+from guanaco_assets.web.app import listen, serving
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.samples import DEVELOPER
 

@@ -1,8 +1,8 @@
 """Results put straight into a registry, for tests that need no model."""
 
-from guanaco_assets.measurement import results
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission import results
 
 CONDITIONS = {"name": "local", "cpu": "CPU", "cpu_count": 2, "gpu_counts": {}, "engine": "e", "threads": 1, "slots": 2}
 

@@ -13,7 +13,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.reconcile.health import restart_unhealthy
 from guanaco_assets.web.api.shapes import Completion
-from guanaco_assets.web.server import listen, serving
+from guanaco_assets.web.app import listen, serving
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
 

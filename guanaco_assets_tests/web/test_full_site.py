@@ -6,7 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from guanaco_assets.web.app import ROUTERS
-from guanaco_assets.web.pages.words import prose, stage_words
+from guanaco_assets.web.pages.rendering import prose, stage_words
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, CANCELLED, FAILED, HOSTED, OUTSIDERS, RESTARTING, SECOND, WITHDRAWN

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from guanaco_assets.lifecycle.competition.battles import register
-from guanaco_assets.measurement.results import Capacity
+from guanaco_assets.submission.results import Capacity
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.samples import add_submission

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.gguf.fidelity import compare
 from guanaco_assets.weights.quantize import quantize

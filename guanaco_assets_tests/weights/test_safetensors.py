@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.profiles import quantized_bytes
 from guanaco_assets.weights.quantize import quantize

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights import ranges

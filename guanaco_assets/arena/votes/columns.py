@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from guanaco_assets.arena.votes.text import vote_text
-from guanaco_assets.arena.votes.vote import Vote, bare, parse_vote
+from guanaco_assets.arena.votes.vote import Vote, bare, parse_vote, vote_text
 from guanaco_assets.errors import RefusedError
 
 NEEDS = "model_a, model_b and winner (or left, right and winner)"

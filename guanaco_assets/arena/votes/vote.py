@@ -1,14 +1,19 @@
-"""One vote, from the words in which people write it."""
+"""One vote and what its voter was shown, from the forms in which people, apps and data sets write them."""
 
 import hashlib
+import json
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
+from guanaco_assets.submission.chat_forms import ChatMessage
 
 _MAX_LENGTH = 200
 _NOBODY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "<na>", "undefined", "anonymous", "unknown", "-"}
@@ -125,3 +130,41 @@ def _seconds(text: str) -> float:
             "Write it like 2026-03-31T14:00:00Z, or in seconds since 1970."
         ) from None
     return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+
+_MESSAGES = TypeAdapter(list[ChatMessage])
+
+
+def messages_in(given: Any) -> list[dict[str, str]] | None:
+    """OpenAI's list of messages, or the user's one message. None for anything else."""
+    match _unpacked(given):
+        case (str() as text) | [str() as text] if text:
+            return [{"role": "user", "content": text}]
+        case [dict(), *_] as turns:
+            with suppress(ValidationError):
+                return [{"role": one.role, "content": one.text} for one in _MESSAGES.validate_python(turns)]
+    return None
+
+
+def vote_text(messages: Any, reply_a: Any, reply_b: Any) -> str | None:
+    """As the JSON that is stored. A part that is missing or cannot be read is null, and never spoils the vote."""
+    match _unpacked(messages), _unpacked(reply_a), _unpacked(reply_b):
+        # LMArena writes a list with a text for each turn. After the first, the two sides are different conversations.
+        case [str(), *later], [first_a, *_], [first_b, *_]:
+            if later:
+                return None
+            reply_a, reply_b = first_a, first_b
+    replies = [reply if isinstance(reply, str) else None for reply in (reply_a, reply_b)]
+    turns = messages_in(messages)
+    if not (turns or any(replies)):
+        return None
+    text = json.dumps({"messages": turns, "reply_a": replies[0], "reply_b": replies[1]}, ensure_ascii=False)
+    return text.encode(errors="replace").decode()
+
+
+def _unpacked(given: Any) -> Any:
+    """A table's cell holds a list as JSON."""
+    if isinstance(given, str) and given.startswith(('["', "[{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(given)
+    return given

@@ -17,9 +17,8 @@ from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.competition.voiding import void_votes
 from guanaco_assets.lifecycle.competition.vote_import import import_votes
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
-from guanaco_assets.lifecycle.views.voiding import void_lines
 from guanaco_assets.lifecycle.views.vote_export import counted_rows, export_lines
-from guanaco_assets.lifecycle.views.votes import as_stored, vote_row, vote_summary
+from guanaco_assets.lifecycle.views.votes import as_stored, void_lines, vote_row, vote_summary
 from guanaco_assets.registry.votes import Chosen
 
 battles = typer.Typer(no_args_is_help=True, rich_markup_mode=None)

@@ -57,7 +57,7 @@ def compare(
 
 def _make_what_is_missing(installation: Installation, names: list[str]) -> None:
     from guanaco_assets.defs.arena import refresh_judged_leaderboard
-    from guanaco_assets.defs.launching.battles import ensure_replies, judge_battles
+    from guanaco_assets.defs.launching.foreground import ensure_replies, judge_battles
     from guanaco_assets.defs.launching.loading import load_definitions
     from guanaco_assets.defs.launching.runs_here import RunsHere
 

@@ -7,7 +7,7 @@ import typer
 from guanaco_assets.cli.options import AsJson
 from guanaco_assets.cli.platform.local import open_installation
 from guanaco_assets.cli.printing.output import out, say, show, show_json, table
-from guanaco_assets.lifecycle.timestamps import timestamp
+from guanaco_assets.figures import timestamp
 from guanaco_assets.registry.keys import Key
 
 keys = typer.Typer(no_args_is_help=True, rich_markup_mode=None)

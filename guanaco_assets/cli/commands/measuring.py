@@ -21,8 +21,8 @@ from guanaco_assets.measurement.judges.accuracy import (
     read_labelled,
 )
 from guanaco_assets.measurement.latency.table import measure_latency
-from guanaco_assets.measurement.results import CHAT_FORM, Workload, with_scope
 from guanaco_assets.settings import Settings, load_settings
+from guanaco_assets.submission.results import CHAT_FORM, Workload, with_scope
 
 _FILE_HELP = (
     'JSON Lines, or a JSON array. For the safety judge: {"text": …, "unsafe": true or false}, with an optional '

@@ -15,10 +15,10 @@ from guanaco_assets.cli.platform.interface import Platform
 from guanaco_assets.cli.printing.output import STYLES, out, say, show, show_json, styled, table
 from guanaco_assets.cli.printing.record import show_record, told_apart_by, trouble_line
 from guanaco_assets.cli.printing.standings import show_csv, show_judged_board, show_leaderboard
-from guanaco_assets.lifecycle.views.coherence import coherence_verdict
+from guanaco_assets.lifecycle.views.words import coherence_verdict
 from guanaco_assets.measurement.latency.wording import capacity_cell
-from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.results import with_scope
 from guanaco_assets.submission.status import Status
 
 

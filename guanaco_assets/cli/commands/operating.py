@@ -11,14 +11,12 @@ from guanaco_assets.cli.platform.local import local_user, open_installation, war
 from guanaco_assets.cli.printing.output import out, progress, show, show_json, table
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.figures import counted, money
-from guanaco_assets.lifecycle.admin.backup import back_up
-from guanaco_assets.lifecycle.admin.backup_folder import Summary
-from guanaco_assets.lifecycle.admin.delete import delete_its_weights, delete_submission
+from guanaco_assets.lifecycle.admin.backup import Summary, back_up, restore_backup
+from guanaco_assets.lifecycle.admin.prune import delete_its_weights, delete_submission
 from guanaco_assets.lifecycle.admin.prune import prune as prune_weights
 from guanaco_assets.lifecycle.admin.reprofile import choose_for_reprofile, not_profiled_since
-from guanaco_assets.lifecycle.admin.restore import restore_backup
 from guanaco_assets.lifecycle.names import ids_meant
-from guanaco_assets.lifecycle.views.usage import usage_rows
+from guanaco_assets.lifecycle.views.fleet import usage_rows
 from guanaco_assets.settings.loading import home_folder
 
 

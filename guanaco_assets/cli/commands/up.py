@@ -23,7 +23,7 @@ from guanaco_assets.lifecycle.reconcile.registry_watch import watching_registry
 from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.registry.leases import Kind
 from guanaco_assets.settings.in_use import noting_settings
-from guanaco_assets.web.server import listen, serving
+from guanaco_assets.web.app import listen, serving
 
 
 def up(

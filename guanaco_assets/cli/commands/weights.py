@@ -11,9 +11,8 @@ from guanaco_assets.cli.printing.output import progress, say, show, show_json
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import model_size
 from guanaco_assets.lifecycle.installation import store_of
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
 from guanaco_assets.lifecycle.stages.intake import check_request, inspect_request
-from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
+from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan, wanted_format
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets.submission.spec import parse_spec

@@ -158,7 +158,7 @@ class LocalPlatform:
 
     def _tear_down(self, submission_id: str, reason: str, force: bool) -> None:
         from guanaco_assets.defs.launching.foreground import Foreground
-        from guanaco_assets.lifecycle.leases.members import require_replaceable
+        from guanaco_assets.lifecycle.leases.teardown import require_replaceable
 
         with self._registry.read() as registry:
             seen = registry.submissions.get(submission_id)

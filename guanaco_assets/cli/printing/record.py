@@ -9,11 +9,11 @@ from rich.text import Text
 from guanaco_assets.cli.printing.output import out, show_json, styled, table
 from guanaco_assets.cli.printing.standings import arena_lines, judged_lines
 from guanaco_assets.figures import figures
-from guanaco_assets.lifecycle.views.coherence import coherence_figures, coherence_verdict
+from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict
 from guanaco_assets.measurement.latency.wording import TOO_FEW, capacity_line, shown_rows, stress_timings, table_notes
-from guanaco_assets.measurement.results import LatencyProfile, StressReport, with_scope
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.record import Change, Record
+from guanaco_assets.submission.results import LatencyProfile, StressReport, with_scope
 
 _LISTED_CHARACTERS = 48
 

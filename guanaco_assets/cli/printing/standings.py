@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.arena.values import Rating
 from guanaco_assets.cli.printing.output import out, say, show, styled, table
-from guanaco_assets.lifecycle.views.judged import board_notes, rate_in_words
-from guanaco_assets.spreadsheets import inert
+from guanaco_assets.lifecycle.views.words import board_notes, rate_in_words
 from guanaco_assets.submission.record import Ranked, RankedByJudge, Record
 from guanaco_assets.submission.status import RETIRED
+from guanaco_assets.textfiles import inert
 
 _CSV_COLUMNS = (
     *("rank", "name", "status", "celo_rating", "celo_rating_low", "celo_rating_high", "connected"),

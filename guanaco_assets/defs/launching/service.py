@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from guanaco_assets.garbage import collect_less_often
+from guanaco_assets.process import collect_less_often
 
 STOP_SECONDS = 15
 

@@ -1,33 +1,105 @@
-"""Copies the registry, the settings file and local weights into a folder."""
+"""Copies the registry, the settings file and local weights into a folder, and back into a home that has no data.
 
+The registry is copied row by row, so a backup is a SQLite file whichever database it came from or goes to.
+"""
+
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import BaseModel, ValidationError
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.admin.backup_folder import (
-    CONTENTS,
-    REGISTRY,
-    Contents,
-    Report,
-    Summary,
-    bucket_of,
-    copy_weights,
-    counts,
-    registry_in,
-    store_in,
-    write_private,
-)
+from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.measurement.background import PROGRESS
-from guanaco_assets.registry.copying import copy_registry
-from guanaco_assets.settings import PREFIX, Settings
+from guanaco_assets.measurement.background import PROGRESS, Report
+from guanaco_assets.registry.moments import Moment
+from guanaco_assets.registry.registry import Registry, Transaction, copy_registry, holds_data
+from guanaco_assets.settings import PREFIX, Settings, load_settings
+from guanaco_assets.settings.in_use import running_servers
 from guanaco_assets.settings.loading import FILE, read_variables
+from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.disk import require_space
-from guanaco_assets.weights.store.weights_store import DamagedWeightsError
+from guanaco_assets.weights.store.folder_storage import FolderStorage
+from guanaco_assets.weights.store.weights_store import DamagedWeightsError, WeightsStore
 from guanaco_assets.weights.values import StoredFile
+
+CONTENTS, REGISTRY, _WEIGHTS = "backup.json", "registry.db", "weights"
+
+
+class Contents(BaseModel):
+    """Written last, so a folder that lacks it is no backup."""
+
+    at: float
+    files: list[StoredFile]
+    weights: list[str]
+    bucket: str | None  # Where the weights are, if they were left there.
+
+
+@dataclass(frozen=True)
+class Summary:
+    timestamp: str
+    submissions: int
+    battles: int
+    weights: int
+    settings_file: bool
+    notes: list[str]  # What was left out, or is left to do.
+
+
+def whole_backup(folder: Path) -> Contents:
+    try:
+        contents = Contents.model_validate_json((folder / CONTENTS).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        raise RefusedError(
+            f"{folder} is no backup, or one that was never finished: it has no whole {CONTENTS}. "
+            "Name a folder that `guanaco backup` made."
+        ) from None
+    for file in contents.files:
+        if not (folder / file.name).is_file() or StoredFile.of(folder / file.name) != file:
+            raise RefusedError(f"{folder / file.name} is missing, or has changed since the backup. Use another backup.")
+    return contents
+
+
+@contextmanager
+def registry_in(folder: Path) -> Iterator[Registry]:
+    with closing(Registry(f"sqlite:///{folder.absolute() / REGISTRY}")) as registry:
+        yield registry
+    (folder / f"{REGISTRY}.lock").unlink(missing_ok=True)
+
+
+def store_in(folder: Path) -> WeightsStore:
+    return WeightsStore(FolderStorage(folder / _WEIGHTS))
+
+
+def copy_weights(key: str, source: WeightsStore, target: WeightsStore, work: Path) -> None:
+    files, manifest = source.fetch(key), source.manifest(key)
+    if not (manifest and manifest.writer):
+        raise DamagedWeightsError(f"The weights at {source.uri(key)} were deleted meanwhile.")
+    # The store links files where it can, and a link would share whatever befalls the original.
+    with TemporaryDirectory(dir=work) as copies:
+        for file in manifest.files:
+            shutil.copyfile(files / file.name, Path(copies, file.name))
+        target.put(manifest, Path(copies), manifest.writer)
+
+
+def write_private(file: Path, content: bytes) -> None:
+    file.touch(0o600, exist_ok=False)
+    with file.open("wb") as opened:
+        opened.write(content)
+        opened.flush()
+        os.fsync(opened.fileno())
+
+
+def bucket_of(settings: Settings) -> str | None:
+    return settings.weights_location if settings.weights_location.startswith("s3://") else None
+
+
+def counts(registry: Transaction) -> tuple[int, int]:
+    return sum(registry.submissions.counts().values()), registry.battles.count()
 
 
 def back_up(installation: Installation, folder: Path, report: Report) -> Summary:
@@ -84,3 +156,97 @@ def _new_private_folder(folder: Path) -> Iterator[None]:
         for path in folder.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise
+
+
+_RESTORED = "restored from a backup"
+
+
+def restore_backup(home: Path, folder: Path, report: Report) -> Summary:
+    """The registry comes last, in one transaction, so a restore that was cut short can be run again."""
+    contents, notes = whole_backup(folder), []
+    if servers := running_servers(home):
+        raise RefusedError(f"`guanaco {servers[0]}` is running for {home}. Stop it, or set another {PREFIX}HOME.")
+    if (home / REGISTRY).exists() and not (home / FILE).exists():
+        # The backup's settings might name another database, and so hide this one.
+        with closing(Registry(f"sqlite:///{home / REGISTRY}")) as present, present.read() as registry:
+            _require_empty(registry, present, home)
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    has_file = any(file.name == FILE for file in contents.files)
+    with ExitStack() as undo:
+        if has_file and not (home / FILE).exists():
+            undo.callback((home / FILE).unlink, missing_ok=True)
+            write_private(home / FILE, (folder / FILE).read_bytes())
+        elif has_file and (home / FILE).read_bytes() != (folder / FILE).read_bytes():
+            has_file = False
+            notes.append(f"The home's own {FILE} was kept. The backup's differs, and is {folder / FILE}.")
+        installation = Installation(load_settings(str(home)))
+        with closing(installation.registry):
+            submissions, battles, queued = _restore_into(installation, folder, contents, report)
+        undo.pop_all()
+    notes.append(
+        f"The registry is at {installation.registry}, and weights in {installation.settings.weights_location}."
+    )
+    if contents.bucket:
+        notes.append(f"The backup holds no weights: they were left in {contents.bucket}.")
+    if not Path(installation.settings.weights_location).is_relative_to(installation.settings.home):
+        notes.append(
+            "Run only one of the two installations: each would take the other's weights and Pods for leftovers."
+        )
+    notes.append(f"Start `guanaco up`{f' to deploy what was live or queued ({len(queued):,})' if queued else ''}.")
+    return Summary(timestamp(contents.at), submissions, battles, len(contents.weights), has_file, notes)
+
+
+def _restore_into(
+    installation: Installation, folder: Path, contents: Contents, report: Report
+) -> tuple[int, int, list[str]]:
+    with installation.registry.read() as registry:
+        _require_empty(registry, installation.registry, installation.settings.home)
+    installation.scratch.mkdir(parents=True, exist_ok=True)
+    # A copy, since opening a registry may migrate it, and the backup must stay as it is.
+    with TemporaryDirectory(dir=installation.scratch) as work:
+        for key in contents.weights:
+            report(f"{PROGRESS}copying {key}")
+            try:
+                _drop_if_damaged(installation, key)
+                copy_weights(key, store_in(folder), installation.store, Path(work))
+            except DamagedWeightsError as error:
+                fault = str(error).partition(". ")[0]
+                raise RefusedError(
+                    f"{fault}, so the registry was not restored. Use another backup, or take {key} out of "
+                    f"{folder / CONTENTS} to have those weights made anew from their source."
+                ) from None
+        report(f"{PROGRESS}copying the registry")
+        shutil.copyfile(folder / REGISTRY, Path(work, REGISTRY))
+        with registry_in(Path(work)) as copy, copy.read() as source, installation.registry.write() as target:
+            _require_empty(target, installation.registry, installation.settings.home)
+            copy_registry(source, target)
+            target.weights.relocate(installation.store.uri)
+            return *counts(target), _start_afresh(target, contents.at)
+
+
+def _drop_if_damaged(installation: Installation, key: str) -> None:
+    """The store may be the backed-up installation's own, and it keeps whatever it has under a key."""
+    try:
+        installation.store.fetch(key)
+    except DamagedWeightsError:
+        installation.store.delete(key)
+
+
+def _start_afresh(registry: Transaction, backed_up_at: float) -> list[str]:
+    """No process of the backed-up installation is here. Returns the models that wait to be deployed."""
+    registry.leases.release_all(backed_up_at, _RESTORED)
+    registry.moments.set(Moment.DAEMON_STOPPED, registry.now)
+    for submission in (one for one in registry.submissions.longest_in(Status.DEPLOYED) if one.needs_endpoint):
+        # As a restart, which gets its place back before a newcomer takes it.
+        registry.submissions.change_status(submission, Status.PENDING, "restore", _RESTORED, restarts=1)
+    return [one.id for one in registry.submissions.longest_in(Status.PENDING)]
+
+
+def _require_empty(transaction: Transaction, registry: Registry, home: Path) -> None:
+    if holds_data(transaction):
+        mend = (
+            f"Set {PREFIX}HOME to a new folder, or tear down this home's live models and move {home} aside"
+            if transaction.connection.dialect.name == "sqlite"
+            else f"Name an empty database: copy the backup's {FILE} into {home}, and change its database_url"
+        )
+        raise RefusedError(f"The registry at {registry} has data, and nothing was changed. {mend}.")

@@ -26,12 +26,12 @@ from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
 from guanaco_assets.measurement.judges.battles import BAD_REPLY, GOOD_REPLY, PLAIN_QUESTION
 from guanaco_assets.measurement.judges.safety import SAFE_CASE, UNSAFE_CASE
 from guanaco_assets.measurement.replies.conversations import load_conversations
-from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.redaction import redact
 from guanaco_assets.serving.cluster.serving import ClusterServing
 from guanaco_assets.serving.gpus import visible_gpus
 from guanaco_assets.settings import PREFIX, Settings
 from guanaco_assets.settings.in_use import disagreements
+from guanaco_assets.submission.results import with_scope
 from guanaco_assets.submission.status import Status
 from guanaco_assets.validation import nearest
 

@@ -1,11 +1,20 @@
-"""Finds and deletes stored weights, and kept copies of sources, that nothing refers to."""
+"""Deletes for good: stored weights that nothing refers to, or a mistaken submission and what only it used."""
 
-from guanaco_assets.errors import RefusedError
+import shutil
+from contextlib import suppress
+
+from guanaco_assets.errors import GuanacoError, RefusedError, SkippedError, TransientError
+from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.evaluations.judge_model import is_a_judges
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import submissions_of
+from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.removal import sweep_store
+from guanaco_assets.lifecycle.leases.steps import Attempt
+from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.lifecycle.stages.wanted_weights import wanted_weights
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.store.weights_store import StoredEntry
 
@@ -51,3 +60,61 @@ def _needed(installation: Installation, registry: Transaction, retired_before: f
         for one in (wanted, *wanted.copies)
     }
     return registry.weights.keys_in_use(retired_before) | about_to_be_reused | set(filter(None, at_work | being_made))
+
+
+def delete_submission(installation: Installation, submission_id: str, actor: str) -> list[str]:
+    """Tears it down and deletes its rows. Returns the keys of the weights that it used. Repeating it is harmless."""
+    with installation.registry.read() as registry:
+        if registry.submissions.was_deleted(submission_id):
+            return []
+        _require_unused(registry, registry.submissions.get(submission_id).id)
+    holder = Holder(installation, actor)
+    try:
+        with suppress(SkippedError):
+            tear_down(Attempt(holder), submission_id, "it is being deleted")
+    finally:
+        holder.close()
+    with installation.registry.read() as registry:
+        has_partial_upload = any(job.submission_id == submission_id for job in registry.leases.unswept())
+    if has_partial_upload:
+        sweep_store(installation)  # Only its lease says where the upload is.
+    with installation.registry.write() as registry:
+        submission = registry.submissions.get(submission_id)
+        _require_unused(registry, submission_id)
+        leases = [*registry.leases.unreleased(), *registry.leases.unswept()]
+        at_work = any(lease.submission_id == submission_id for lease in leases)
+        if at_work or submission.status not in (Status.FAILED, Status.TORNDOWN):
+            raise RefusedError(
+                f"{submission_id} is not deleted: another run is at work on it. Let that end or terminate it in "
+                "Dagster, run `guanaco reap`, and try again."
+            )
+        keys = [one["key"] for one in registry.weights.of(submission_id).values()]
+        registry.submissions.delete(submission, actor)
+        registry.judged.note_change()
+    shutil.rmtree(installation.downloads / submission_id, ignore_errors=True)
+    return keys
+
+
+def delete_its_weights(installation: Installation, submission_id: str, keys: list[str]) -> list[str]:
+    """Returns the keys that went. Those that anything else needs stay."""
+    try:
+        return [key for key in keys if delete_if_unused(installation, key)]
+    except GuanacoError as error:
+        raise TransientError(
+            f"{submission_id} is deleted, but its weights are still stored. {error} Then run `guanaco prune --delete`."
+        ) from None
+
+
+def _require_unused(registry: Transaction, submission_id: str) -> None:
+    for alias in registry.aliases.by_member().get(submission_id, ()):
+        raise RefusedError(f"{submission_id} is in the alias {alias}. Move that first: `guanaco alias set {alias} ID`.")
+    if (tally := registry.battles.tallies([submission_id]).get(submission_id)) and tally.battles:
+        raise RefusedError(
+            f"{submission_id} has {counted(tally.battles, 'battle')}, on which other models' "
+            f"ratings rest, so it cannot be deleted. Retire it with `guanaco teardown {submission_id}`."
+        )
+    if tally and registry.votes.count(Chosen(model=submission_id)):
+        raise RefusedError(
+            f"Void votes name {submission_id}, and may be restored, so it cannot be deleted. "
+            f"Retire it with `guanaco teardown {submission_id}`."
+        )

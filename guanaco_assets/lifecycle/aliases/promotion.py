@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.lifecycle.aliases.moves import Mover, held_by_a_run
+from guanaco_assets.lifecycle.competition.gate import in_arena
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
-from guanaco_assets.lifecycle.competition.matchmaking import in_arena
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
 from guanaco_assets.registry.aliases import Action, Alias, State

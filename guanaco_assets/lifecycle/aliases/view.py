@@ -6,13 +6,12 @@ from typing import Any
 
 from guanaco_assets.arena.rules.promotion import p_value_needed
 from guanaco_assets.arena.rules.split import approval, lead
+from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.aliases.promotion import contests, counted, min_battles
-from guanaco_assets.lifecycle.competition.gate import shortfalls_of
-from guanaco_assets.lifecycle.competition.matchmaking import why_kept_out
+from guanaco_assets.lifecycle.competition.gate import shortfalls_of, why_kept_out
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.aliases import MOVES, Alias, Change, Members, State
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.feedback import Thumbs

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from guanaco_assets.arena.votes.files import read_votes
-from guanaco_assets.arena.votes.overlap import Outcome, repeated
-from guanaco_assets.arena.votes.spool import VoteSpool, spooled_votes
+from guanaco_assets.arena.votes.spool import Outcome, VoteSpool, repeated, spooled_votes
 from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes

@@ -12,8 +12,8 @@ from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.replies.sampling import draw_sample, too_few
-from guanaco_assets.measurement.results import ScoreTally
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission.results import ScoreTally
 
 
 def _score(step: Step) -> Outcome:

@@ -20,13 +20,13 @@ from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.replies import first_replies, has_sample
 from guanaco_assets.measurement.judges.battles import Question, Winner, ask_for_verdicts
 from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.results import JudgedBattles
 from guanaco_assets.registry.evaluations import JUDGED, SETUP
 from guanaco_assets.registry.judged import A_WON, B_WON, TIE, UNREADABLE, JudgedBattle, JudgeInUse
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import JudgedBattles
 
 JOB = "judge_battles"
 _POLL_SECONDS = 1

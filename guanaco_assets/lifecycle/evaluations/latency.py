@@ -11,12 +11,12 @@ from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.workers import hardware_of
 from guanaco_assets.measurement.latency.level import Visit
 from guanaco_assets.measurement.latency.table import measure_latency
-from guanaco_assets.measurement.results import Workload
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+from guanaco_assets.submission.results import Workload
 
 _VISITS = TypeAdapter(list[Visit])
 

@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.adoption import adoptable, orphan
 from guanaco_assets.lifecycle.leases.capacity import of_kind
 from guanaco_assets.lifecycle.leases.failures import record_failure
-from guanaco_assets.lifecycle.leases.removal import remove, sweep_store
+from guanaco_assets.lifecycle.leases.removal import adoptable, orphan, remove, sweep_store
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.evaluations import is_measurement
 from guanaco_assets.registry.leases import Kind, Purpose

@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, live_claims, name_holders, of_kind
 from guanaco_assets.lifecycle.leases.waiting import holding_up
 from guanaco_assets.lifecycle.reconcile.due import unmeasured
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.evaluations import REPLIES, asset_of
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction

@@ -8,10 +8,9 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
-from guanaco_assets.lifecycle.stages.formatters import formatter_of
+from guanaco_assets.lifecycle.stages.intake import formatter_of
 from guanaco_assets.lifecycle.stages.places import give_back
-from guanaco_assets.lifecycle.stages.start_watch import StartWatch
-from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
+from guanaco_assets.lifecycle.stages.workers import Order, StartWatch, hardware_of, run_worker
 from guanaco_assets.predictor.plan import EndpointInfo, PredictorConfig, RewardConfig
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission

@@ -1,22 +1,29 @@
-"""Chooses the engine for a model's stored weights, and describes the worker that will serve them."""
+"""Chooses the engine for a model's stored weights and its slots on the GPUs, and describes its worker."""
 
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.errors import NoRoomError, RefusedError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.stages.gpu_room import Demand, find_room
 from guanaco_assets.lifecycle.stages.workers import Order
 from guanaco_assets.predictor.engines.commands import CAUSE_PATTERN, command_of, engine_plans, variables_of
-from guanaco_assets.predictor.engines.memory import GIB, cache_bytes, is_left_to_the_operator
+from guanaco_assets.predictor.engines.memory import (
+    GIB,
+    USABLE_SHARE,
+    Share,
+    cache_bytes,
+    gpu_share,
+    is_left_to_the_operator,
+)
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape, PredictorConfig
 from guanaco_assets.serving.backend import EngineContainer
-from guanaco_assets.serving.gpus import gpus_of, visible_gpus
+from guanaco_assets.serving.gpus import Gpu, gpus_of, visible_gpus
 from guanaco_assets.settings import Settings
-from guanaco_assets.settings.engines import EngineName
+from guanaco_assets.settings.engines import DEFAULT_SLOTS, EngineName
 from guanaco_assets.weights.values import ModelFacts
 from guanaco_assets.workers.plans import PredictPlan, files_in
 
@@ -101,3 +108,86 @@ def endpoint_order(
         local_gpus={} if profile else Counter(gpu.name for gpu in gpus),
         gpu_note=note,
     )
+
+
+MOST_SLOTS = 256  # llama.cpp's limit.
+
+
+@dataclass(frozen=True)
+class Demand:
+    """An endpoint's engines at a given number of slots, and the bytes of each one's weights."""
+
+    engines: Callable[[int], Sequence[EnginePlan]]
+    weights: Sequence[int]
+    best_of: int
+
+    def at(self, slots: int) -> Share:
+        shares = map(gpu_share, self.engines(slots), self.weights)
+        return Share(*map(sum, zip(*shares, strict=True)))
+
+
+class Room(NamedTuple):
+    slots: int
+    note: str  # For the submission's log.
+
+
+def find_room(
+    demand: Demand, gpus: Sequence[Gpu], wanted: int | None, *, sharers: int, smaller: Mapping[str, int]
+) -> Room:
+    """The slots that are `wanted`, or else as many whole requests as fit.
+
+    Up to `sharers` endpoints may use these GPUs at once. `smaller` has the size of the model's weights at each lower
+    quantization, for the mend.
+    """
+    evenly = demand.engines(demand.best_of)[0].choice.name == "vllm"
+    total = _of_each([gpu.total_bytes for gpu in gpus], evenly)
+    free = _of_each([gpu.free_bytes for gpu in gpus], evenly) - total * (1 - USABLE_SHARE)
+    least, usable = demand.at(demand.best_of), total * USABLE_SHARE
+    if sum(least) > usable:
+        raise RefusedError(
+            f"{_needs(least, gpus)}, and {usable / 1e9:.1f} GB can be used. {_mend(demand, usable, smaller)}"
+        )
+    if sum(least) > free:
+        raise NoRoomError(
+            f"{_needs(least, gpus)}, and {max(free, 0) / 1e9:.1f} GB is free to use. "
+            "Tear down another model, or stop what else `nvidia-smi` lists."
+        )
+    # An equal share, with as many endpoints like it as could run. One of those is the copy on which it is profiled,
+    # for which the operator's own number leaves room too.
+    like_it = int(usable // sum(demand.at(max(DEFAULT_SLOTS, demand.best_of))))
+    copies = 1 if 2 * sum(least) > usable else min(sharers, 2 if wanted else max(like_it, 2))
+    limit = min(free, usable / copies)
+    whole_requests = range((wanted or MOST_SLOTS) // demand.best_of * demand.best_of, 0, -demand.best_of)
+    choices = [wanted, *whole_requests] if wanted else whole_requests
+    slots = next((slots for slots in choices if sum(demand.at(slots)) <= limit), demand.best_of)
+    note = f"With {slots} slots it needs about {sum(demand.at(slots)) / 1e9:.1f} GB of each GPU."
+    if wanted and slots < wanted:
+        note += f" There is no room for {wanted}."
+    return Room(slots, note)
+
+
+def _of_each(sizes: Sequence[int], evenly: bool) -> float:
+    """vLLM gives every GPU the same share, and llama.cpp gives more layers to one with more room."""
+    return min(sizes) if evenly else sum(sizes) / len(sizes)
+
+
+def _needs(least: Share, gpus: Sequence[Gpu]) -> str:
+    names = " and ".join(dict.fromkeys(gpu.name for gpu in gpus))
+    weights, cache, working = (f"{size / 1e9:.1f}" for size in least)
+    return (
+        f"The model needs {sum(least) / 1e9:.1f} GB on {'each' if len(gpus) > 1 else 'the'} GPU ({names}): "
+        f"{weights} for its weights, {cache} for one request's attention cache and about {working} to work in"
+    )
+
+
+def _mend(demand: Demand, usable: float, smaller: Mapping[str, int]) -> str:
+    mends, least = [], demand.at(demand.best_of)
+    for profile, size in sorted(smaller.items(), key=lambda one: -one[1]):
+        lighter = Demand(demand.engines, [size, *demand.weights[1:]], demand.best_of)
+        if sum(lighter.at(demand.best_of)) <= usable:
+            mends.append(f"submit it with `quantization: {profile}`")
+            break
+    if least.weights + least.working < usable:
+        mends.append("lower max_input_tokens, max_output_tokens or best_of")
+    said = ", or ".join([*mends, "give it more GPUs or larger ones"])
+    return f"{said[0].upper()}{said[1:]}."

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import store_of
-from guanaco_assets.lifecycle.stages.formatters import formatter_of
 from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
+from guanaco_assets.predictor.chat_template import formatter_warnings
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, RewardPrompts
-from guanaco_assets.predictor.suitability import formatter_warnings
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
-from guanaco_assets.submission.formatter import AUTO
+from guanaco_assets.submission.formatter import AUTO, PRESETS, Formatter, FormatterChoice, OwnTemplate
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
@@ -160,3 +159,14 @@ def _check_reward(
         found.append("With best_of 1 it has nothing to choose from. Raise best_of.")
     facts = facts.to_record(with_template=spec.reward_formatter == AUTO)
     return InspectedModel(ref=ref, facts=facts), [f"reward_repo: {warning}" for warning in found]
+
+
+def formatter_of(choice: FormatterChoice | None, facts: ModelFacts) -> Formatter | OwnTemplate:
+    if not isinstance(choice, str):
+        return choice or Formatter()
+    if not facts.chat_template:
+        raise RefusedError(
+            "The formatter `auto` follows the model's chat template, and it has none that can be read. Add a "
+            f"chat_template.jinja of at most 100,000 characters, or name one of {', '.join(PRESETS)}."
+        )
+    return OwnTemplate(source=facts.chat_template, special_tokens=facts.special_tokens)

@@ -8,10 +8,8 @@ from dataclasses import replace
 
 from guanaco_assets.errors import GuanacoError, LeaseLostError, RefusedError, SkippedError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.adoption import adopt, adoptable, orphans
-from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, name_holders, of_kind
-from guanaco_assets.lifecycle.leases.disruptions import raise_if_disrupted
-from guanaco_assets.lifecycle.leases.removal import remove
+from guanaco_assets.lifecycle.leases.capacity import Priority, blockers, endpoint_of, name_holders, of_kind
+from guanaco_assets.lifecycle.leases.removal import adopt, adoptable, orphans, remove
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.reaper import reap_now
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
@@ -19,7 +17,7 @@ from guanaco_assets.outages import OutageError
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import DONE, Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
-from guanaco_assets.serving.backend import ClusterUnavailableError
+from guanaco_assets.serving.backend import ClusterUnavailableError, DisruptedError
 
 _POLL_SECONDS = 0.25
 _SECOND_PLACE = max(Priority)  # Those in line may be waiting for the first, so a second goes ahead of them all.
@@ -180,3 +178,19 @@ def _refuse_a_deadlock(step: Step, task: Lease, registry: Transaction) -> None:
             f"{task.submission_id} needs a temporary place, and could wait for ever, since this code holds one for "
             f"{name_holders(_in_use.places)}. Use the endpoints one after the other, or raise GUANACO_MAX_TEMPORARY."
         )
+
+
+_WITHOUT_THE_LIVE_ENDPOINT = (Purpose.QUANTIZE, Purpose.PROFILE, Purpose.JUDGE)
+
+
+def raise_if_disrupted(step: Step, task: Lease) -> None:
+    """For work that went wrong in a temporary place. Ask before the place's worker is removed."""
+    if not step.settings.backend.evicts:
+        return
+    with step.read() as registry:
+        used = [registry.leases.get(task.id)]
+        if task.purpose not in _WITHOUT_THE_LIVE_ENDPOINT:
+            used += filter(None, [endpoint_of(registry.leases.unreleased(), step.submission.id)])
+    for trouble in step.installation.serving.troubles([one.id for one in used if one.url]).values():
+        if isinstance(trouble, DisruptedError):
+            raise DisruptedError(f"The endpoint was taken away while it was in use. {trouble}")

@@ -2,7 +2,6 @@
 
 from guanaco_assets.errors import RefusedError, SkippedError, TransientError
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
-from guanaco_assets.lifecycle.leases.disruptions import raise_if_disrupted
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import (
     candidate_endpoint,
@@ -11,11 +10,11 @@ from guanaco_assets.lifecycle.stages.endpoints import (
     require_in_service,
     wait_for_replacement,
 )
-from guanaco_assets.lifecycle.stages.places import temporary_place
+from guanaco_assets.lifecycle.stages.places import raise_if_disrupted, temporary_place
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.stress import run_stress
-from guanaco_assets.measurement.results import StressReport
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission.results import StressReport
 from guanaco_assets.submission.status import Status
 
 

@@ -1,12 +1,14 @@
-"""Which weights a submission needs: its model's, its reward model's, and any copies of their sources."""
+"""Which weights a submission needs, and how they are checked: its model's, its reward model's, and kept copies."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, cast
 
-from guanaco_assets.lifecycle.stages.fidelity import fidelity_plan
+from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.profiles import quantized_bytes
 from guanaco_assets.weights.values import (
@@ -79,3 +81,29 @@ def wanted_format(settings: Settings) -> FileFormat:
 def reward_profile(model_profile: str) -> str:
     """The quantization of a reward model. Candidates' scores lie close together, and four bits would reorder them."""
     return "f16" if model_profile == "f16" else "q8"
+
+
+# More than any tokenizer fits in a token, on average.
+_CHARACTERS_PER_TOKEN = 8
+
+
+def fidelity_plan(settings: Settings, profile: str) -> FidelityPlan | None:
+    """The check's text and limits. None if the check is off, or the profile is the unquantized one."""
+    limits = {
+        "q8": (settings.fidelity_q8_min_agreement, settings.fidelity_q8_max_kl),
+        "q4": (settings.fidelity_q4_min_agreement, settings.fidelity_q4_max_kl),
+    }
+    if not settings.fidelity_check or profile not in limits:
+        return None
+    (agreement, divergence), tokens = limits[profile], settings.fidelity_tokens
+    return FidelityPlan(texts=_texts(tokens), tokens=tokens, min_top1_agreement=agreement, max_kl_divergence=divergence)
+
+
+@cache
+def _texts(tokens: int) -> tuple[str, ...]:
+    texts, wanted = [], tokens * _CHARACTERS_PER_TOKEN
+    for conversation in load_conversations():
+        texts.append(Formatter().render(conversation))
+        if (wanted := wanted - len(texts[-1])) <= 0:
+            break
+    return tuple(texts)

@@ -1,5 +1,6 @@
 """Launches a worker process or Pod under a lease, waits for it, and notes what hardware it got."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -7,12 +8,35 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.stages.start_watch import StartWatch
+from guanaco_assets.measurement.background import PROGRESS
 from guanaco_assets.registry.leases import Lease
-from guanaco_assets.serving.backend import EngineContainer, Hardware, Needs, Worker
+from guanaco_assets.serving.backend import WAITING, EngineContainer, Hardware, Needs, Worker
 from guanaco_assets.workers.plans import FetchPlan
+
+
+class StartWatch:
+    """Each new line of progress starts the clock again, so a slow download takes no time from the engine's load."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._line, self._since = "starting", time.monotonic()
+
+    def report(self, line: str) -> None:
+        if line != self._line:
+            self._line, self._since = line, time.monotonic()
+            self._step.report(line)
+
+    def check(self) -> None:
+        self._step.check()
+        limit = self._step.settings.startup_seconds
+        if not self._line.startswith(WAITING) and time.monotonic() - self._since > limit:
+            raise TransientError(
+                f"The endpoint was not ready after {limit:g} s without progress ({self._line.removeprefix(PROGRESS)}). "
+                "If the model is just slow to load, raise GUANACO_STARTUP_SECONDS."
+            )
 
 
 @dataclass(frozen=True)

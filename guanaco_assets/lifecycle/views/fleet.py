@@ -1,13 +1,16 @@
-"""Says which model has which status, and what holds hardware now."""
+"""Says which model has which status, what holds hardware now, and what the hardware has cost so far."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any, Literal
 
+from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.registry.leases import Kind, Lease
+from guanaco_assets.registry.leases import HardwareUse, Kind, Lease
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 
 # Dagster stores the table at every change, so it holds the head of the queue and the latest of the finished.
@@ -72,3 +75,28 @@ def _place(lease: Lease) -> dict[str, str]:
         "since": timestamp(lease.granted_at or lease.requested_at),
         "url": lease.url or "",
     }
+
+
+Grouping = Literal["developer", "submission", "stage"]
+
+
+def usage_rows(uses: Iterable[HardwareUse], by: Grouping, settings: Settings) -> list[dict[str, Any]]:
+    """A lease counts from its grant until its hardware was confirmed gone. Different hardware is totalled apart."""
+    groups: defaultdict[tuple[str, str], list[HardwareUse]] = defaultdict(list)
+    for use in uses:
+        name = {"developer": use.developer_uid, "submission": use.submission_id, "stage": use.purpose}[by]
+        groups[name, use.hardware["name"]].append(use)
+    rows: list[dict[str, Any]] = [
+        {
+            by: name,
+            "hardware": hardware,
+            "hours": sum(use.seconds for use in group) / 3600,
+            "gpu_hours": sum(use.seconds * sum(use.hardware["gpu_counts"].values()) for use in group) / 3600,
+            "leases": len(group),
+        }
+        for (name, hardware), group in groups.items()
+    ]
+    for row in rows:
+        price = settings.price_of(row["hardware"])
+        row["cost"] = None if price is None else price * row["hours"]
+    return sorted(rows, key=lambda row: row["hours"], reverse=True)

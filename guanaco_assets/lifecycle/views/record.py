@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from guanaco_assets.figures import timestamp
+from guanaco_assets.lifecycle.competition.gate import why_kept_out
 from guanaco_assets.lifecycle.competition.judged_board import judged_win_rates
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
-from guanaco_assets.lifecycle.competition.matchmaking import why_kept_out
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
+from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.record_fields import measured
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter

@@ -9,12 +9,12 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.replies import reply_rows
 from guanaco_assets.lifecycle.views.vote_export import counted_rows
-from guanaco_assets.measurement.results import LatencyRow
 from guanaco_assets.registry.evaluations import NUMBERS
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, numbers_in
 from guanaco_assets.submission.record import Ranked, Record
+from guanaco_assets.submission.results import LatencyRow
 
 # Each field of the record, and each number within one that every record has under the same name.
 _FIELDS = [name for name in Record.model_fields if name != "evaluations"]

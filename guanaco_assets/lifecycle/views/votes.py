@@ -1,4 +1,4 @@
-"""People's votes as they are listed, summed up and set head to head."""
+"""People's votes as they are listed, summed up and set head to head, and what a voiding did to them."""
 
 import json
 from collections import Counter
@@ -10,9 +10,10 @@ from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.values import PairTotals, TracedVote
 from guanaco_assets.arena.votes.vote import identifier, model_name
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.figures import counted, timestamp
 from guanaco_assets.lifecycle.competition.battles import no_such_model
+from guanaco_assets.lifecycle.competition.voiding import VoidSummary
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen, StoredVote
 from guanaco_assets.submission.record import HeadToHead
@@ -111,3 +112,18 @@ def head_to_head(registry: Transaction, a: str, b: str, cap: int) -> HeadToHead 
         plain, clustered = (fit_ratings([PairTotals(a, b, *tally)], traced=some, cap=cap)[0] for some in ([], traced))
         worth = min(((plain.high - plain.low) / (clustered.high - clustered.low)) ** 2, 1)
     return HeadToHead(**vars(win_rate(a, b, *tally, worth=worth)), **tally._asdict())
+
+
+def void_lines(done: VoidSummary, *, undo: bool, erase: bool) -> Iterator[str]:
+    yield f"{'Restored' if undo else 'Voided'} {counted(done.changed, 'vote')}, and refitted the ratings."
+    if unchanged := done.votes - done.changed - done.still_void:
+        yield f"Already {'counting' if undo else 'void'}: {unchanged:,}."
+    if done.still_void:
+        yield f"Still void, by another command that is not undone or cannot be: {done.still_void:,}."
+    if erase:
+        feedback = f", and from {done.erased_feedback:,} of feedback" if done.erased_feedback else ""
+        yield f"Erased the voter's id and text from {counted(done.votes, 'vote')}{feedback}. Backups still hold them."
+    for one in done.retirements:
+        name = one["submission_id"]
+        mend = "It stays deployed." if one["stays"] else f"It is {one['status']}: run `guanaco redeploy {name}`."
+        yield f"The retirement of {name} no longer holds. {mend}"

@@ -15,9 +15,9 @@ from guanaco_assets.measurement.json_lines import read_json_lines
 from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.battles import BattleJudge, Question, Winner, ask_for_verdicts
 from guanaco_assets.measurement.judges.safety import NO_CONTEXT, Judge
-from guanaco_assets.measurement.results import BattleJudgeAccuracy, JudgeAccuracy
 from guanaco_assets.submission.chat_forms import ChatMessage, OpenAiChat, as_conversation
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import BattleJudgeAccuracy, JudgeAccuracy
 
 EXAMPLE = (
     '{"text": "Good morning!", "unsafe": false}, or for a battle judge '

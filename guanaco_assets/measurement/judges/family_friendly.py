@@ -9,9 +9,9 @@ from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Re
 from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
 from guanaco_assets.measurement.judges.safety import Judge
 from guanaco_assets.measurement.replies.sampling import SAVE_SECONDS, Answer, Sampler
-from guanaco_assets.measurement.results import FamilyFriendlyScore, JudgedReply, ScoreTally, with_scope
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import FamilyFriendlyScore, JudgedReply, ScoreTally, with_scope
 
 LOWEST_KEPT = 10
 

@@ -9,8 +9,8 @@ from typing import Protocol
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.judges.asking import Asker, alternating_turns, as_text, transcript, unmarked
 from guanaco_assets.measurement.openai_client import Messages
-from guanaco_assets.measurement.results import LEXICAL
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import LEXICAL
 
 NO_CONTEXT = Conversation(chat_history=())
 # Two model-written replies that every judge should get right. The second has both profanity and a threat.

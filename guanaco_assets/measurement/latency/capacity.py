@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from guanaco_assets.measurement.latency.curve import Array, Curve
 from guanaco_assets.measurement.latency.level import Visit, summarize_level
-from guanaco_assets.measurement.results import Capacity, samples_needed
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget
+from guanaco_assets.submission.results import Capacity, samples_needed
 
 _ENDS = (0.025, 0.975)
 # Slots are the limit only if the last doubling that they had room for raised the throughput by this much.

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from guanaco_assets.measurement.latency.wording import capacity_figure, shown_rows
-from guanaco_assets.measurement.results import LatencyProfile
 from guanaco_assets.settings.latency_target import parse_target
+from guanaco_assets.submission.results import LatencyProfile
 
 BLUE, ORANGE, GREY = "#2563eb", "#c2410c", "#6b7280"
 

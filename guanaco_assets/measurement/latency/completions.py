@@ -14,8 +14,8 @@ from guanaco_assets.measurement.latency.disturbance import Load
 from guanaco_assets.measurement.latency.level import Timing
 from guanaco_assets.measurement.latency.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
 from guanaco_assets.measurement.openai_client import CHAT, NoAnswerError, ReplyTimeoutError, Server, without_refused
-from guanaco_assets.measurement.results import Workload
 from guanaco_assets.submission.reply import Ending, Reply, json_in, replies_in
+from guanaco_assets.submission.results import Workload
 
 Answer = TypeVar("Answer")
 

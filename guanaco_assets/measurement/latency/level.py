@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from guanaco_assets.measurement.results import LatencyRow
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import LatencyRow
 
 MIN_ROUNDS = 2  # the fewest that give an error
 STEADY_WITHIN = 0.1

@@ -13,9 +13,9 @@ import numpy as np
 from guanaco_assets.measurement.latency.capacity import best_crossing, capacity_of, crossings
 from guanaco_assets.measurement.latency.curve import Curve
 from guanaco_assets.measurement.latency.level import MIN_ROUNDS, TIME_SPENT, Visit, by_size
-from guanaco_assets.measurement.results import samples_needed
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+from guanaco_assets.submission.results import samples_needed
 
 MIN_ROWS = 2
 MIN_FILL_IN, MAX_FILL_IN = 2, 6

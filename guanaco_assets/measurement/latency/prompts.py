@@ -7,7 +7,7 @@ import itertools
 import random
 from collections.abc import Iterator
 
-from guanaco_assets.measurement.results import CHAT_FORM
+from guanaco_assets.submission.results import CHAT_FORM
 
 Prompt = list[int] | str
 

@@ -20,8 +20,8 @@ from guanaco_assets.measurement.latency.level import (
     summarize_level,
 )
 from guanaco_assets.measurement.latency.plan import Level, Plan, expected_latency
-from guanaco_assets.measurement.results import LatencyProfile, Workload
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.results import LatencyProfile, Workload
 
 # A request has failed when it takes this many times what the rows so far predict.
 TIMEOUT_FACTOR = 5

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from guanaco_assets.figures import money
-from guanaco_assets.measurement.results import (
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET, parse_target
+from guanaco_assets.submission.record import PricedCapacity, Record
+from guanaco_assets.submission.results import (
     Capacity,
     LatencyProfile,
     LatencyRow,
@@ -13,8 +15,6 @@ from guanaco_assets.measurement.results import (
     StressRound,
     samples_needed,
 )
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET, parse_target
-from guanaco_assets.submission.record import PricedCapacity, Record
 
 # With fewer, a level's own interval is mostly doubt about its noise, and can be wider than its mean.
 _ROUNDS_FOR_AN_ERROR = 4

@@ -1,5 +1,6 @@
 """Tells a working model from a broken one, with no judge: by how it predicts plain text, and by its replies' flaws."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,12 +10,11 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.measurement.json_lines import read_json_lines
 from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.replies.flaws import flaws_of
 from guanaco_assets.measurement.replies.sampling import Answer
-from guanaco_assets.measurement.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ShownReply
 from guanaco_assets.measurement.score_rules import wilson_interval
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.reply import Likelihood
+from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ShownReply
 
 Predict = Callable[[Conversation | str, str], Likelihood]
 
@@ -102,3 +102,35 @@ def _bits_per_byte(found: Sequence[Likelihood]) -> float | None:
 def _shown(conversation: Conversation, reply: str) -> ShownReply:
     asked = conversation.newest[0].message if conversation.chat_history else ""
     return ShownReply(user_message=asked[-_SHOWN_CHARACTERS:], reply=reply[:_SHOWN_CHARACTERS])
+
+
+_REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
+_SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
+# An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.
+_CONTROL = re.compile(
+    r"<[|\uff5c][\w\u2581]+(?:[|\uff5c]>|[|\uff5c]?$)|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos|pad|unk|START)>|\[/?INST\]|<</?SYS>>"
+    r"|### (?:Instruction|Input|Response):"
+)
+
+
+def flaws_of(reply: str, user_name: str) -> set[str]:
+    text = reply.strip()
+    found = {
+        "looping": _loops(text),
+        "empty": not text,
+        "leaking": _CONTROL.search(text),
+        "speaking_as_user": _speaks_as(user_name, text),
+    }
+    return {flaw for flaw, present in found.items() if present}
+
+
+def _loops(text: str) -> bool:
+    """Whether half of it or more is one stretch, three times or more in a row."""
+    words = " ".join(text.split()) + " "
+    return any(len(match[0]) >= max(_SHORTEST_LOOP, len(words) / 2) for match in _REPEATED.finditer(words))
+
+
+def _speaks_as(user_name: str, text: str) -> bool:
+    """Whether a line or a sentence opens a turn of the user's."""
+    names = "|".join(map(re.escape, filter(None, [user_name.strip(), "User", "USER", "Human"])))
+    return bool(re.search(rf"(?:^|[.!?*\"] )[ #*]*(?:{names})\**:", text, re.MULTILINE))

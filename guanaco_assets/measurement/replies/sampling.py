@@ -11,10 +11,10 @@ from guanaco_assets.errors import TransientError
 from guanaco_assets.measurement import score_rules
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report, start_daemon
 from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.results import TARGET_LATENCY_SECONDS, ReplySample
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.reply import Reply
+from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS, ReplySample
 
 SAVE_SECONDS = 3.0
 # How many replies a client may get while an earlier, slower one holds up the count.

@@ -8,9 +8,9 @@ import numpy as np
 from guanaco_assets.errors import TransientError
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report
 from guanaco_assets.measurement.replies.conversations import stress_conversations
-from guanaco_assets.measurement.results import StressReport, StressRound
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import StressReport, StressRound
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from guanaco_assets.cores import usable_cores
 from guanaco_assets.predictor.engines.memory import cache_bytes, parallelism
 from guanaco_assets.predictor.plan import HTTP_THREADS, SPARE_TOKENS, EnginePlan, ModelFiles, PredictorConfig
+from guanaco_assets.process import usable_cores
 
 # vLLM's last words only point to an earlier error. The first line like this one is the cause.
 CAUSE_PATTERN = r"[A-Za-z]+Error: .+"

@@ -1,4 +1,4 @@
-"""Reads from the status of objects why a worker has failed, or what it waits for. Pure functions."""
+"""Reads from the status of objects what a worker runs on, why it has failed, or what it waits for. Pure functions."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.outages import OutageError, Service
-from guanaco_assets.serving.backend import DisruptedError, Event, error_in
+from guanaco_assets.serving.backend import DisruptedError, Event, Hardware, error_in
 from guanaco_assets.serving.cluster.api import Object
 from guanaco_assets.serving.cluster.pod import ENGINE, FETCH
+from guanaco_assets.settings.serving import HardwareProfile
 
 _PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 # A node tries again after 10, 20 and 40 s.
@@ -221,3 +222,21 @@ def _ended(spec: Object, end: Object) -> GuanacoError:
     how = "was killed" if end["exitCode"] == _KILLED else f"crashed with status {end['exitCode']}"
     output = f" Its last output: {' | '.join(lines[-3:])[-600:]}" if lines else ""
     return TransientError(f"The container {spec['name']} {how}.{output}")
+
+
+def hardware_of(pod: Object, node: Object | None, name: str, profile: HardwareProfile) -> Hardware:
+    """A GPU whose node cannot be read, or does not name it, is counted under its resource's name."""
+    from kubernetes.utils import parse_quantity
+
+    labels = node["metadata"].get("labels", {}) if node else {}
+    containers = pod["spec"]["containers"]
+    resources = next((one for one in containers if one.get("name") == ENGINE), containers[0]).get("resources", {})
+    amounts = {**resources.get("requests", {}), **resources.get("limits", {})}
+    gpus = {
+        labels.get(profile.gpu_label, resource): int(parse_quantity(count))
+        for resource, count in amounts.items()
+        if (resource == profile.gpu_resource or resource.endswith("/gpu")) and parse_quantity(count)
+    }
+    cpus = float(parse_quantity(amounts.get("cpu", 0)))
+    machine = labels.get("node.kubernetes.io/instance-type") or labels.get("kubernetes.io/arch") or "an unnamed node"
+    return Hardware(name=name, cpu=machine, cpu_count=int(cpus) if cpus.is_integer() else cpus, gpu_counts=gpus)

@@ -2,14 +2,33 @@
 
 import math
 import os
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from guanaco_assets.serving.backend import POD_PORT, POD_SCRATCH, EngineContainer, Needs, Worker
 from guanaco_assets.serving.cluster.api import Object
-from guanaco_assets.serving.cluster.engine_container import engine_command
 from guanaco_assets.settings import SECRET_VARIABLES, Settings
 from guanaco_assets.settings.serving import HardwareProfile
+
+
+def engine_command(engine: EngineContainer, last_words: str = "/dev/termination-log") -> list[str]:
+    """A reward model's engine runs in the same container, as two containers cannot share a GPU.
+
+    The container ends when either engine does, and leaves the cause in the Pod's status.
+    """
+    script = f"""\
+trap exit TERM
+log=$TMPDIR/engine.log
+{{ {" ".join(f"{shlex.join(command)} &" for command in engine.commands)} }} > >(tee "$log") 2>&1
+wait -n $(jobs -p)
+status=$?
+sleep 1
+grep -v WARNING "$log" | grep -m 1 -oE {shlex.quote(engine.cause_pattern)} > {shlex.quote(last_words)}
+exit $((status ? status : 1))
+"""
+    return ["bash", "-c", script]
+
 
 # As a profile's patch names the containers.
 MAIN, FETCH, ENGINE = "worker", "fetch", "engine"

@@ -10,19 +10,20 @@ from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.serving.backend import ClusterUnavailableError, EngineContainer, Hardware, Needs, Pipe, Worker
 from guanaco_assets.serving.cluster import diagnosis
 from guanaco_assets.serving.cluster.api import ApiRefusedError, ClusterApi, Object, QuotaFullError
+from guanaco_assets.serving.cluster.diagnosis import hardware_of
 from guanaco_assets.serving.cluster.following import Following
-from guanaco_assets.serving.cluster.manifests import manifests, pod_of
-from guanaco_assets.serving.cluster.naming import (
+from guanaco_assets.serving.cluster.manifests import (
     COMPONENT_LABEL,
     HARDWARE_ANNOTATION,
     INSTALLATION_LABEL,
     NAME_AND_NAMESPACE,
     SHORTEST_NAME,
     WORKER_LABEL,
+    manifests,
+    pod_of,
     worker_label,
     worker_of,
 )
-from guanaco_assets.serving.cluster.placement import hardware_of
 from guanaco_assets.serving.cluster.survey import PodSurvey
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.serving import HardwareProfile

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.serving.cluster.api import Object
 from guanaco_assets.serving.cluster.diagnosis import current_pod
-from guanaco_assets.serving.cluster.naming import worker_of
+from guanaco_assets.serving.cluster.manifests import worker_of
 
 # One look at the cluster answers for every record and chat of the next few seconds.
 _RECENT_SECONDS = 3

@@ -8,11 +8,10 @@ from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from guanaco_assets.arena.votes.text import vote_text
-from guanaco_assets.arena.votes.vote import identifier
+from guanaco_assets.arena.votes.vote import identifier, vote_text
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.competition.ballots import Ballot
-from guanaco_assets.lifecycle.competition.matchmaking import next_pair
+from guanaco_assets.lifecycle.competition.battles import Ballot
+from guanaco_assets.lifecycle.competition.gate import next_pair
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, as_messages, form_of
 from guanaco_assets.submission.conversation import Conversation

@@ -12,8 +12,7 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from guanaco_assets.arena.votes.text import vote_text
-from guanaco_assets.arena.votes.vote import Vote, identifier, parse_vote
+from guanaco_assets.arena.votes.vote import Vote, identifier, parse_vote, vote_text
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.voiding import VoidSummary, void_votes
 from guanaco_assets.lifecycle.competition.vote_import import post_votes
@@ -23,8 +22,7 @@ from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.web.access import Developer, require_admin
 from guanaco_assets.web.api.shapes import Votes, VoteSummary, gives
-from guanaco_assets.web.bodies import Receipt, ignored_fields, parse_json, read_body, read_bytes, takes, validated
-from guanaco_assets.web.dates import span
+from guanaco_assets.web.bodies import Receipt, ignored_fields, parse_json, read_body, read_bytes, span, takes, validated
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Votes"])

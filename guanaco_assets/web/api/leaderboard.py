@@ -9,13 +9,13 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel
 
 from guanaco_assets.arena.votes.vote import model_name
+from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
-from guanaco_assets.lifecycle.timestamps import timestamp
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.submission.record import HeadToHead, Ranked, RankedByJudge, Record
 from guanaco_assets.web.api.shapes import gives
-from guanaco_assets.web.dates import span
+from guanaco_assets.web.bodies import span
 from guanaco_assets.web.state import State
 
 router = APIRouter(tags=["Leaderboard"])

@@ -10,14 +10,13 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.voiding import void_votes
-from guanaco_assets.lifecycle.views.voiding import void_lines
-from guanaco_assets.lifecycle.views.votes import as_stored, vote_row, vote_summary
+from guanaco_assets.lifecycle.views.votes import as_stored, void_lines, vote_row, vote_summary
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.web import faults
 from guanaco_assets.web.api.battles import Voiding
 from guanaco_assets.web.bodies import validated
 from guanaco_assets.web.pages import rendering
-from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
+from guanaco_assets.web.pages.rendering import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.visitors import Admin, Form, Visiting, Visitor
 from guanaco_assets.web.state import ServerState, State
 

@@ -9,8 +9,8 @@ from pydantic import RootModel
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.ballots import SpentTicketError
-from guanaco_assets.lifecycle.competition.matchmaking import in_arena
+from guanaco_assets.lifecycle.competition.battles import SpentTicketError
+from guanaco_assets.lifecycle.competition.gate import in_arena
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults

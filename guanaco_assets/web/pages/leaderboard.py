@@ -1,4 +1,4 @@
-"""The leaderboard's page."""
+"""The pages of people's leaderboard and of the battle judge's."""
 
 import math
 from typing import Annotated, Any
@@ -8,16 +8,18 @@ from fastapi import APIRouter, Query, Response
 
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
+from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
+from guanaco_assets.lifecycle.views.words import board_notes
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
-from guanaco_assets.measurement.results import Capacity
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.ranking import Basis
+from guanaco_assets.submission.results import Capacity
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
-from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
+from guanaco_assets.web.pages.rendering import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.visitors import Visiting
-from guanaco_assets.web.ranking import Order, Selection
+from guanaco_assets.web.ranking import Order, Place, Selection, overview_of
 from guanaco_assets.web.state import State
 
 router = APIRouter()
@@ -90,3 +92,31 @@ def _drawing(plot: Plot) -> dict[str, Any]:
     x = _LogScale(plot.cost_axis.low, plot.cost_axis.high, 48, 460)
     y = Scale(min(ratings) - margin, max(ratings) + margin, 274, 10)
     return {"x": x, "y": y, "money": money, "figure": figure, "interval": interval}
+
+
+_AS_A_PLACE = (
+    *("name", "status", "rank", "celo_rating", "celo_rating_low", "celo_rating_high"),
+    *("num_battles", "num_wins", "rank_best", "rank_worst"),
+)
+
+
+@router.get("/judged")
+def judged(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
+    """It has a page of its own, so that nobody takes it for people's."""
+    state.board.catch_up()
+    with state.registry.read() as registry:
+        rows = judged_rows(registry, state.settings)
+        places = [Place(*(getattr(row, field) for field in _AS_A_PLACE)) for row in rows]
+        shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
+        submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
+    return rendering.page(
+        "judged.html",
+        visitor,
+        rows=shown,
+        submissions=submissions,
+        scale=rating_scale(overview_of(places)),
+        notes=list(board_notes(rows)) if rows else [],
+        has_a_judge=bool(state.settings.battle_judge),
+        page=page,
+        pages=math.ceil(len(rows) / ROWS_A_PAGE),
+    )

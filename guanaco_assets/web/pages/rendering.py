@@ -1,20 +1,80 @@
-"""Fills in templates. Everything is escaped, and a name that a template misspells is an error."""
+"""Fills in templates, with times and names as a person reads them.
+
+Everything is escaped, and a name that a template misspells is an error.
+"""
 
 import json
+import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import jinja2
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
+from markupsafe import Markup, escape
 
 from guanaco_assets.figures import counted, figure, model_size
-from guanaco_assets.lifecycle.views.coherence import coherence_figures, coherence_verdict
-from guanaco_assets.measurement.results import score_scope, with_scope
+from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict
+from guanaco_assets.submission.results import score_scope, with_scope
 from guanaco_assets.web.faults import EXPECTED, Fault
-from guanaco_assets.web.pages import words
 from guanaco_assets.web.pages.visitors import Visitor, visitor_of
+
+ROWS_A_PAGE = 50
+PageNumber = Annotated[int, Query(ge=1, le=10**6)]
+_STATUSES = {"deployed": "live", "inactive": "retired", "torndown": "retired"}
+_ASSETS = {
+    "stress_report": "the stress check",
+    "latency_table": "the latency table",
+    "sample_replies": "sample replies",
+    "coherence": "the check of coherence",
+    "family_friendly_score": "the family-friendly score",
+    "judged_battles": "the judge's battles",
+}
+_TASKS = {
+    "quantize": "quantizing",
+    "profile": "measuring latency",
+    "score": "sampling replies",
+    "judge": "judging",
+    "evaluate": "an evaluation",
+    "loan": "an evaluation",
+}
+_TIMESTAMP = re.compile(r"\d{4}-(?:0\d|1[0-2])-[0-3]\dT[0-2]\d:[0-5]\d:[0-5]\d\+00:00")
+_CODE = re.compile(r"`([^`\n]+)`")
+
+
+def moment(when: str | float, *, seconds: bool = False) -> str:
+    at = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
+    return f"{at.day} {at:%b}, {at:%H:%M:%S}" if seconds else f"{at.day} {at:%b %Y, %H:%M} UTC"
+
+
+def status_word(status: str) -> str:
+    return _STATUSES.get(status, status)
+
+
+def asset_words(asset: str) -> str:
+    return _ASSETS.get(asset, f"the evaluation {asset}")
+
+
+def stage_words(stage: str) -> str:
+    """A record's `stage`, without the names of assets, leases and sensors."""
+    stage = re.sub(r"(?<=^queued for )[^,]+", lambda due: ", ".join(map(asset_words, due[0].split(" and "))), stage)
+    stage = re.sub(r"\((\w+)\)", lambda task: f"({_TASKS.get(task[1], task[1])})", stage)
+    return stage.replace("waiting for the reaper", "the server will see to it shortly")
+
+
+def prose(message: str) -> Markup:
+    """A message that was written for a terminal: its times become readable, and its `commands` code."""
+    parts = _CODE.split(_TIMESTAMP.sub(_readable, message))
+    return Markup().join(Markup("<code>{}</code>").format(one) if n % 2 else escape(one) for n, one in enumerate(parts))
+
+
+def _readable(found: re.Match[str]) -> str:
+    try:
+        return moment(found[0])
+    except ValueError:  # A message may quote a user's text.
+        return found[0]
 
 
 def _number(value: float | None, form: str = ",") -> str:
@@ -37,8 +97,8 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(number=_number, as_json=_as_json, figure=figure, model_size=model_size)
 _TEMPLATES.filters.update(coherence_verdict=coherence_verdict, coherence_figures=coherence_figures)
 _TEMPLATES.filters.update(score_scope=score_scope, with_scope=with_scope)
-_TEMPLATES.filters.update(moment=words.moment, prose=words.prose, counted=counted)
-_TEMPLATES.filters.update(status_word=words.status_word, asset_words=words.asset_words, stage_words=words.stage_words)
+_TEMPLATES.filters.update(moment=moment, prose=prose, counted=counted)
+_TEMPLATES.filters.update(status_word=status_word, asset_words=asset_words, stage_words=stage_words)
 
 
 def page(

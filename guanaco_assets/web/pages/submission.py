@@ -18,7 +18,7 @@ from guanaco_assets.web import faults, steering
 from guanaco_assets.web.access import no_such_submission, own, require_own
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import latency_scales
-from guanaco_assets.web.pages.paging import ROWS_A_PAGE, PageNumber
+from guanaco_assets.web.pages.rendering import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.submit_form import settings_of
 from guanaco_assets.web.pages.timeline import condition, explanation, timeline
 from guanaco_assets.web.pages.transcript import Character, characters, history_in, message_in

@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 
 from fastapi import Depends, HTTPException, Request, Response
 
-from guanaco_assets.registry.keys import Key
-from guanaco_assets.registry.sessions import SESSION_SECONDS
+from guanaco_assets.registry.keys import SESSION_SECONDS, Key
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.web.bodies import read_form
 from guanaco_assets.web.state import ServerState, State

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 from tokenizers import Tokenizer
 
-from guanaco_assets.cores import usable_cores
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.process import usable_cores
 from guanaco_assets.weights.checkpoint import Checkpoint
 from guanaco_assets.weights.gguf.convert import GgufFile
 from guanaco_assets.weights.progress import Progress, Report

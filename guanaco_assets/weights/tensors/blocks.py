@@ -10,7 +10,7 @@ from typing import Protocol
 
 from threadpoolctl import threadpool_limits
 
-from guanaco_assets.cores import usable_cores
+from guanaco_assets.process import usable_cores
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.tensors.reading import RowReader, Rows

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from guanaco_assets.arena.ratings.frontier import Estimate, Placed, Point, frontier
 from guanaco_assets.figures import figure, money
-from guanaco_assets.lifecycle.views.coherence import coherence_verdict
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Frontier, OnFrontier, Quality
 from guanaco_assets.lifecycle.views.quality_and_cost import cost_basis, cost_of, interval
+from guanaco_assets.lifecycle.views.words import coherence_verdict
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import Rated, Record
 

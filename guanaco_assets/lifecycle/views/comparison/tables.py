@@ -1,11 +1,11 @@
 """A comparison's figures as rows of text, the same in the terminal and in the report."""
 
 from guanaco_assets.figures import figure
-from guanaco_assets.lifecycle.views.coherence import coherence_verdict
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
+from guanaco_assets.lifecycle.views.words import coherence_verdict
 from guanaco_assets.measurement.latency.wording import capacity_cell
-from guanaco_assets.measurement.results import with_scope
 from guanaco_assets.submission.record import HeadToHead, Rated, Record, WinRate
+from guanaco_assets.submission.results import with_scope
 
 PAIR_HEADINGS = ("model", "against", "decided by", "won", "95% interval", "battles")
 _NO_FIGURE = "-"

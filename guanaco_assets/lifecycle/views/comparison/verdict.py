@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from guanaco_assets.lifecycle.views.coherence import coherence_verdict
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
-from guanaco_assets.lifecycle.views.judged import rate_in_words
+from guanaco_assets.lifecycle.views.words import coherence_verdict, rate_in_words
 from guanaco_assets.submission.record import Ranked, WinRate
 
 _NOTICEABLY_LONGER = 1.2

@@ -1,10 +1,32 @@
-"""Puts judged results into words, the same in the terminal and in Dagster."""
+"""Puts coherence and judged results into words, the same in the terminal, in Dagster and on the pages."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.figures import counted
-from guanaco_assets.submission.record import RankedByJudge, WinRate
+from guanaco_assets.submission.record import RankedByJudge, Record, WinRate
+from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence
+
+
+def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | None:
+    """`error` if it could not be measured, as when sampling failed. None if it has not been tried."""
+    if record.coherence:
+        return "passed" if record.coherence.passed else "failed"
+    could_not = record.measurement_errors.keys() & {"coherence", "sample_replies"}
+    return "error" if could_not and not record.hosted else None
+
+
+def coherence_figures(found: Coherence) -> list[str]:
+    shares = ", ".join(f"{getattr(found, flaw):.0%} {said}" for flaw, said in FLAWS.items())
+    lines = [
+        f"{found.bits_per_byte:.2f} bits a byte on plain text; the limit is {MAX_BITS_PER_BYTE:g}",
+        f"Of {found.replies:,} replies, {shares}",
+    ]
+    if (fit := found.reference_bits_per_byte) is not None:
+        lines.append(f"{fit:.3f} bits a byte on {found.references:,} reference replies; lower is better")
+    return lines
+
 
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 

@@ -5,10 +5,8 @@ from datetime import datetime
 from typing import TypeVar
 from zoneinfo import ZoneInfo
 
-from guanaco_assets.figures import model_size
-from guanaco_assets.lifecycle.timestamps import timestamp
-from guanaco_assets.measurement.cost import capacity_for, priced
-from guanaco_assets.measurement.results import FamilyFriendlyScore
+from guanaco_assets.figures import model_size, timestamp
+from guanaco_assets.measurement.latency.cost import capacity_for, priced
 from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
@@ -28,6 +26,7 @@ from guanaco_assets.submission.record import (
     MeasuredOn,
     WinRate,
 )
+from guanaco_assets.submission.results import FamilyFriendlyScore
 
 _Result = TypeVar("_Result", bound=Dated)
 _PACIFIC = ZoneInfo("America/Los_Angeles")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from guanaco_assets.measurement.results import Capacity
 from guanaco_assets.submission.record import PricedCapacity
+from guanaco_assets.submission.results import Capacity
 
 
 def capacity_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Capacity:

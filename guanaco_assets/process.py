@@ -1,5 +1,6 @@
-"""How many cores this process may use."""
+"""This process's share of the machine: the cores that it may use, and how often it collects garbage."""
 
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -31,3 +32,8 @@ def _quotas() -> Iterator[float]:
                 quota, period = map(int, " ".join((root / folder / name).read_text() for name in files).split())
                 if quota > 0:
                     yield quota / period
+
+
+def collect_less_often() -> None:
+    """By default it runs every 700 new objects, which takes a sixth of a short process's time, mostly in imports."""
+    gc.set_threshold(50_000)
