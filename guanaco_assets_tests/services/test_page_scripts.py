@@ -4,11 +4,11 @@ import re
 from itertools import count
 
 import pytest
+from guanaco_assets.predictor.client import Exchange
+from guanaco_assets.web.relay.endpoint import Relay
 from playwright.sync_api import expect
 
-from guanaco_assets.predictor.client import Exchange
 from guanaco_assets.registry.tables import tickets
-from guanaco_assets.web.relay.endpoint import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, HOSTED, SECOND

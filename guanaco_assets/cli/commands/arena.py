@@ -6,7 +6,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, SubmissionId, VoteFile
 from guanaco_assets.cli.platform.local import local_user, open_installation
-from guanaco_assets.cli.printing.output import progress, show, show_json
+from guanaco_assets.cli.printing.output import answer, progress, show, show_json
 from guanaco_assets.cli.printing.standings import show_ratings
 from guanaco_assets.lifecycle.competition.battles import register as register_outside
 from guanaco_assets.lifecycle.competition.retirement import set_pinned
@@ -28,7 +28,7 @@ def rate(
         pairs = total_votes(model_a, model_b, score_a)
         ratings = fit_ratings(pairs, prior=not no_prior, traced=traced, cap=load_settings().voter_cap)
     if as_json:
-        show_json([vars(rating) for rating in ratings])
+        show_json(ratings)
     else:
         show_ratings(ratings)
 
@@ -60,10 +60,8 @@ def register(
         name, kind = added.id, f"a hosted competitor, {'in' if arena else 'outside'} the arena"
     else:
         (name, is_new), kind = register_outside(installation, name, operator.developer_uid), "an outside model"
-    if as_json:
-        show_json({"name": name, "new": is_new})
-    else:
-        show(f"{name} is {'now' if is_new or is_hosted else 'already'} registered as {kind}.")
+    since = "now" if is_new or is_hosted else "already"
+    answer(as_json, {"name": name, "new": is_new}, f"{name} is {since} registered as {kind}.")
 
 
 def pin(submission_id: SubmissionId, as_json: AsJson = False) -> None:

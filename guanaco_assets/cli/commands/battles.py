@@ -10,7 +10,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, VoteFile, moment
 from guanaco_assets.cli.platform.local import local_user, open_installation
-from guanaco_assets.cli.printing.output import progress, say, show, show_json
+from guanaco_assets.cli.printing.output import answer, progress, say, show_json
 from guanaco_assets.cli.printing.votes import export_line, import_lines, overlap_warning, show_summary, show_votes
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.competition.leaderboard import refit
@@ -68,10 +68,7 @@ def import_(
                 refit(installation)
         except GuanacoError as error:
             say(f"The votes are stored, but the ratings were not refreshed. {error}", "yellow")
-    if as_json:
-        show_json(vars(summary))
-    else:
-        show("\n".join(import_lines(summary)))
+    answer(as_json, summary, *import_lines(summary))
     if summary.overlap:
         say(overlap_warning(summary), "yellow")
 
@@ -114,10 +111,7 @@ def void(
         chosen = as_stored(registry, Chosen(voter=voter, import_id=import_id, id=vote_id))
     with progress("finding the votes") as report:
         done = void_votes(installation, chosen, actor, undo=undo, erase=erase, report=report)
-    if as_json:
-        show_json(vars(done))
-    else:
-        show("\n".join(void_lines(done, undo=undo, erase=erase)))
+    answer(as_json, done, *void_lines(done, undo=undo, erase=erase))
 
 
 @battles.command()

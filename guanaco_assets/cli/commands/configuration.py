@@ -1,7 +1,6 @@
 """Commands that test the configuration, and show what it would send to a cluster."""
 
 import json
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -21,14 +20,10 @@ def doctor(as_json: AsJson = False) -> None:
     settings = installation.settings
     findings = examine(installation, *([_definitions] if settings.definitions or settings.require else []))
     if as_json:
-        show_json([asdict(finding) for finding in findings])
+        show_json(findings)
     else:
-        out.print(
-            table(
-                ["check", "outcome", "detail"],
-                [[one.check, styled(one.outcome), one.detail] for one in findings],
-            )
-        )
+        rows = [[one.check, styled(one.outcome), one.detail] for one in findings]
+        out.print(table(["check", "outcome", "detail"], rows))
     if any(finding.outcome == "failed" for finding in findings):
         raise typer.Exit(1)
 

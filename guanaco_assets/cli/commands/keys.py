@@ -6,7 +6,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson
 from guanaco_assets.cli.platform.local import open_installation
-from guanaco_assets.cli.printing.output import out, say, show, show_json, table
+from guanaco_assets.cli.printing.output import answer, out, say, show_json, table
 from guanaco_assets.figures import timestamp
 from guanaco_assets.registry.keys import Key
 
@@ -58,10 +58,7 @@ def revoke(
     """Revoke a key at once, and sign out the browsers that used it. Its models stay as they are."""
     with open_installation().registry.write() as registry:
         revoked = registry.keys.revoke(which)
-    if as_json:
-        show_json([_fields(key) for key in revoked])
-    else:
-        show("\n".join(f"Key {key.id}, of {key.name}, is revoked." for key in revoked))
+    answer(as_json, list(map(_fields, revoked)), *(f"Key {key.id}, of {key.name}, is revoked." for key in revoked))
 
 
 def _role(key: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from guanaco_assets.cli.options import AsJson, SubmissionId, Wait
 from guanaco_assets.cli.platform import open_platform
 from guanaco_assets.cli.platform.follow import follow_until_decided
 from guanaco_assets.cli.platform.interface import Platform
-from guanaco_assets.cli.printing.output import STYLES, out, say, show, show_json, styled, table
+from guanaco_assets.cli.printing.output import STYLES, answer, out, say, show, show_json, styled, table
 from guanaco_assets.cli.printing.record import show_record, told_apart_by, trouble_line
 from guanaco_assets.cli.printing.standings import show_csv, show_judged_board, show_leaderboard
 from guanaco_assets.lifecycle.views.words import coherence_verdict
@@ -150,9 +150,6 @@ def redeploy(submission_id: SubmissionId, wait: Wait = False, as_json: AsJson = 
 
 def _show_status(platform: Platform[Any], submission_id: str, as_json: bool) -> Status:
     record = platform.record(submission_id)
-    if as_json:
-        show_json(record)
-    else:
-        detail = record.stage or record.failure_reason
-        show(f"{record.submission_id} is {record.status}" + (f": {detail}" if detail else "."))
+    detail = record.stage or record.failure_reason
+    answer(as_json, record, f"{record.submission_id} is {record.status}" + (f": {detail}" if detail else "."))
     return record.status

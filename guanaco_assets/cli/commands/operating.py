@@ -8,7 +8,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, SubmissionId, moment
 from guanaco_assets.cli.platform.local import local_user, open_installation, warn_if_no_daemon
-from guanaco_assets.cli.printing.output import out, progress, show, show_json, table
+from guanaco_assets.cli.printing.output import answer, out, progress, show, show_json, table
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.figures import counted, money
 from guanaco_assets.lifecycle.admin.backup import Summary, back_up, restore_backup
@@ -24,10 +24,7 @@ def reap(as_json: AsJson = False) -> None:
     from guanaco_assets.defs.launching.foreground import Foreground
 
     done = Foreground(open_installation(), local_user().developer_uid).reap()
-    if as_json:
-        show_json(done)
-    else:
-        show("\n".join(done) or "Nothing to remove.")
+    answer(as_json, done, "\n".join(done) or "Nothing to remove.")
 
 
 def prune(
@@ -41,7 +38,7 @@ def prune(
     entries = prune_weights(open_installation(), retired_before=retired_before, delete=delete)
     total = sum(entry.size_bytes for entry in entries)
     if as_json:
-        return show_json({"deleted": delete, "size_bytes": total, "weights": [one.model_dump() for one in entries]})
+        return show_json({"deleted": delete, "size_bytes": total, "weights": entries})
     for entry in entries:
         show(f"{entry.size_bytes / 1e6:10,.0f} MB  {entry.key}{'' if entry.complete else '  (unfinished)'}")
     if not entries:
@@ -106,7 +103,8 @@ def backup(
     """It is safe beside `guanaco up`."""
     with progress("backing up") as report:
         summary = back_up(open_installation(), folder, report)
-    _show(summary, f"Backed up {_parts(summary)} to {folder}. It holds secrets, so keep it private.", as_json)
+    headline = f"Backed up {_parts(summary)} to {folder}. It holds secrets, so keep it private."
+    answer(as_json, summary, headline, *summary.notes)
 
 
 def restore(
@@ -116,7 +114,7 @@ def restore(
     home = home_folder()  # Not from the settings, which may be whole only with the backup's file.
     with progress("restoring") as report:
         summary = restore_backup(home, folder, report)
-    _show(summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", as_json)
+    answer(as_json, summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", *summary.notes)
 
 
 def _parts(summary: Summary) -> str:
@@ -124,13 +122,6 @@ def _parts(summary: Summary) -> str:
         f"{counted(summary.submissions, 'submission')}, {counted(summary.battles, 'battle')}, "
         f"{counted(summary.weights, 'set')} of weights and {'' if summary.settings_file else 'no '}guanaco.toml"
     )
-
-
-def _show(summary: Summary, headline: str, as_json: bool) -> None:
-    if as_json:
-        show_json(vars(summary))
-    else:
-        show("\n".join([headline, *summary.notes]))
 
 
 def reprofile(

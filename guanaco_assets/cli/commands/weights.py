@@ -7,7 +7,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, Source
 from guanaco_assets.cli.platform.local import with_own_token
-from guanaco_assets.cli.printing.output import progress, say, show, show_json
+from guanaco_assets.cli.printing.output import answer, progress, say, show, show_json
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import model_size
 from guanaco_assets.lifecycle.installation import store_of
@@ -49,12 +49,9 @@ def quantize(
             fidelity=fidelity,
             s3=store_of(settings),
         )
-    if result.manifest is None:
+    if (made := result.manifest) is None:
         raise RefusedError(result.check.reason)
-    if as_json:
-        show_json(result.manifest)
-    else:
-        show(f"Wrote {result.manifest.profile} weights to {folder}, {result.manifest.size_bytes / 1e6:,.0f} MB.")
+    answer(as_json, made, f"Wrote {made.profile} weights to {folder}, {made.size_bytes / 1e6:,.0f} MB.")
 
 
 def check(source: Source, as_json: AsJson = False) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import compress
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -29,11 +30,16 @@ STYLES = {
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+    print(json.dumps(value, indent=2, default=to_jsonable_python))
 
 
 def show(text: str, style: str | None = None) -> None:
     out.print(printable(text), style=style, soft_wrap=True)
+
+
+def answer(as_json: bool, value: Any, *lines: str) -> None:
+    """A command's result: the value as JSON, or else the lines that say the same."""
+    show_json(value) if as_json else show("\n".join(lines))
 
 
 def say(text: str, style: str | None = None) -> None:

@@ -13,10 +13,6 @@ from guanaco_assets.submission.record import Ranked, RankedByJudge, Record
 from guanaco_assets.submission.status import RETIRED
 from guanaco_assets.textfiles import inert
 
-_CSV_COLUMNS = (
-    *("rank", "name", "status", "celo_rating", "celo_rating_low", "celo_rating_high", "connected"),
-    *("num_battles", "num_wins", "win_ratio", "pinned", "rank_best", "rank_worst", "model_name"),
-)
 _UNLINKED = "No chain of battles links those without a rank to the rest, so their ratings cannot be compared."
 _OPPONENTS_SHOWN = 10
 
@@ -92,8 +88,8 @@ def show_csv(rows: Sequence[Ranked]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A file must keep every name, whatever the terminal can show.
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_CSV_COLUMNS)
-    writer.writerows([inert(getattr(row, column)) for column in _CSV_COLUMNS] for row in rows)
+    writer.writerow(Ranked.model_fields)
+    writer.writerows([inert(getattr(row, column)) for column in Ranked.model_fields] for row in rows)
 
 
 def arena_lines(record: Record) -> Iterator[str]:

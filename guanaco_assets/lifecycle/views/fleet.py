@@ -13,6 +13,7 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 
+Grouping = Literal["developer", "submission", "stage"]
 # Dagster stores the table at every change, so it holds the head of the queue and the latest of the finished.
 _SHOWN = {Status.DEPLOYED: 500, Status.PENDING: 50, Status.INACTIVE: 50, Status.FAILED: 20, Status.TORNDOWN: 20}
 
@@ -75,9 +76,6 @@ def _place(lease: Lease) -> dict[str, str]:
         "since": timestamp(lease.granted_at or lease.requested_at),
         "url": lease.url or "",
     }
-
-
-Grouping = Literal["developer", "submission", "stage"]
 
 
 def usage_rows(uses: Iterable[HardwareUse], by: Grouping, settings: Settings) -> list[dict[str, Any]]:

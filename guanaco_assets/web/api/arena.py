@@ -20,6 +20,8 @@ from guanaco_assets.web.bodies import Receipt, ignored_fields, read_object, take
 from guanaco_assets.web.rate_limit import network_of
 from guanaco_assets.web.state import ServerState, State
 
+router = APIRouter(tags=["Votes"])
+SCORES = {"model_a": 1.0, "model_b": 0.0, "tie": 0.5}
 _PAIRS_TRIED = 3
 _MAX_KEPT_CHARACTERS = 100_000  # Anyone may ask for a pair, so anyone could fill the disk.
 
@@ -72,10 +74,6 @@ def _text_to_keep(conversation: Conversation, reply_a: str, reply_b: str) -> str
 def _issue_ticket(state: ServerState, model_a: str, model_b: str, text: str | None) -> str:
     with state.registry.write() as registry:
         return registry.tickets.issue(model_a, model_b, text)
-
-
-router = APIRouter(tags=["Votes"])
-SCORES = {"model_a": 1.0, "model_b": 0.0, "tie": 0.5}
 
 
 class Pair(Receipt):

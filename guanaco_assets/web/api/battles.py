@@ -56,11 +56,6 @@ class Counted(Receipt):
     repeated_ids: int
 
 
-class Listed(BaseModel):
-    total: int
-    battles: list[dict[str, Any]]
-
-
 class Voiding(BaseModel):
     """One of `voter`, `import_id` and `id`."""
 
@@ -118,11 +113,11 @@ def list_battles(
     chosen: Choosing,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     offset: Annotated[int, Query(ge=0, le=10**9, description="How many of the newest to skip.")] = 0,
-) -> Listed:
+) -> dict[str, Any]:
     """The newest votes, void ones too. Admins only."""
     with state.registry.read() as registry:
         newest = registry.votes.newest(chosen, limit, offset)
-        return Listed(total=registry.votes.count(chosen), battles=list(map(vote_row, newest)))
+        return {"total": registry.votes.count(chosen), "battles": list(map(vote_row, newest))}
 
 
 @router.get("/battles/summary", responses=gives(VoteSummary))

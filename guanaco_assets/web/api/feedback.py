@@ -63,12 +63,6 @@ class OpenAiVerdict(_Thumb):
     messages: list[ChatMessage]
 
 
-class Collected(BaseModel):
-    feedback: dict[str, dict[str, Any]]
-    thumbs_up: int
-    thumbs_down: int
-
-
 class Feedback(Verdict):
     model_name: str
 
@@ -104,7 +98,7 @@ def read_feedback(
     caller: Anyone,
     limit: Annotated[int, Query(ge=1, le=MAX_ITEMS)] = MAX_ITEMS,
     offset: Annotated[int, Query(ge=0, le=10**9, description="How many of the newest to skip.")] = 0,
-) -> Collected:
+) -> dict[str, Any]:
     """The counts, and up to 4 MB of the newest conversations. Only the model's owner gets those that are not public."""
     with state.registry.read() as registry:
         submission = visible(registry, caller, submission_id)
@@ -113,9 +107,7 @@ def read_feedback(
             submission_id, private_too=mine, offset=offset, limit=limit, max_bytes=PAGE_BYTES
         )
         thumbs = registry.feedback.thumbs(submission_id)
-    return Collected(
-        feedback=items if mine else {key: {**one, "user_id": None} for key, one in items.items()}, **thumbs
-    )
+    return {"feedback": items if mine else {key: {**one, "user_id": None} for key, one in items.items()}, **thumbs}
 
 
 @router.post("/feedback/{submission_id}", openapi_extra=takes(Verdict | OpenAiVerdict))

@@ -1,12 +1,11 @@
 """For probes and Prometheus. The installation's state is read from the registry at each scrape."""
 
-from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import GaugeMetricFamily as Gauge
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import TransientError
@@ -36,42 +35,22 @@ async def metrics(state: State) -> Response:
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
-class InstallationCollector(Collector):
-    def __init__(self, installation: Installation, registry_up: bool) -> None:
-        self._installation = installation
-        self._registry_up = registry_up
-
-    def collect(self) -> Iterator[Gauge]:
-        try:
-            with self._installation.registry.read() as registry:
-                fleet, last_tick = read_fleet(registry), registry.moments.get(Moment.LAST_TICK)
-        except TransientError:
-            fleet = None
-        yield Gauge(
-            "guanaco_registry_up",
-            "1 if the registry could be read and written.",
-            self._registry_up and fleet is not None,
-        )
-        if fleet is None:
-            return
-        settings = self._installation.settings
-        yield Gauge("guanaco_daemon_last_tick_timestamp_seconds", "When the reaper last ran.", last_tick)
-        yield _by("status", "guanaco_submissions", "Submissions.", fleet.statuses)
-        yield _by("kind", "guanaco_places_held", "Places held.", {"live": fleet.live, "temporary": fleet.temporary})
-        yield _by(
-            "kind",
-            "guanaco_places",
-            "Places.",
-            {"live": settings.max_live, "temporary": settings.max_temporary},
-        )
-
-
-def _by(label: str, name: str, description: str, values: dict[str, int]) -> Gauge:
-    gauge = Gauge(name, description, labels=[label])
-    for key, value in values.items():
-        gauge.add_metric([key], value)
-    return gauge
-
-
 def exposition(installation: Installation, registry_up: bool) -> bytes:
-    return generate_latest(InstallationCollector(installation, registry_up))
+    settings, gauges, fleet = installation.settings, CollectorRegistry(), None
+    with suppress(TransientError), installation.registry.read() as registry:
+        last_tick, fleet = registry.moments.get(Moment.LAST_TICK), read_fleet(registry)
+    gauge = partial(Gauge, registry=gauges)
+    gauge("guanaco_registry_up", "1 if the registry could be read and written.").set(registry_up and fleet is not None)
+    if fleet:
+        gauge("guanaco_daemon_last_tick_timestamp_seconds", "When the reaper last ran.").set(last_tick)
+        held = {"live": fleet.live, "temporary": fleet.temporary}
+        places = {"live": settings.max_live, "temporary": settings.max_temporary}
+        _fill(gauge("guanaco_submissions", "Submissions.", ["status"]), fleet.statuses)
+        _fill(gauge("guanaco_places_held", "Places held.", ["kind"]), held)
+        _fill(gauge("guanaco_places", "Places.", ["kind"]), places)
+    return generate_latest(gauges)
+
+
+def _fill(gauge: Gauge, by_label: dict[str, int]) -> None:
+    for label, value in by_label.items():
+        gauge.labels(label).set(value)
