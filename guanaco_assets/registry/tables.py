@@ -1,5 +1,7 @@
 """The tables as they are today. A change here needs a migration. Times are seconds since 1970."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -14,11 +16,21 @@ from sqlalchemy import (
     Text,
     text,
 )
+from sqlalchemy.schema import SchemaItem
 
-# Tables carry a prefix because Dagster's may share the database.
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
 LATEST_REVISION = "0011"
+_BATTLE_NUMBER = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _table(name: str, *parts: SchemaItem, **options: Any) -> Table:
+    """Tables carry a prefix because Dagster's may share the database."""
+    return Table(f"guanaco_{name}", metadata, *parts, **options)
+
+
+def _partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
 def _submission_id(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:
@@ -26,9 +38,8 @@ def _submission_id(*, primary_key: bool = False, nullable: bool = False) -> Colu
     return Column("submission_id", Text, target, primary_key=primary_key, nullable=nullable)
 
 
-submissions = Table(
-    "guanaco_submissions",
-    metadata,
+submissions = _table(
+    "submissions",
     Column("id", Text, primary_key=True),
     Column("service_name", Text, nullable=False),
     Column("slug", Text, nullable=False),
@@ -56,9 +67,8 @@ submissions = Table(
     Index("guanaco_submissions_developer", "developer_uid", "created_at"),
 )
 
-status_changes = Table(
-    "guanaco_status_changes",
-    metadata,
+status_changes = _table(
+    "status_changes",
     Column("id", Integer, primary_key=True),
     _submission_id(),
     Column("generation", Integer, nullable=False),
@@ -71,9 +81,8 @@ status_changes = Table(
 )
 
 # All that stays of a deleted submission, so that no other model gets its id.
-deleted_submissions = Table(
-    "guanaco_deleted_submissions",
-    metadata,
+deleted_submissions = _table(
+    "deleted_submissions",
     Column("id", Text, primary_key=True),
     Column("service_name", Text, nullable=False),
     Column("actor", Text, nullable=False),
@@ -81,9 +90,8 @@ deleted_submissions = Table(
     Index("guanaco_deleted_submissions_service_name", "service_name"),
 )
 
-weights = Table(
-    "guanaco_weights",
-    metadata,
+weights = _table(
+    "weights",
     _submission_id(primary_key=True),
     Column("role", Text, primary_key=True),
     Column("key", Text, nullable=False),
@@ -91,9 +99,8 @@ weights = Table(
     Index("guanaco_weights_key", "key"),
 )
 
-leases = Table(
-    "guanaco_leases",
-    metadata,
+leases = _table(
+    "leases",
     Column("id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
     Column("purpose", Text, nullable=False),
@@ -123,9 +130,8 @@ leases = Table(
     Index("guanaco_leases_needs_sweep", "needs_sweep"),
 )
 
-measurements = Table(
-    "guanaco_measurements",
-    metadata,
+measurements = _table(
+    "measurements",
     Column("id", Integer, primary_key=True),
     _submission_id(),
     Column("generation", Integer, nullable=False),
@@ -139,9 +145,8 @@ measurements = Table(
     Index("guanaco_measurements_submission", "submission_id", "kind"),
 )
 
-checkpoints = Table(
-    "guanaco_checkpoints",
-    metadata,
+checkpoints = _table(
+    "checkpoints",
     _submission_id(primary_key=True),
     Column("kind", Text, primary_key=True),
     Column("conditions", JSON, nullable=False),
@@ -150,9 +155,8 @@ checkpoints = Table(
 )
 
 # A step that met an outage, and is tried again at `retry_at`.
-waits = Table(
-    "guanaco_waits",
-    metadata,
+waits = _table(
+    "waits",
     _submission_id(primary_key=True),
     Column("purpose", Text, primary_key=True),
     Column("generation", Integer, nullable=False),
@@ -163,9 +167,8 @@ waits = Table(
 )
 
 # The evaluations that every deployed model is to get. The sensors keep it in step with the Dagster definitions.
-evaluations = Table(
-    "guanaco_evaluations",
-    metadata,
+evaluations = _table(
+    "evaluations",
     Column("position", Integer, primary_key=True, autoincrement=False),
     Column("kind", Text, nullable=False),
     Column("reads_replies", Boolean, nullable=False),
@@ -173,17 +176,15 @@ evaluations = Table(
     Column("setup", Text),
 )
 
-conversations = Table(
-    "guanaco_conversations",
-    metadata,
+conversations = _table(
+    "conversations",
     Column("set_version", Text, primary_key=True),
     Column("id", Text, primary_key=True),
     Column("content", JSON, nullable=False),
 )
 
-replies = Table(
-    "guanaco_replies",
-    metadata,
+replies = _table(
+    "replies",
     _submission_id(primary_key=True),
     Column("set_version", Text, primary_key=True),
     Column("position", Integer, primary_key=True, autoincrement=False),
@@ -194,9 +195,8 @@ replies = Table(
 )
 
 # A row for each judge and conversation set, since verdicts on different conversations do not add up.
-battle_judges = Table(
-    "guanaco_battle_judges",
-    metadata,
+battle_judges = _table(
+    "battle_judges",
     Column("id", Integer, primary_key=True),
     Column("name", Text, nullable=False),  # Its model, and the version of its prompt.
     Column("set_version", Text, nullable=False),
@@ -211,9 +211,8 @@ battle_judges = Table(
 )
 
 # Kept apart from `battles`, which are people's.
-judged_battles = Table(
-    "guanaco_judged_battles",
-    metadata,
+judged_battles = _table(
+    "judged_battles",
     Column("judge_id", Integer, ForeignKey("guanaco_battle_judges.id"), primary_key=True),
     Column("model_a", Text, ForeignKey("guanaco_submissions.id"), primary_key=True),
     Column("model_b", Text, ForeignKey("guanaco_submissions.id"), primary_key=True),
@@ -228,9 +227,8 @@ judged_battles = Table(
     Index("guanaco_judged_battles_model_b", "judge_id", "model_b"),
 )
 
-log_entries = Table(
-    "guanaco_log_entries",
-    metadata,
+log_entries = _table(
+    "log_entries",
     Column("id", Integer, primary_key=True),
     _submission_id(),
     Column("level", Text, nullable=False),
@@ -239,9 +237,8 @@ log_entries = Table(
     Index("guanaco_log_entries_submission", "submission_id", "id"),
 )
 
-alerts = Table(
-    "guanaco_alerts",
-    metadata,
+alerts = _table(
+    "alerts",
     Column("key", Text, primary_key=True),
     Column("text", Text, nullable=False),
     Column("at", Double, nullable=False),
@@ -249,19 +246,17 @@ alerts = Table(
     Index("guanaco_alerts_sent_at", "sent_at"),
 )
 
-moments = Table(
-    "guanaco_moments",
-    metadata,
+moments = _table(
+    "moments",
     Column("name", Text, primary_key=True),
     Column("at", Double, nullable=False),
 )
 
 # At most one row.
-identity = Table("guanaco_identity", metadata, Column("value", Text, primary_key=True))
+identity = _table("identity", Column("value", Text, primary_key=True))
 
-battle_imports = Table(
-    "guanaco_battle_imports",
-    metadata,
+battle_imports = _table(
+    "battle_imports",
     Column("id", Integer, primary_key=True),
     Column("source", Text, nullable=False),
     Column("actor", Text, nullable=False),
@@ -274,10 +269,9 @@ battle_imports = Table(
     Index("guanaco_battle_imports_state", "state"),
 )
 
-battles = Table(
-    "guanaco_battles",
-    metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+battles = _table(
+    "battles",
+    Column("id", _BATTLE_NUMBER, primary_key=True),
     Column("import_id", Integer, nullable=False),
     Column("model_a", Text, nullable=False),
     Column("model_b", Text, nullable=False),
@@ -294,32 +288,23 @@ battles = Table(
     Column("replaced_id", Text),  # The battle_id that a later import took from it.
     Index("guanaco_battles_import", "import_id"),
     Index("guanaco_battles_battle_id", "battle_id", unique=True),
-    *(
-        Index(f"guanaco_battles_{name}", name, sqlite_where=is_set, postgresql_where=is_set)
-        for name in ("voter", "conversation_id", "correction_id")
-        for is_set in [text(f"{name} IS NOT NULL")]
-    ),
+    _partial_index("guanaco_battles_voter", "voter", where="voter IS NOT NULL"),
+    _partial_index("guanaco_battles_conversation_id", "conversation_id", where="conversation_id IS NOT NULL"),
+    _partial_index("guanaco_battles_correction_id", "correction_id", where="correction_id IS NOT NULL"),
 )
 
 # Apart from the battles, so that those stay quick to go through.
-battle_texts = Table(
-    "guanaco_battle_texts",
-    metadata,
-    Column(
-        "id",
-        BigInteger().with_variant(Integer, "sqlite"),
-        ForeignKey("guanaco_battles.id", ondelete="CASCADE"),
-        primary_key=True,
-    ),
+battle_texts = _table(
+    "battle_texts",
+    Column("id", _BATTLE_NUMBER, ForeignKey("guanaco_battles.id", ondelete="CASCADE"), primary_key=True),
     Column("text", Text, nullable=False),
 )
 
 # At most one row: the secret with which visitors' addresses are hashed.
-voter_salt = Table("guanaco_voter_salt", metadata, Column("value", Text, primary_key=True))
+voter_salt = _table("voter_salt", Column("value", Text, primary_key=True))
 
-pair_totals = Table(
-    "guanaco_pair_totals",
-    metadata,
+pair_totals = _table(
+    "pair_totals",
     Column("import_id", Integer, primary_key=True),
     Column("a", Text, primary_key=True),
     Column("b", Text, primary_key=True),
@@ -328,9 +313,8 @@ pair_totals = Table(
     Column("ties", Integer, nullable=False),
 )
 
-model_totals = Table(
-    "guanaco_model_totals",
-    metadata,
+model_totals = _table(
+    "model_totals",
     Column("import_id", Integer, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("stint", Integer, primary_key=True),
@@ -339,21 +323,19 @@ model_totals = Table(
     Column("ties", Integer, nullable=False),
 )
 
-outside_models = Table(
-    "guanaco_outside_models",
-    metadata,
+outside_models = _table(
+    "outside_models",
     Column("key", Text, primary_key=True),  # The name in lower case.
     Column("name", Text, nullable=False),
     Column("actor", Text, nullable=False),
     Column("at", Double, nullable=False),
 )
 
-pins = Table("guanaco_pins", metadata, _submission_id(primary_key=True))
+pins = _table("pins", _submission_id(primary_key=True))
 
 # One row, for the fit that `standings` holds.
-leaderboard = Table(
-    "guanaco_leaderboard",
-    metadata,
+leaderboard = _table(
+    "leaderboard",
     Column("battles", BigInteger, primary_key=True, autoincrement=False),
     Column("anchor_model", Text),
     Column("anchor_rating", Double),
@@ -363,9 +345,8 @@ leaderboard = Table(
     Column("voter_cap", Integer),
 )
 
-standings = Table(
-    "guanaco_standings",
-    metadata,
+standings = _table(
+    "standings",
     Column("name", Text, primary_key=True),
     Column("rating", Double, nullable=False),
     Column("low", Double, nullable=False),
@@ -382,9 +363,8 @@ standings = Table(
     Column("rank_worst", Integer),
 )
 
-retirements = Table(
-    "guanaco_retirements",
-    metadata,
+retirements = _table(
+    "retirements",
     Column("id", Integer, primary_key=True),
     _submission_id(),
     Column("stint", Integer, nullable=False),
@@ -394,21 +374,19 @@ retirements = Table(
     Column("dry_run", Boolean, nullable=False),
     Column("withdrawn_at", Double),
     Column("at", Double, nullable=False),
-    Index(
+    _partial_index(
         "guanaco_retirements_once",
         "submission_id",
         "stint",
         "reason",
         "dry_run",
+        where="withdrawn_at IS NULL",
         unique=True,
-        sqlite_where=text("withdrawn_at IS NULL"),
-        postgresql_where=text("withdrawn_at IS NULL"),
     ),
 )
 
-keys = Table(
-    "guanaco_keys",
-    metadata,
+keys = _table(
+    "keys",
     Column("id", Text, primary_key=True),
     Column("digest", Text),  # None for the admin's key behind a sign-in link, which has no secret of its own.
     Column("name", Text, nullable=False),
@@ -419,18 +397,16 @@ keys = Table(
     Index("guanaco_keys_digest", "digest", unique=True),
 )
 
-sessions = Table(
-    "guanaco_sessions",
-    metadata,
+sessions = _table(
+    "sessions",
     Column("digest", Text, primary_key=True),
     Column("key_id", Text, ForeignKey("guanaco_keys.id"), nullable=False),
     Column("is_link", Boolean, nullable=False),
     Column("expires_at", Double, nullable=False),
 )
 
-tickets = Table(
-    "guanaco_tickets",
-    metadata,
+tickets = _table(
+    "tickets",
     Column("digest", Text, primary_key=True),
     Column("model_a", Text, nullable=False),
     Column("model_b", Text, nullable=False),
@@ -439,9 +415,8 @@ tickets = Table(
     Index("guanaco_tickets_issued_at", "issued_at"),
 )
 
-feedback = Table(
-    "guanaco_feedback",
-    metadata,
+feedback = _table(
+    "feedback",
     _submission_id(primary_key=True),
     Column("conversation_id", Text, primary_key=True),
     Column("thumbs_up", Boolean, nullable=False),
@@ -454,9 +429,8 @@ feedback = Table(
     Index("guanaco_feedback_alias", "alias", "at"),
 )
 
-aliases = Table(
-    "guanaco_aliases",
-    metadata,
+aliases = _table(
+    "aliases",
     Column("name", Text, primary_key=True),
     Column("members", JSON, nullable=False),
     Column("move_id", Integer),
@@ -464,9 +438,8 @@ aliases = Table(
     Column("dry_run", Boolean, nullable=False),
 )
 
-alias_changes = Table(
-    "guanaco_alias_changes",
-    metadata,
+alias_changes = _table(
+    "alias_changes",
     Column("id", Integer, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("alias", "action", "state", "actor", "reason")),
     Column("members", JSON, nullable=False),
