@@ -9,8 +9,8 @@ from guanaco_assets.registry.tables import alerts
 
 class Alerts(Queries):
     def raise_once(self, key: str, text: str) -> None:
-        if not self._connection.execute(alerts.select().where(alerts.c.key == key)).first():
-            self._connection.execute(alerts.insert().values(key=key, text=redact(text), at=self._now))
+        if not self._exists(alerts.c.key == key):
+            self._insert(alerts, key=key, text=redact(text), at=self._now)
 
     def unsent(self, limit: int) -> dict[str, str]:
         query = alerts.select().where(alerts.c.sent_at.is_(None)).order_by(alerts.c.at).limit(limit)
@@ -21,4 +21,4 @@ class Alerts(Queries):
         return self._connection.execute(query).scalar() or self._now
 
     def mark_sent(self, keys: list[str]) -> None:
-        self._connection.execute(alerts.update().where(alerts.c.key.in_(keys)).values(sent_at=self._now))
+        self._update(alerts, alerts.c.key.in_(keys), sent_at=self._now)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import alias_changes, aliases
 from guanaco_assets.validation import nearest
 
@@ -106,13 +106,11 @@ class Aliases(Queries):
         return sorted({one.incumbent for one in self.in_use() if one.follows == on and one.incumbent})
 
     def add(self, name: str) -> Alias:
-        self._connection.execute(aliases.insert().values(name=name, members={}, dry_run=False))
+        self._insert(aliases, name=name, members={}, dry_run=False)
         return self.get(name)
 
     def set_following(self, name: str, follows: str | None, *, dry_run: bool) -> None:
-        self._connection.execute(
-            aliases.update().where(aliases.c.name == name).values(follows=follows, dry_run=dry_run)
-        )
+        self._update(aliases, aliases.c.name == name, follows=follows, dry_run=dry_run)
 
     def note(self, name: str, action: Action, state: State, actor: str, reason: str, **values: Any) -> Change:
         row = {"alias": name, "action": action, "state": state, "actor": actor, "reason": printable(reason)}
@@ -122,8 +120,7 @@ class Aliases(Queries):
 
     def carry_out(self, move: Change) -> None:
         self._settle(move, state=State.DONE)
-        moved = aliases.update().where(aliases.c.name == move.alias).values(members=move.members, move_id=move.id)
-        self._connection.execute(moved)
+        self._update(aliases, aliases.c.name == move.alias, members=move.members, move_id=move.id)
 
     def cancel(self, move: Change, why: str) -> None:
         self._settle(move, state=State.CANCELLED, failure=printable(why))
@@ -147,9 +144,8 @@ class Aliases(Queries):
         return {member for members in self._connection.execute(query).scalars() for member in members}
 
     def _settle(self, move: Change, **values: Any) -> None:
-        settled = alias_changes.update().where(alias_changes.c.id == move.id).values(settled_at=self._now, **values)
-        self._connection.execute(settled)
+        self._update(alias_changes, alias_changes.c.id == move.id, settled_at=self._now, **values)
 
-    def _changes(self, *conditions: sa.ColumnElement[bool]) -> list[Change]:
+    def _changes(self, *conditions: Condition) -> list[Change]:
         query = alias_changes.select().where(*conditions).order_by(alias_changes.c.id)
         return [Change(*row) for row in self._connection.execute(query)]

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from guanaco_assets.errors import TransientError
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.imports import COUNTS, RUNNING, Import, ImportState
-from guanaco_assets.registry.queries import KEYS, Queries, look_up
+from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, model_totals, pair_totals
 from guanaco_assets.registry.tallies import Change, Increase, increase_by
 
@@ -81,28 +81,18 @@ class Battles(Queries):
         taken = self._taken({one.battle_id: one.source for one in offered if one.battle_id}, import_id)
         rows: list[dict[str, Any]] = []
         texts, were_new = [], []
-        for model_a, model_b, score_a, battle_id, at, voter, conversation_id, text, source in offered:
-            were_new.append(battle_id not in taken)
-            if battle_id in taken:
+        for battle in offered:
+            were_new.append(battle.battle_id not in taken)
+            if battle.battle_id in taken:
                 continue
-            if battle_id:
-                taken.add(battle_id)
-            rows.append(
-                {
-                    "import_id": import_id,
-                    "model_a": model_a,
-                    "model_b": model_b,
-                    "score_a": score_a,
-                    "battle_id": battle_id,
-                    "at": self._now if at is None else min(at, self._now),
-                    "voter": voter,
-                    "conversation_id": conversation_id,
-                    "source": source,
-                }
-            )
-            texts.append(text)
+            if battle.battle_id:
+                taken.add(battle.battle_id)
+            row = battle._asdict()
+            row.update(import_id=import_id, at=self._now if battle.at is None else min(battle.at, self._now))
+            texts.append(row.pop("text"))
+            rows.append(row)
         if rows:
-            self._insert(rows, texts)
+            self._store(rows, texts)
             self._total([(row["model_a"], row["model_b"], row["score_a"], row["at"], 1) for row in rows], import_id)
         return were_new
 
@@ -127,9 +117,10 @@ class Battles(Queries):
         """Takes the voter, conversation and text from some of a voter's void battles. Returns from how many."""
         theirs = sa.select(battles.c.id).where(battles.c.voter == voter, battles.c.void != 0).limit(limit)
         numbers = self._connection.execute(theirs).scalars().all()
-        self._connection.execute(battle_texts.delete().where(battle_texts.c.id.in_(numbers)))
-        nameless = {"voter": None, "conversation_id": None, "void": Void.ERASED.value}
-        return self._connection.execute(battles.update().where(battles.c.id.in_(numbers)).values(nameless)).rowcount
+        self._delete(battle_texts, battle_texts.c.id.in_(numbers))
+        return self._update(
+            battles, battles.c.id.in_(numbers), voter=None, conversation_id=None, void=Void.ERASED.value
+        )
 
     def count(self) -> int:
         return int(self._connection.execute(sa.select(sa.func.sum(battle_imports.c.added)).where(COUNTS)).scalar_one())
@@ -185,7 +176,7 @@ class Battles(Queries):
             if counted:
                 moved = sa.select(sa.literal(RUNNING), *table.columns[1:]).where(some)
                 self._connection.execute(_upsert(table, self._dialect).from_select(table.columns.keys(), moved))
-            if self._connection.execute(table.delete().where(some)).rowcount:
+            if self._delete(table, some):
                 return True
         if counted:
             return False
@@ -193,10 +184,9 @@ class Battles(Queries):
         is_free = ~sa.exists().where(battles.alias().c.battle_id == battles.c.replaced_id).correlate(battles)
         battle_id = sa.func.coalesce(battles.c.battle_id, sa.case((is_free, battles.c.replaced_id)))
         as_before = {"void": battles.c.was_void, "correction_id": None, "battle_id": battle_id}
-        restored = battles.update().where(battles.c.id.in_(marked)).values(as_before)
-        return self._connection.execute(restored).rowcount > 0
+        return self._update(battles, battles.c.id.in_(marked), **as_before) > 0
 
-    def _insert(self, rows: Sequence[dict[str, Any]], texts: Sequence[str | None]) -> None:
+    def _store(self, rows: Sequence[dict[str, Any]], texts: Sequence[str | None]) -> None:
         if not any(texts):
             self._connection.execute(battles.insert(), rows)
             return
@@ -205,7 +195,7 @@ class Battles(Queries):
         kept = [{"id": number, "text": text} for number, text in zip(numbers, texts, strict=True) if text]
         self._connection.execute(battle_texts.insert(), kept)
 
-    def _first_rows(self, table: sa.Table, import_id: int, limit: int) -> sa.ColumnElement[bool]:
+    def _first_rows(self, table: sa.Table, import_id: int, limit: int) -> Condition:
         of_the_import = table.c.import_id == import_id
         keys = [column for column in table.primary_key if column is not table.c.import_id]
         query = sa.select(*keys).where(of_the_import).order_by(*keys).offset(limit).limit(1)
@@ -219,12 +209,12 @@ class Battles(Queries):
                 # Marked as by a correction, so that it is taken back if this import never counts.
                 marks = {"void": twin.void | Void.REPLACED.value, "was_void": twin.void, "correction_id": import_id}
                 replaced = {"battle_id": None, "replaced_id": twin.battle_id, **marks}
-                self._connection.execute(battles.update().where(battles.c.id == twin.id).values(replaced))
+                self._update(battles, battles.c.id == twin.id, **replaced)
             elif twin.counts or twin.import_id == import_id:
                 taken.add(twin.battle_id)
             else:
                 # Its import may never finish, so it gives way to the battle at hand.
-                self._connection.execute(battles.delete().where(battles.c.id == twin.id))
+                self._delete(battles, battles.c.id == twin.id)
                 self._total([(twin.model_a, twin.model_b, twin.score_a, twin.at, -1)], twin.import_id)
         return taken
 

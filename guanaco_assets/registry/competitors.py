@@ -70,7 +70,7 @@ class Competitors(Queries):
 
     def set_pinned(self, submission_id: str, pinned: bool) -> bool:
         """False if that changes nothing."""
-        was_pinned = self._connection.execute(pins.delete().where(pins.c.submission_id == submission_id)).rowcount > 0
+        was_pinned = self._delete(pins, pins.c.submission_id == submission_id) > 0
         if pinned:
-            self._connection.execute(pins.insert().values(submission_id=submission_id))
+            self._insert(pins, submission_id=submission_id)
         return pinned != was_pinned

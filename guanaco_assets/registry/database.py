@@ -54,7 +54,7 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[sa.Connection]:
+    def _transaction(self, *, write: bool) -> Iterator[sa.Connection]:
         try:
             if not self._migrated:
                 self._migrate()
@@ -69,7 +69,7 @@ class Database:
                 self._full_at = time.monotonic()
             raise RegistryUnavailableError(self._explain(error)) from None
 
-    def now(self, connection: sa.Connection) -> float:
+    def _clock(self, connection: sa.Connection) -> float:
         clock = _SQLITE_CLOCK if self._file else _POSTGRES_CLOCK
         return float(connection.exec_driver_sql(f"SELECT {clock}").scalar_one())
 

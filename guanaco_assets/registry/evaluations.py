@@ -49,6 +49,6 @@ class Evaluations(Queries):
         return [one for one in self.expected() if one.for_hosted or submission.has_weights]
 
     def expect(self, wanted: Sequence[Expected]) -> None:
-        self._connection.execute(evaluations.delete())
+        self._delete(evaluations)
         rows = [{"position": position, **one._asdict()} for position, one in enumerate(wanted)]
         self._connection.execute(evaluations.insert(), rows)

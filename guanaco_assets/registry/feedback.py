@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import feedback, submissions
 
 # The stored JSON is ASCII, so its characters are bytes.
@@ -26,15 +26,12 @@ class Feedback(Queries):
     def put(self, submission_id: str, key: str, item: Mapping[str, Any], alias: str | None = None) -> int:
         """Replaces an earlier verdict on the same conversation. Returns how many bytes more are then stored."""
         same = (feedback.c.submission_id == submission_id) & (feedback.c.conversation_id == key)
-        if self._connection.execute(sa.select(1).where(same, feedback.c.alias.is_distinct_from(alias))).first():
+        if self._exists(same, feedback.c.alias.is_distinct_from(alias)):
             raise RefusedError("A key of another kind has given a verdict under that conversation_id. Use another.")
         before = self._bytes(same)
-        self._connection.execute(feedback.delete().where(same))
         searched = {"conversation_id": key, "thumbs_up": item["thumbs_up"], "public": item["public"]}
         searched |= {"alias": alias, "user_id": alias and item["user_id"]}
-        self._connection.execute(
-            feedback.insert().values(submission_id=submission_id, item=item, at=self._now, **searched)
-        )
+        self._replace(feedback, submission_id=submission_id, item=item, at=self._now, **searched)
         return self._bytes(same) - before
 
     def page(
@@ -68,7 +65,7 @@ class Feedback(Queries):
             key = f"_bot_unknown_{uuid.uuid4().hex}"
             item: dict[str, Any] = {**row.item, "text": "", "messages": [], "user_id": None, "conversation_id": key}
             same = (feedback.c.submission_id == row.submission_id) & (feedback.c.conversation_id == row.conversation_id)
-            self._connection.execute(feedback.update().where(same).values(conversation_id=key, item=item, user_id=None))
+            self._update(feedback, same, conversation_id=key, item=item, user_id=None)
         return len(rows)
 
     def bytes_of(self, developer_uid: str) -> int:
@@ -94,5 +91,5 @@ class Feedback(Queries):
         counts = dict(self._connection.execute(query.group_by(feedback.c.thumbs_up)).all())
         return {"thumbs_up": counts.get(True, 0), "thumbs_down": counts.get(False, 0)}
 
-    def _bytes(self, which: sa.ColumnElement[bool]) -> int:
+    def _bytes(self, which: Condition) -> int:
         return self._connection.execute(sa.select(sa.func.sum(_BYTES)).where(which)).scalar() or 0

@@ -7,11 +7,9 @@ restores them, works the same way: it is an import of totals that may be negativ
 from dataclasses import dataclass
 from enum import StrEnum
 
-import sqlalchemy as sa
-
 from guanaco_assets.errors import LeaseLostError
 from guanaco_assets.redaction import printable
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import battle_imports
 
 # The import that is always open and always counted. It holds posted battles, and the totals of merged imports.
@@ -80,16 +78,15 @@ class Imports(Queries):
         return self._all(COUNTS & (battle_imports.c.kind != ImportKind.CORRECTION))
 
     def corrections(self) -> int:
-        query = sa.select(sa.func.count()).where(COUNTS, battle_imports.c.kind == ImportKind.CORRECTION)
-        return self._connection.execute(query).scalar_one()
+        return self._count(battle_imports, COUNTS, battle_imports.c.kind == ImportKind.CORRECTION)
 
     def untidy(self) -> list[Import]:
         return self._all(battle_imports.c.state.in_([ImportState.COUNTED, ImportState.ABANDONED]))
 
     def _change(self, import_id: int, before: ImportState, after: ImportState) -> bool:
-        statement = battle_imports.update().where(battle_imports.c.id == import_id, battle_imports.c.state == before)
-        return self._connection.execute(statement.values(state=after, touched_at=self._now)).rowcount == 1
+        as_expected = (battle_imports.c.id == import_id) & (battle_imports.c.state == before)
+        return self._update(battle_imports, as_expected, state=after, touched_at=self._now) == 1
 
-    def _all(self, condition: sa.ColumnElement[bool]) -> list[Import]:
+    def _all(self, condition: Condition) -> list[Import]:
         query = battle_imports.select().where(condition, battle_imports.c.id != RUNNING)
         return [Import(*row) for row in self._connection.execute(query.order_by(battle_imports.c.id))]

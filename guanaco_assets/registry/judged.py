@@ -67,9 +67,9 @@ class Judged(Queries):
     def use(self, name: str, set_version: str, setup: str) -> JudgeInUse:
         named = (battle_judges.c.name == name) & (battle_judges.c.set_version == set_version)
         used = {"setup": setup, "used_at": self._now}
-        if not self._connection.execute(battle_judges.update().where(named).values(used)).rowcount:
+        if not self._update(battle_judges, named, **used):
             new = {"name": name, "set_version": set_version, "revision": 0, "fitted": 0, "published": 0, "board": []}
-            self._connection.execute(battle_judges.insert().values(used | new))
+            self._insert(battle_judges, **used, **new)
         return JudgeInUse(*self._connection.execute(_JUDGES.where(named)).one())
 
     def latest(self, setup: str | None, set_version: str | None) -> JudgeInUse | None:
@@ -81,10 +81,8 @@ class Judged(Queries):
 
     def put(self, judge: JudgeInUse, battles: Sequence[JudgedBattle]) -> None:
         for battle in battles:
-            same = sa.tuple_(*judged_battles.primary_key) == (judge.id, *battle.key)
-            self._connection.execute(judged_battles.delete().where(same))
             row = {**battle._asdict(), "judge_id": judge.id, "score_a": battle.score_a, "at": self._now}
-            self._connection.execute(judged_battles.insert().values(row))
+            self._replace(judged_battles, **row)
         self.note_change(judge)
 
     def note_change(self, judge: JudgeInUse | None = None) -> None:
@@ -119,10 +117,8 @@ class Judged(Queries):
 
     def store_board(self, seen: JudgeInUse, rows: Sequence[Mapping[str, Any]]) -> None:
         """A slow fit never replaces a later one."""
-        older = battle_judges.update().where(battle_judges.c.id == seen.id, battle_judges.c.fitted < seen.revision)
-        self._connection.execute(older.values(board=rows, fitted=seen.revision))
+        older = (battle_judges.c.id == seen.id) & (battle_judges.c.fitted < seen.revision)
+        self._update(battle_judges, older, board=rows, fitted=seen.revision)
 
     def mark_published(self, seen: JudgeInUse) -> None:
-        self._connection.execute(
-            battle_judges.update().where(battle_judges.c.id == seen.id).values(published=seen.fitted)
-        )
+        self._update(battle_judges, battle_judges.c.id == seen.id, published=seen.fitted)

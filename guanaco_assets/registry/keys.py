@@ -17,6 +17,10 @@ from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.registry.tables import keys, sessions
 
+_NAME = re.compile(r"\w[\w.@+-]{0,63}")
+SESSION_SECONDS = 30 * 24 * 3600
+LINK_SECONDS = 24 * 3600
+
 
 def new_secret(prefix: str = "") -> str:
     return prefix + secrets.token_hex(24)
@@ -25,9 +29,6 @@ def new_secret(prefix: str = "") -> str:
 def digest_of(secret: str) -> str:
     """A secret is 192 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
-_NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Key:
         return Submitter(self.name, self.is_admin, self.alias)
 
 
-KEY_COLUMNS = sa.select(*(keys.c[field.name] for field in fields(Key)))
-IN_FORCE = keys.c.revoked_at.is_(None)
-_WITH_THE_DIGEST = KEY_COLUMNS.where(keys.c.digest == sa.bindparam("digest"), IN_FORCE)
+_KEY_COLUMNS = sa.select(*(keys.c[field.name] for field in fields(Key)))
+_IN_FORCE = keys.c.revoked_at.is_(None)
+_WITH_THE_DIGEST = _KEY_COLUMNS.where(keys.c.digest == sa.bindparam("digest"), _IN_FORCE)
 
 
 class Keys(Queries):
@@ -62,7 +63,7 @@ class Keys(Queries):
 
     def create_for_link(self, name: str) -> Key:
         """An admin's key with no secret, which only a sign-in link can use."""
-        earlier = self._all(keys.c.digest.is_(None), keys.c.name == name, IN_FORCE)
+        earlier = self._all(keys.c.digest.is_(None), keys.c.name == name, _IN_FORCE)
         return earlier[0] if earlier else self._add(name, True, None)
 
     def find(self, secret: str) -> Key | None:
@@ -76,30 +77,26 @@ class Keys(Queries):
         return bool(self._all(keys.c.digest.is_(None)))
 
     def an_admin_has_one(self) -> bool:
-        return bool(self._all(keys.c.digest.is_not(None), keys.c.is_admin, IN_FORCE))
+        return bool(self._all(keys.c.digest.is_not(None), keys.c.is_admin, _IN_FORCE))
 
     def revoke(self, which: str) -> list[Key]:
         """By its id, by its secret, or all of one name."""
         named = (
             (keys.c.id == printable(which)) | (keys.c.name == printable(which)) | (keys.c.digest == digest_of(which))
         )
-        self._connection.execute(keys.update().where(named, IN_FORCE).values(revoked_at=self._now))
+        self._update(keys, named, _IN_FORCE, revoked_at=self._now)
         if revoked := self._all(named):
             return revoked
         raise RefusedError("No key has that id or name. `guanaco keys list` shows them.")
 
     def _add(self, name: str, is_admin: bool, digest: str | None, alias: str | None = None) -> Key:
         key = Key(secrets.token_hex(6), name, is_admin, self._now, None, alias)
-        self._connection.execute(keys.insert().values(**vars(key), digest=digest))
+        self._insert(keys, **vars(key), digest=digest)
         return key
 
     def _all(self, *conditions: sa.ColumnElement[Any]) -> list[Key]:
-        query = KEY_COLUMNS.where(*conditions).order_by(keys.c.created_at)
+        query = _KEY_COLUMNS.where(*conditions).order_by(keys.c.created_at)
         return [Key(*row) for row in self._connection.execute(query)]
-
-
-SESSION_SECONDS = 30 * 24 * 3600
-LINK_SECONDS = 24 * 3600
 
 
 class Sessions(Queries):
@@ -110,11 +107,11 @@ class Sessions(Queries):
         return self._key(sessions.c.digest == digest_of(secret), ~sessions.c.is_link)
 
     def close(self, secret: str) -> None:
-        self._connection.execute(sessions.delete().where(sessions.c.digest == digest_of(secret)))
+        self._delete(sessions, sessions.c.digest == digest_of(secret))
 
     def new_link(self, key: Key) -> str:
         """An earlier link, which may lie in a log, stops working."""
-        self._connection.execute(sessions.delete().where(sessions.c.is_link))
+        self._delete(sessions, sessions.c.is_link)
         return self._add(key, LINK_SECONDS, is_link=True)
 
     def use_link(self, secret: str) -> Key | None:
@@ -126,13 +123,12 @@ class Sessions(Queries):
         return self._key(keys.c.is_admin, ~sessions.c.is_link) is not None
 
     def _add(self, key: Key, seconds: float, *, is_link: bool) -> str:
-        self._connection.execute(sessions.delete().where(sessions.c.expires_at <= self._now))
+        self._delete(sessions, sessions.c.expires_at <= self._now)
         secret = new_secret()
-        row = {"digest": digest_of(secret), "key_id": key.id, "is_link": is_link, "expires_at": self._now + seconds}
-        self._connection.execute(sessions.insert().values(row))
+        self._insert(sessions, digest=digest_of(secret), key_id=key.id, is_link=is_link, expires_at=self._now + seconds)
         return secret
 
     def _key(self, *conditions: sa.ColumnElement[Any]) -> Key | None:
-        query = KEY_COLUMNS.join(sessions).where(IN_FORCE, sessions.c.expires_at > self._now, *conditions)
+        query = _KEY_COLUMNS.join(sessions).where(_IN_FORCE, sessions.c.expires_at > self._now, *conditions)
         row = self._connection.execute(query.limit(1)).first()
         return Key(*row) if row else None

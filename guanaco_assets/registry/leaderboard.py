@@ -51,21 +51,19 @@ class Leaderboard(Queries):
         stored = self.fit()
         if (fit.corrections, fit.battles) < (stored.corrections, stored.battles):
             return
-        self._connection.execute(leaderboard.delete())
-        self._connection.execute(leaderboard.insert().values({**vars(fit), "at": self._now}))
-        self._connection.execute(standings.delete())
+        self._delete(leaderboard)
+        self._insert(leaderboard, **vars(fit) | {"at": self._now})
+        self._delete(standings)
         if rows:
             self._connection.execute(standings.insert(), [row._asdict() for row in rows])
 
     def mark_published(self, seen: Fit) -> None:
         same = (leaderboard.c.battles == seen.battles) & (leaderboard.c.corrections == seen.corrections)
-        self._connection.execute(leaderboard.update().where(same).values(published=True))
+        self._update(leaderboard, same, published=True)
 
     def note_change_of(self, name: str) -> None:
         """The `leaderboard` asset shows each rated model's status and pin, so it is now out of date."""
-        self._connection.execute(
-            leaderboard.update().where(sa.exists().where(standings.c.name == name)).values(published=False)
-        )
+        self._update(leaderboard, sa.exists().where(standings.c.name == name), published=False)
 
     def standings(self) -> list[Standing]:
         """Best first. Ratings with no link to the main group cannot be compared with it, and come last."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.errors import LeaseLostError
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import leases, submissions
 
@@ -98,7 +98,7 @@ class Leases(Queries):
         name = "-".join([*([submission.service_name] if submission else []), role, secrets.token_hex(6)])
         granted_at = None if kind is Kind.TASK else self._now
         lease = Lease(name, kind, purpose, requested_at=self._now, granted_at=granted_at, **values)
-        self._connection.execute(leases.insert().values(vars(lease)))
+        self._insert(leases, **vars(lease))
         return lease
 
     def get(self, lease_id: str) -> Lease:
@@ -119,7 +119,7 @@ class Leases(Queries):
         return self._all((leases.c.needs_sweep == sa.true()) & leases.c.released_at.is_not(None))
 
     def mark_swept(self, lease: Lease) -> None:
-        self._connection.execute(leases.update().where(leases.c.id == lease.id).values(needs_sweep=False))
+        self._update(leases, leases.c.id == lease.id, needs_sweep=False)
 
     def of_runs(self, run_ids: Collection[str]) -> list[Lease]:
         return self._all(leases.c.run_id.in_(run_ids))
@@ -134,19 +134,18 @@ class Leases(Queries):
         return self._all(leases.c.released_at.is_(None) & (leases.c.holder_id == holder.id))
 
     def times_expired(self, submission: Submission, purpose: str) -> int:
-        query = sa.select(sa.func.count()).where(
+        return self._count(
+            leases,
             leases.c.submission_id == submission.id,
             leases.c.generation == submission.generation,
             leases.c.kind == Kind.STEP,
             leases.c.purpose == purpose,
             leases.c.end_reason == EXPIRED,
         )
-        return self._connection.execute(query).scalar_one()
 
     def update(self, lease: Lease, **values: Any) -> bool:
         """False if the lease has ended."""
-        statement = leases.update().where(leases.c.id == lease.id, leases.c.ended_at.is_(None))
-        return self._connection.execute(statement.values(**values)).rowcount == 1
+        return self._update(leases, leases.c.id == lease.id, leases.c.ended_at.is_(None), **values) == 1
 
     def place(self, lease: Lease, hardware: Mapping[str, Any]) -> None:
         """Notes what the worker runs on. It is paid for from the first time that it had a machine."""
@@ -160,15 +159,13 @@ class Leases(Queries):
             self.update(lease, ended_at=self._now, end_reason=reason, released_at=released_at)
 
     def release(self, lease: Lease) -> None:
-        ended = leases.update().where(leases.c.id == lease.id, leases.c.ended_at.is_not(None))
-        self._connection.execute(ended.where(leases.c.released_at.is_(None)).values(released_at=self._now))
+        unreleased = leases.c.ended_at.is_not(None) & leases.c.released_at.is_(None)
+        self._update(leases, leases.c.id == lease.id, unreleased, released_at=self._now)
 
     def release_all(self, at: float, reason: str) -> None:
         """For a registry that has left its workers behind. Their hardware counts until `at`."""
-        self._connection.execute(
-            leases.update().where(leases.c.ended_at.is_(None)).values(ended_at=at, end_reason=reason)
-        )
-        self._connection.execute(leases.update().where(leases.c.released_at.is_(None)).values(released_at=at))
+        self._update(leases, leases.c.ended_at.is_(None), ended_at=at, end_reason=reason)
+        self._update(leases, leases.c.released_at.is_(None), released_at=at)
 
     def spent(self, before: float, limit: int) -> list[str]:
         """The ids of leases that were released before then, and that nothing reads any more."""
@@ -184,7 +181,7 @@ class Leases(Queries):
         return list(self._connection.execute(query.limit(limit)).scalars())
 
     def forget(self, lease_ids: Collection[str]) -> None:
-        self._connection.execute(leases.delete().where(leases.c.id.in_(lease_ids)))
+        self._delete(leases, leases.c.id.in_(lease_ids))
 
     def hardware_use(self, since: float) -> list[HardwareUse]:
         until = sa.func.coalesce(leases.c.released_at, self._now)
@@ -206,6 +203,6 @@ class Leases(Queries):
             if (start := hardware.get("placed_at", granted_at)) is not None
         ]
 
-    def _all(self, condition: sa.ColumnElement[bool]) -> list[Lease]:
+    def _all(self, condition: Condition) -> list[Lease]:
         rows = self._connection.execute(leases.select().where(condition).order_by(leases.c.requested_at, leases.c.id))
         return [Lease(**{**row._asdict(), "kind": Kind(row.kind)}) for row in rows]

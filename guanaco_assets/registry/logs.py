@@ -25,16 +25,12 @@ class Logs(Queries):
         """Returns the entry as stored."""
         token = sa.select(submissions.c.hf_token).where(submissions.c.id == submission_id)
         entry = redact(entry, self._connection.execute(token).scalar())
-        self._connection.execute(
-            log_entries.insert().values(submission_id=submission_id, level=level, entry=entry, at=self._now)
-        )
+        self._insert(log_entries, submission_id=submission_id, level=level, entry=entry, at=self._now)
         return entry
 
     def tells_of_a_fault(self, submission_id: str, since: float) -> bool:
         recent = (log_entries.c.submission_id == submission_id) & (log_entries.c.at >= since)
-        return self._connection.execute(
-            sa.select(sa.exists().where(recent, log_entries.c.level != "INFO"))
-        ).scalar_one()
+        return self._exists(recent, log_entries.c.level != "INFO")
 
     def of(self, submission_id: str, after: int = 0) -> list[LogEntry]:
         query = log_entries.select().where(log_entries.c.submission_id == submission_id, log_entries.c.id > after)

@@ -23,5 +23,4 @@ class Moments(Queries):
         return self._connection.execute(sa.select(moments.c.at).where(moments.c.name == name)).scalar() or 0
 
     def set(self, name: Moment, at: float) -> None:
-        self._connection.execute(moments.delete().where(moments.c.name == name))
-        self._connection.execute(moments.insert().values(name=name, at=at))
+        self._replace(moments, name=name, at=at)

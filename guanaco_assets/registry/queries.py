@@ -1,4 +1,4 @@
-"""What the registry's queries share: their transaction, look-ups of many keys, and fields of JSON columns."""
+"""What the registry's queries share: their transaction, plain statements, look-ups of many keys and JSON fields."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,6 +9,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+Condition = sa.ColumnElement[bool]
 KEYS: sa.BindParameter[Any] = sa.bindparam("keys", expanding=True)
 _KEYS_A_STATEMENT = 10_000
 
@@ -19,6 +20,27 @@ class Queries:
     def __init__(self, connection: sa.Connection, now: float) -> None:
         self._connection = connection
         self._now = now
+
+    def _insert(self, table: sa.Table, /, **row: Any) -> None:
+        self._connection.execute(table.insert().values(row))
+
+    def _replace(self, table: sa.Table, /, **row: Any) -> None:
+        """Inserts the row in place of any that has its primary key."""
+        self._delete(table, *(column == row[column.name] for column in table.primary_key))
+        self._insert(table, **row)
+
+    def _update(self, table: sa.Table, /, *conditions: Condition, **values: Any) -> int:
+        """Returns how many rows met the conditions."""
+        return self._connection.execute(table.update().where(*conditions).values(values)).rowcount
+
+    def _delete(self, table: sa.Table, *conditions: Condition) -> int:
+        return self._connection.execute(table.delete().where(*conditions)).rowcount
+
+    def _count(self, table: sa.Table, *conditions: Condition) -> int:
+        return self._connection.execute(sa.select(sa.func.count()).select_from(table).where(*conditions)).scalar_one()
+
+    def _exists(self, *conditions: Condition) -> bool:
+        return self._connection.execute(sa.select(sa.exists().where(*conditions))).scalar_one()
 
 
 def look_up(connection: sa.Connection, query: sa.Executable, keys: Iterable[str]) -> Iterator[Any]:

@@ -6,7 +6,8 @@ from typing import Any, Final, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.registry.queries import Queries, number_in, text_in
+from guanaco_assets.registry.measurements import results_of
+from guanaco_assets.registry.queries import Condition, Queries, number_in, text_in
 from guanaco_assets.registry.tables import measurements, standings, status_changes, submissions
 from guanaco_assets.submission.status import RETIRED
 
@@ -38,7 +39,6 @@ class Measured(NamedTuple):
 
 _BY_RATING = (standings.c.connected.desc(), standings.c.rating.desc(), standings.c.name)
 _SCORE = number_in(measurements.c.result, "score")
-_PROFILES = measurements.c.kind == Purpose.PROFILE
 
 
 class Ranking(Queries):
@@ -51,22 +51,19 @@ class Ranking(Queries):
         return [Entrant(*row) for row in self._connection.execute(query.where(submissions.c.id.in_(changed)))], last
 
     def submissions(self) -> int:
-        return self._connection.execute(sa.select(sa.func.count()).select_from(submissions)).scalar_one()
+        return self._count(submissions)
 
     def throughputs(self, after: int, basis: Basis) -> tuple[dict[str, float | None], int]:
         """The latest of each submission among the measurements after that number, and the number of the last."""
         rate = number_in(measurements.c.result, "capacity", "requests_per_second")
-        return self._figures(after, rate, _PROFILES, *_on(basis))
+        return self._figures(after, results_of(Purpose.PROFILE, rate).where(*_on(basis)))
 
     def scores(self, after: int) -> tuple[dict[str, float | None], int]:
-        return self._figures(after, _SCORE, measurements.c.kind == Purpose.SCORE)
+        return self._figures(after, results_of(Purpose.SCORE, _SCORE))
 
-    def _figures(
-        self, after: int, figure: sa.ColumnElement[float], *conditions: sa.ColumnElement[bool]
-    ) -> tuple[dict[str, float | None], int]:
-        last, c = self._last_of(measurements), measurements.c
-        query = sa.select(c.submission_id, figure).where(c.id > after, c.result.is_not(None), *conditions)
-        return dict(self._connection.execute(query.order_by(c.id)).all()), last
+    def _figures(self, after: int, query: sa.Select[*tuple[Any, ...]]) -> tuple[dict[str, float | None], int]:
+        last = self._last_of(measurements)
+        return dict(self._connection.execute(query.where(measurements.c.id > after)).all()), last
 
     def _last_of(self, table: sa.Table) -> int:
         return self._connection.execute(sa.select(sa.func.max(table.c.id))).scalar() or 0
@@ -91,30 +88,28 @@ class Ranking(Queries):
 
     def latency_tables(self, hardware_name: str) -> dict[str, list[dict[str, Any]]]:
         """Those of every submission on that hardware, oldest first."""
-        query = sa.select(measurements.c.submission_id, measurements.c.result).where(
-            _PROFILES, measurements.c.result.is_not(None), measurements.c.hardware_name == hardware_name
-        )
+        query = results_of(Purpose.PROFILE, measurements.c.result).where(measurements.c.hardware_name == hardware_name)
         found = defaultdict(list)
-        for name, table in self._connection.execute(query.order_by(measurements.c.id)):
+        for name, table in self._connection.execute(query):
             found[name].append(table)
         return dict(found)
 
     def latency_version(self) -> tuple[Any, ...]:
         """Changes when a latency table is added or deleted, and is far quicker to read than they are."""
         count, last = self._connection.execute(
-            sa.select(sa.func.count(), sa.func.max(measurements.c.id)).where(_PROFILES)
+            sa.select(sa.func.count(), sa.func.max(measurements.c.id)).where(measurements.c.kind == Purpose.PROFILE)
         ).one()
         # SQLite gives the number of a deleted last row to the next.
         return count, self._connection.execute(sa.select(measurements.c.at).where(measurements.c.id == last)).scalar()
 
 
-def _on(basis: Basis) -> list[sa.ColumnElement[bool]]:
+def _on(basis: Basis) -> list[Condition]:
     target = text_in(measurements.c.result, "capacity", "target")
     return [measurements.c.hardware_name == basis.hardware_name, target == basis.target]
 
 
 def _latest(
-    name: sa.ColumnElement[str], kind: Purpose, field: sa.ColumnElement[_Value], *conditions: sa.ColumnElement[bool]
+    name: sa.ColumnElement[str], kind: Purpose, field: sa.ColumnElement[_Value], *conditions: Condition
 ) -> sa.ScalarSelect[_Value]:
     query = sa.select(field).where(
         measurements.c.submission_id == name,

@@ -31,6 +31,8 @@ from guanaco_assets.registry.votes import Votes
 from guanaco_assets.registry.waits import Waits
 from guanaco_assets.registry.weights import WeightsInUse
 
+_ROWS_AT_ONCE = 1000
+
 
 class Transaction:
     def __init__(self, connection: sa.Connection, now: float) -> None:
@@ -61,38 +63,24 @@ class Transaction:
         self.aliases = Aliases(connection, now)
 
 
-class Registry:
-    def __init__(self, url: str) -> None:
-        self._database = Database(url)
-
-    def __str__(self) -> str:
-        return str(self._database)
-
-    @property
-    def was_just_full(self) -> bool:
-        return self._database.was_just_full
-
-    def close(self) -> None:
-        self._database.close()
-
-    def drop_old_pages(self) -> None:
-        self._database.drop_old_pages()
+class Registry(Database):
+    """The database, with the queries of every table in each transaction."""
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._database.transaction(write=False) as connection:
-            yield Transaction(connection, self._database.now(connection))
+        with self._transaction(write=False) as connection:
+            yield Transaction(connection, self._clock(connection))
 
     @contextmanager
     def write(self, under: Lease | None = None) -> Iterator[Transaction]:
         """Writes nothing, and raises `LeaseLostError`, if the lease has ended."""
-        with self._database.transaction(write=True) as connection:
-            transaction = Transaction(connection, self._database.now(connection))
+        with self._transaction(write=True) as connection:
+            transaction = Transaction(connection, self._clock(connection))
             if under:
                 transaction.leases.require(under)
             yield transaction
         if transaction.submissions.erased_a_token:
-            self._database.drop_old_pages()
+            self.drop_old_pages()
 
 
 def identity_of(registry: Registry) -> str:
@@ -107,9 +95,6 @@ def identity_of(registry: Registry) -> str:
                 value = secrets.token_hex(6)
                 transaction.connection.execute(identity.insert().values(value=value))
     return value
-
-
-_ROWS_AT_ONCE = 1000
 
 
 def holds_data(registry: Transaction) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from guanaco_assets.registry.queries import KEYS, Queries, look_up
+from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up
 from guanaco_assets.registry.tables import conversations, replies
 
 
@@ -23,9 +23,7 @@ class Replies(Queries):
 
     def add(self, submission_id: str, set_version: str, new: Sequence[StoredReply]) -> None:
         """A position that another run has filled meanwhile keeps that run's reply."""
-        filled = self._connection.execute(
-            sa.select(sa.func.count()).where(*_of(submission_id, set_version))
-        ).scalar_one()
+        filled = self._count(replies, *_of(submission_id, set_version))
         owner = {"submission_id": submission_id, "set_version": set_version}
         if rows := [{**owner, **one._asdict()} for one in new if one.position >= filled]:
             self._connection.execute(replies.insert(), rows)
@@ -46,5 +44,5 @@ class Replies(Queries):
             self._connection.execute(conversations.insert(), new)
 
 
-def _of(submission_id: str, set_version: str) -> list[sa.ColumnElement[bool]]:
+def _of(submission_id: str, set_version: str) -> list[Condition]:
     return [replies.c.submission_id == submission_id, replies.c.set_version == set_version]

@@ -25,12 +25,11 @@ class Decision:
 
 class Retirements(Queries):
     def add(self, decision: Decision) -> None:
-        self._connection.execute(retirements.insert().values(vars(decision)))
+        self._insert(retirements, **vars(decision))
 
     def withdraw(self, decision: Decision) -> None:
         same = (retirements.c.submission_id == decision.submission_id) & (retirements.c.stint == decision.stint)
-        standing = retirements.update().where(same, retirements.c.withdrawn_at.is_(None))
-        self._connection.execute(standing.values(withdrawn_at=self._now))
+        self._update(retirements, same, retirements.c.withdrawn_at.is_(None), withdrawn_at=self._now)
 
     def during(self, stints: Mapping[str, Stint]) -> dict[str, list[Decision]]:
         """Oldest first. A submission that has none in that stint is left out."""

@@ -12,7 +12,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable, redact
 from guanaco_assets.registry.leaderboard import Leaderboard
 from guanaco_assets.registry.logs import Logs
-from guanaco_assets.registry.queries import KEYS, Queries, look_up, text_in
+from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up, text_in
 from guanaco_assets.registry.tables import (
     alerts,
     deleted_submissions,
@@ -110,7 +110,7 @@ class Submissions(Queries):
         evaluate_only: bool = False,
     ) -> Submission:
         submission_id = self._unused_id(spec.model_repo)
-        self._insert(
+        self._create(
             spec,
             submitter,
             id=submission_id,
@@ -125,7 +125,7 @@ class Submissions(Queries):
         return self.get(submission_id)
 
     def add_hosted(self, name: str, hosted: Hosted, submitter: Submitter) -> Submission:
-        self._insert(
+        self._create(
             SubmissionSpec(model_repo=hosted.model),
             submitter,
             id=name,
@@ -147,20 +147,19 @@ class Submissions(Queries):
         """The environment variables that hold the keys of hosted competitors."""
         return tuple(one.hosted.key_env for one in self.hosted() if one.hosted and one.hosted.key_env)
 
-    def _insert(self, spec: SubmissionSpec, submitter: Submitter, **values: Any) -> None:
-        self._connection.execute(
-            submissions.insert().values(
-                developer_uid=submitter.developer_uid,
-                by_admin=submitter.is_admin,
-                spec=spec.model_dump(mode="json"),
-                hf_token=spec.token,
-                had_token=spec.token is not None,
-                generation=1,
-                restarts=0,
-                created_at=self._now,
-                changed_at=self._now,
-                **values,
-            )
+    def _create(self, spec: SubmissionSpec, submitter: Submitter, **values: Any) -> None:
+        self._insert(
+            submissions,
+            developer_uid=submitter.developer_uid,
+            by_admin=submitter.is_admin,
+            spec=spec.model_dump(mode="json"),
+            hf_token=spec.token,
+            had_token=spec.token is not None,
+            generation=1,
+            restarts=0,
+            created_at=self._now,
+            changed_at=self._now,
+            **values,
         )
 
     def find(self, submission_id: str) -> Submission | None:
@@ -271,8 +270,7 @@ class Submissions(Queries):
 
     def update(self, seen: Submission, **values: Any) -> bool:
         unchanged = (submissions.c.status == seen.status) & (submissions.c.generation == seen.generation)
-        statement = submissions.update().where(submissions.c.id == seen.id, unchanged).values(**values)
-        return self._connection.execute(statement).rowcount == 1
+        return self._update(submissions, submissions.c.id == seen.id, unchanged, **values) == 1
 
     def history(self, submission_id: str) -> list[StatusChange]:
         query = status_changes.select().where(status_changes.c.submission_id == submission_id)
@@ -286,8 +284,8 @@ class Submissions(Queries):
         return self._connection.execute(query).scalar()
 
     def erase_token(self, submission_id: str) -> None:
-        holding = submissions.update().where(submissions.c.id == submission_id, submissions.c.hf_token.is_not(None))
-        self.erased_a_token |= self._connection.execute(holding.values(hf_token=None)).rowcount > 0
+        holding = (submissions.c.id == submission_id) & submissions.c.hf_token.is_not(None)
+        self.erased_a_token |= self._update(submissions, holding, hf_token=None) > 0
 
     def delete(self, submission: Submission, actor: str) -> None:
         """Removes every row that belongs to it. It must have no battles."""
@@ -295,48 +293,37 @@ class Submissions(Queries):
         for table in reversed(metadata.sorted_tables):
             for key in table.foreign_keys:
                 if key.references(submissions):
-                    self._connection.execute(table.delete().where(key.parent == name))
-        self._connection.execute(tickets.delete().where((tickets.c.model_a == name) | (tickets.c.model_b == name)))
-        self._connection.execute(alerts.delete().where(alerts.c.key.contains(f":{name}:", autoescape=True)))
+                    self._delete(table, key.parent == name)
+        self._delete(tickets, (tickets.c.model_a == name) | (tickets.c.model_b == name))
+        self._delete(alerts, alerts.c.key.contains(f":{name}:", autoescape=True))
         self.erase_token(name)
-        self._connection.execute(submissions.delete().where(submissions.c.id == name))
+        self._delete(submissions, submissions.c.id == name)
         if submission.hosted:  # Its name was chosen, not given, and may be chosen again.
-            self._connection.execute(outside_models.delete().where(outside_models.c.name == name))
+            self._delete(outside_models, outside_models.c.name == name)
             return
-        trace = {"id": name, "service_name": submission.service_name, "actor": actor, "at": self._now}
-        self._connection.execute(deleted_submissions.insert().values(trace))
+        self._insert(deleted_submissions, id=name, service_name=submission.service_name, actor=actor, at=self._now)
 
     def was_deleted(self, submission_id: str) -> bool:
-        query = deleted_submissions.select().where(deleted_submissions.c.id == printable(submission_id))
-        return self._connection.execute(query).first() is not None
+        return self._exists(deleted_submissions.c.id == printable(submission_id))
 
     def ever_had_one(self) -> bool:
         tables = (submissions, deleted_submissions)
         return any(self._connection.execute(sa.select(table.c.id).limit(1)).first() for table in tables)
 
     def _unused_id(self, repo: str) -> str:
-        earlier = sa.select(sa.func.count()).where(submissions.c.slug == ids.slug(repo))
-        candidates = (ids.submission_id(repo, n) for n in count(self._connection.execute(earlier).scalar_one() + 1))
+        earlier = self._count(submissions, submissions.c.slug == ids.slug(repo))
+        candidates = (ids.submission_id(repo, n) for n in count(earlier + 1))
+        return next(candidate for candidate in candidates if not self._is_taken(candidate))
+
+    def _is_taken(self, submission_id: str) -> bool:
         # Equal ids make equal service names, so one look-up rules out both collisions.
-        tables, name = (submissions, deleted_submissions), sa.bindparam("name", type_=sa.Text)
-        taken = sa.union_all(*(sa.select(table.c.id).where(table.c.service_name == name) for table in tables))
-        outside = outside_models.select().where(outside_models.c.key == sa.bindparam("name"))
-        return next(
-            candidate
-            for candidate in candidates
-            if not self._connection.execute(taken, {"name": ids.service_name(candidate)}).first()
-            and not self._connection.execute(outside, {"name": candidate}).first()
-        )
+        name = ids.service_name(submission_id)
+        clashes = (table.c.service_name == name for table in (submissions, deleted_submissions))
+        return any(map(self._exists, clashes)) or self._exists(outside_models.c.key == submission_id)
 
     def _record(self, submission_id: str, generation: int, status: Status, actor: str, reason: str) -> None:
-        change = {
-            "generation": generation,
-            "status": status,
-            "actor": actor,
-            "reason": reason,
-            "at": self._now,
-        }
-        self._connection.execute(status_changes.insert().values(submission_id=submission_id, **change))
+        change = {"generation": generation, "status": status, "actor": actor, "reason": reason}
+        self._insert(status_changes, submission_id=submission_id, at=self._now, **change)
         self._logs.add(submission_id, f"Status {status}: {reason}", "ERROR" if status is Status.FAILED else "INFO")
 
     def _all(self, query: sa.Select[Any]) -> list[Submission]:
@@ -354,5 +341,5 @@ class Submissions(Queries):
         ]
 
 
-def _of(developer_uid: str | None) -> list[sa.ColumnElement[bool]]:
+def _of(developer_uid: str | None) -> list[Condition]:
     return [] if developer_uid is None else [submissions.c.developer_uid == developer_uid]

@@ -24,16 +24,11 @@ class Ticket(NamedTuple):
 
 class Tickets(Queries):
     def issue(self, model_a: str, model_b: str, text: str | None = None) -> str:
-        self._connection.execute(tickets.delete().where(tickets.c.issued_at <= self._now - TICKET_SECONDS))
+        self._delete(tickets, tickets.c.issued_at <= self._now - TICKET_SECONDS)
         secret = new_secret()
-        row = {
-            "digest": digest_of(secret),
-            "model_a": model_a,
-            "model_b": model_b,
-            "issued_at": self._now,
-            "text": text,
-        }
-        self._connection.execute(tickets.insert().values(row))
+        self._insert(
+            tickets, digest=digest_of(secret), model_a=model_a, model_b=model_b, issued_at=self._now, text=text
+        )
         return secret
 
     def take(self, secrets: Iterable[str]) -> dict[str, Ticket]:

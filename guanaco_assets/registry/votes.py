@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.imports import COUNTS, RUNNING, ImportKind
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, voter_salt
 
 _BY_NUMBER = "row:"
@@ -45,8 +45,8 @@ class Chosen:
     void: bool | None = None
 
     @property
-    def conditions(self) -> list[sa.ColumnElement[bool]]:
-        found: list[sa.ColumnElement[bool]] = [_STORED]
+    def conditions(self) -> list[Condition]:
+        found: list[Condition] = [_STORED]
         if self.model is not None:
             found.append((_c.model_a == self.model) | (_c.model_b == self.model))
         for column, value in ((_c.voter, self.voter), (_SOURCE, self.source), (_c.import_id, self.import_id)):
@@ -111,8 +111,7 @@ class Votes(Queries):
         return list(map(StoredVote._make, self._connection.execute(query)))
 
     def count(self, chosen: Chosen) -> int:
-        query = sa.select(sa.func.count()).select_from(battles).where(*chosen.conditions)
-        return self._connection.execute(query).scalar_one()
+        return self._count(battles, *chosen.conditions)
 
     def states(self, chosen: Chosen) -> list[State]:
         query = sa.select(_c.id, _VOID, _c.model_a, _c.model_b, _c.score_a, _c.at)
@@ -156,7 +155,7 @@ class Votes(Queries):
     def salt(self) -> str:
         """Made when it is first asked for, so it needs a transaction that may write."""
         if (value := self._connection.execute(voter_salt.select()).scalar()) is None:
-            self._connection.execute(voter_salt.insert().values(value=(value := secrets.token_hex(32))))
+            self._insert(voter_salt, value=(value := secrets.token_hex(32)))
         return str(value)
 
     def _tuples(self, query: sa.Executable) -> list[Any]:

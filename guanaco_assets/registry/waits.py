@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from guanaco_assets.outages import LONGEST_PAUSE_SECONDS, Service
-from guanaco_assets.registry.queries import Queries
+from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import submissions, waits
 
 
@@ -38,18 +38,17 @@ class Waits(Queries):
         )
 
     def put(self, wait: Wait) -> None:
-        self.drop(wait.submission_id, wait.purpose)
-        self._connection.execute(waits.insert().values({**vars(wait), "service": wait.service.name}))
+        self._replace(waits, **vars(wait) | {"service": wait.service.name})
 
     def drop(self, submission_id: str, purpose: str) -> None:
-        self._connection.execute(waits.delete().where(_of(submission_id, purpose)))
+        self._delete(waits, _of(submission_id, purpose))
 
     def succeed(self, submission_id: str, purpose: str) -> None:
         """The step is done, so the service that it waited for is back, and whatever else waits for it is due now."""
         if service := self._connection.execute(sa.select(waits.c.service).where(_of(submission_id, purpose))).scalar():
             over = _of(submission_id, purpose) if service == Service.HOSTED.name else waits.c.service == service
-            self._connection.execute(waits.delete().where(over))
+            self._delete(waits, over)
 
 
-def _of(submission_id: str, purpose: str) -> sa.ColumnElement[bool]:
+def _of(submission_id: str, purpose: str) -> Condition:
     return (waits.c.submission_id == submission_id) & (waits.c.purpose == purpose)

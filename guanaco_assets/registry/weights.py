@@ -15,12 +15,7 @@ REWARD = "reward"
 
 class WeightsInUse(Queries):
     def attach(self, submission_id: str, role: str, key: str, summary: Mapping[str, Any]) -> None:
-        self._connection.execute(
-            weights.delete().where(weights.c.submission_id == submission_id, weights.c.role == role)
-        )
-        self._connection.execute(
-            weights.insert().values(submission_id=submission_id, role=role, key=key, summary=summary)
-        )
+        self._replace(weights, submission_id=submission_id, role=role, key=key, summary=summary)
 
     def detach(self, key: str) -> list[str]:
         """Returns the submissions that referred to the key. They lose all roles, as none is of use alone."""
