@@ -13,6 +13,10 @@ from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import ADDED_TOKENS_FILE, MERGES_FILE, SETTINGS_FILE, TOKENIZER_FILES
 from guanaco_assets.weights.values import ADAPTER_FILE, PROCESSOR_TEMPLATE_FILE
 
+_VOCABULARY = {*TOKENIZER_FILES, MERGES_FILE, ADDED_TOKENS_FILE}
+_TEMPLATES = {TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE}
+_ADAPTERS_OWN = {ADAPTER_CONFIG_FILE, ADAPTER_FILE, SETTINGS_FILE, *_TEMPLATES, "generation_config.json", *_VOCABULARY}
+
 
 def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bool | None) -> ModelRef | None:
     """None for a whole model. One that has an adapter beside it counts as whole, unless a base is `named`."""
@@ -38,11 +42,6 @@ def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bo
         names = f"names as its base {printable(stated[:200])}, which cannot be used here" if stated else "names no base"
         raise RefusedError(f"The adapter {label} {names}. Name its base in base_repo.") from None
     return base.at(config.revision) if config.revision else base
-
-
-_VOCABULARY = {*TOKENIZER_FILES, MERGES_FILE, ADDED_TOKENS_FILE}
-_TEMPLATES = {TEMPLATE_FILE, PROCESSOR_TEMPLATE_FILE}
-_ADAPTERS_OWN = {ADAPTER_CONFIG_FILE, ADAPTER_FILE, SETTINGS_FILE, *_TEMPLATES, "generation_config.json", *_VOCABULARY}
 
 
 class AdaptedSource:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from guanaco_assets.weights.families.decoder import Decoder, Module
-from guanaco_assets.weights.families.layout import HeadSize, Hyperparameter, Positive, Size, Weight
+from guanaco_assets.weights.families.layout import Hyperparameter, Positive, Size, Weight
 
 ExpertCount = Annotated[int, Field(gt=1, le=256)]
 _EITHER_COUNT = AliasChoices("num_local_experts", "num_experts")
@@ -88,7 +88,6 @@ class Qwen3Moe(_Mixture):
     expert_matrices = ("gate_proj", "up_proj", "down_proj")
 
     num_key_value_heads: Size | None = 4
-    head_dim: HeadSize | None = None
     max_position_embeddings: Size = 32_768
     moe_intermediate_size: Size = 768
     num_experts: ExpertCount = Field(default=128, validation_alias=_EITHER_COUNT)

@@ -36,7 +36,46 @@ class TargetTensor:
         return values // block_values * block_bytes
 
 
-def write_header(
+@dataclass(frozen=True)
+class GgufFile:
+    path: Path
+    tensors: Mapping[str, TargetTensor]
+    offsets: Mapping[str, int]
+
+
+def convert(
+    checkpoint: Checkpoint, source: RowReader, profile: Profile, output: OutputFile, report: Report
+) -> tuple[GgufFile, WeightsCheck]:
+    """Converts a checkpoint into the GGUF file `output`, which is of no use unless the check passed."""
+    computed = checkpoint.layout.computed
+    targets = {weight.target: _target(weight, checkpoint.layout, profile) for weight, _ in checkpoint.tensors}
+    extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]
+    offsets = _write_header(output, checkpoint, profile, [*extras, *targets.values()])
+    for name, values in computed.items():
+        output.write(offsets[name], np.array(values, "<f4").tobytes())
+
+    copies = [
+        _TensorCopy(weight, tensor, targets[weight.target], output, offsets[weight.target])
+        for weight, tensor in checkpoint.tensors
+    ]
+    check = judge_rounding(copy_tensors(copies, source, report), profile.error_limit)
+    return GgufFile(output.path, targets, offsets), check
+
+
+def score_direction(head: SourceTensor, source: RowReader) -> Floats:
+    """What a reward model's last hidden state is multiplied by. Two labels give the log-odds of the second."""
+    rows = source(head, range(head.shape[0]))()
+    with np.errstate(all="ignore"):
+        direction: Floats = rows[0] if len(rows) == 1 else rows[1] - rows[0]
+    if not np.isfinite(direction).all() or not direction.any():
+        raise RefusedError(
+            f"{head.name} holds non-finite values, or gives every reply the same score. "
+            "Use a checkpoint of the reward model that was trained, and did not diverge."
+        )
+    return direction
+
+
+def _write_header(
     output: OutputFile, checkpoint: Checkpoint, profile: Profile, tensors: Sequence[TargetTensor]
 ) -> dict[str, int]:
     """Begins the file with all but the tensors' data, and returns the offset at which each tensor's data belongs."""
@@ -99,45 +138,6 @@ def _add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
     writer.add_bos_token_id(vocabulary.eos_ids[0] if vocabulary.bos_id is None else vocabulary.bos_id)
     for role, token_id in zip(END_ROLES, vocabulary.eos_ids, strict=False):
         writer.add_uint32(f"tokenizer.ggml.{role}_token_id", token_id)
-
-
-@dataclass(frozen=True)
-class GgufFile:
-    path: Path
-    tensors: Mapping[str, TargetTensor]
-    offsets: Mapping[str, int]
-
-
-def convert(
-    checkpoint: Checkpoint, source: RowReader, profile: Profile, output: OutputFile, report: Report
-) -> tuple[GgufFile, WeightsCheck]:
-    """Converts a checkpoint into the GGUF file `output`, which is of no use unless the check passed."""
-    computed = checkpoint.layout.computed
-    targets = {weight.target: _target(weight, checkpoint.layout, profile) for weight, _ in checkpoint.tensors}
-    extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]
-    offsets = write_header(output, checkpoint, profile, [*extras, *targets.values()])
-    for name, values in computed.items():
-        output.write(offsets[name], np.array(values, "<f4").tobytes())
-
-    copies = [
-        _TensorCopy(weight, tensor, targets[weight.target], output, offsets[weight.target])
-        for weight, tensor in checkpoint.tensors
-    ]
-    check = judge_rounding(copy_tensors(copies, source, report), profile.error_limit)
-    return GgufFile(output.path, targets, offsets), check
-
-
-def score_direction(head: SourceTensor, source: RowReader) -> Floats:
-    """What a reward model's last hidden state is multiplied by. Two labels give the log-odds of the second."""
-    rows = source(head, range(head.shape[0]))()
-    with np.errstate(all="ignore"):
-        direction: Floats = rows[0] if len(rows) == 1 else rows[1] - rows[0]
-    if not np.isfinite(direction).all() or not direction.any():
-        raise RefusedError(
-            f"{head.name} holds non-finite values, or gives every reply the same score. "
-            "Use a checkpoint of the reward model that was trained, and did not diverge."
-        )
-    return direction
 
 
 def _target(weight: Weight, layout: Layout, profile: Profile) -> TargetTensor:

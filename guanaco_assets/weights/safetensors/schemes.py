@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,20 +32,12 @@ def _fp8_values() -> Floats:
     return np.arange(256, dtype=np.uint8).view(number_type("F8_E4M3")).astype(np.float32)
 
 
-class Scheme(Protocol):
-    def row_parts(self, columns: int) -> dict[str, tuple[str, int]]:
-        """The number type and the width of each part that has a row for each of the matrix's."""
-
-    def encode(self, values: Floats) -> Parts: ...
-
-    def decode(self, parts: Parts) -> Floats: ...
-
-
 @dataclass(frozen=True)
 class Plain:
     half: str
 
     def row_parts(self, columns: int) -> dict[str, tuple[str, int]]:
+        """The number type and the width of each part that has a row for each of the matrix's."""
         return {"": (self.half, columns)}
 
     def encode(self, values: Floats) -> Parts:
@@ -115,6 +107,9 @@ class W4A16:
     def description(self) -> dict[str, Any]:
         numbers = {"num_bits": 4, "type": "int", "symmetric": True, "dynamic": False}
         return {"format": "pack-quantized", "weights": {**numbers, "strategy": "group", "group_size": self.group}}
+
+
+Scheme = Plain | Fp8 | W4A16
 
 
 def _steps(groups: Floats, scales: Floats) -> Floats:

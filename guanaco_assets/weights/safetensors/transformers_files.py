@@ -7,11 +7,13 @@ vLLM, load code or change the sampling.
 import json
 from typing import Any
 
+from gguf import TokenType
+
 from guanaco_assets.weights.checkpoint import CONFIG_FILE, GENERATION_CONFIG_FILE, Checkpoint
 from guanaco_assets.weights.safetensors.model_file import SafetensorsFile
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
-from guanaco_assets.weights.tokenizer.vocabulary import TokenKind, Vocabulary
+from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
 _ROUTERS = r"re:.*\.gate$"
@@ -52,7 +54,7 @@ def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict
 
 def _padding(vocabulary: Vocabulary) -> dict[str, Any]:
     """With a SentencePiece tokenizer, vLLM dies on the log-probability of an embedding's row that has no token."""
-    unused = [number for number, kind in enumerate(vocabulary.kinds) if kind == TokenKind.UNUSED]
+    unused = [number for number, kind in enumerate(vocabulary.kinds) if kind == TokenType.UNUSED]
     if vocabulary.byte_level or not unused:
         return {}
     return {"added_tokens_decoder": {one: {"content": vocabulary.tokens[one], "special": True} for one in unused}}

@@ -44,13 +44,10 @@ class BucketSource:
         return hashlib.sha256(json.dumps([self.label, stamps]).encode()).hexdigest()[:40]
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
-        size, tag = self._files[name]
+        size, _ = self._files[name]
         if start >= size:
             return b"", size
-        with self._faults():
-            span = f"bytes={start}-{min(start + length, size) - 1}"
-            answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span, IfMatch=tag)
-            return answer["Body"].read(), size
+        return b"".join(self.request(name, start, min(start + length, size))), size
 
     def cached(self, name: str, size: int) -> Path | None:
         return None

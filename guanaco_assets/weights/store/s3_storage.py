@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,11 +72,9 @@ class S3Storage:
 
     @contextmanager
     def new_file(self, path: Path, name: str) -> Iterator[OutputFile]:
-        def read_back(size: int, start: int) -> Chunks:
-            return self._chunks(name, size, start, patient=True)
-
         self._announce_upload(name)
         where = {"Bucket": self._bucket, "Key": self._root + name}
+        read_back = partial(self._chunks, name, patient=True)
         with closing(S3Upload(self._client, where, path, self._faults, read_back)) as upload:
             yield upload
 

@@ -1,6 +1,7 @@
 """Measures each tensor's rounding error, and decides whether the quantized weights are valid."""
 
 import math
+import operator
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,13 +35,7 @@ class Rounding:
         return cls(values.size, non_finite=non_finite, overflows=int(not non_finite))
 
     def __add__(self, other: "Rounding") -> "Rounding":
-        return Rounding(
-            self.count + other.count,
-            self.squares + other.squares,
-            self.squared_errors + other.squared_errors,
-            self.non_finite + other.non_finite,
-            self.overflows + other.overflows,
-        )
+        return Rounding(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def fatal(self) -> bool:

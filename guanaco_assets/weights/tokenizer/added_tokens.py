@@ -4,9 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.source.files import MetadataReader, parse_object, read_whole
-from guanaco_assets.weights.tokenizer.files import ADDED_TOKENS_FILE, SETTINGS_FILE, TOKEN_FLAGS, tokenizer_json
+from guanaco_assets.weights.tokenizer.files import (
+    ADDED_TOKENS_FILE,
+    SETTINGS_FILE,
+    TOKEN_FLAGS,
+    refusing_malformed,
+    tokenizer_json,
+)
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
 
@@ -19,16 +24,12 @@ class WholeTokenizer(NamedTuple):
 def whole_tokenizer(files: MetadataReader, rows: int) -> WholeTokenizer:
     """The model's tokenizer.json, with every added token for which the embedding has a row."""
     content, label = tokenizer_json(files), files.source.label
-    try:
+    with refusing_malformed(label):
         file, named = _named_tokens(files)
         if not named:
             return WholeTokenizer(content)
         tokenizer = parse_object(content, f"{TOKENIZER_FILE} in {label}")
         gained, left_out = _add(tokenizer, named, rows)
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise RefusedError(
-            f"The tokenizer files in {label} are malformed. Save the tokenizer again with save_pretrained()."
-        ) from None
     warning = (
         f"{file} names tokens that are read as text, such as {left_out and left_out[0][:80]!r}: the embedding has no "
         f"row for their ids, or {TOKENIZER_FILE} gives those to other tokens. Save the tokenizer again."

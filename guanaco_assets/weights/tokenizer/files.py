@@ -2,12 +2,15 @@
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.source.files import MetadataReader
-from guanaco_assets.weights.tokenizer.sentencepiece_file import BPE, PieceKind, parse_model
+from guanaco_assets.weights.tokenizer.sentencepiece_file import BPE, parse_model
 from guanaco_assets.weights.values import TOKENIZER_FILE
 
 Json = dict[str, Any]
@@ -44,12 +47,18 @@ def tokenizer_json(files: MetadataReader) -> bytes:
             f"{files.source.label} has no {' or '.join(TOKENIZER_FILES)}. Load its tokenizer with AutoTokenizer "
             "and call save_pretrained() to write one."
         )
-    try:
+    with refusing_malformed(files.source.label, name):
         return _READERS[name](files)
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise RefusedError(
-            f"{name} in {files.source.label} is malformed. Save the tokenizer again with save_pretrained()."
-        ) from None
+
+
+@contextmanager
+def refusing_malformed(label: str, name: str | None = None) -> Iterator[None]:
+    """For a block that takes the shape of a tokenizer's files for granted. `name` is the file to blame."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        subject = f"{name} in {label} is" if name else f"The tokenizer files in {label} are"
+        raise RefusedError(f"{subject} malformed. Save the tokenizer again with save_pretrained().") from None
 
 
 def _as_saved(files: MetadataReader) -> bytes:
@@ -69,12 +78,12 @@ def _from_sentencepiece(files: MetadataReader) -> bytes:
     settings, pieces = files.read_object(SETTINGS_FILE), list(enumerate(model.pieces))
     vocab = {piece.text: number for number, piece in pieces}
     added = {
-        number: (piece.text, piece.kind != PieceKind.USER_DEFINED)
+        number: (piece.text, piece.kind != TokenType.USER_DEFINED)
         for number, piece in pieces
-        if piece.kind in (PieceKind.UNKNOWN, PieceKind.CONTROL, PieceKind.USER_DEFINED)
+        if piece.kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
     }
     added |= _added_tokens(files)
-    scores = {piece.text: -piece.score for _, piece in pieces if piece.kind == PieceKind.NORMAL}
+    scores = {piece.text: -piece.score for _, piece in pieces if piece.kind == TokenType.NORMAL}
     prefixed = normalizer.add_dummy_prefix and settings.get("add_prefix_space") is not False
     stages: dict[str, Json] = {}
     if prefixed and settings.get("legacy") is False:  # A space before the text, but none after a control token.

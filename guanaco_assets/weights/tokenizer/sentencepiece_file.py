@@ -1,13 +1,12 @@
 """Parses tokenizer.model. SentencePiece's own message classes need a newer protobuf than Dagster allows."""
 
-from enum import IntEnum
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 from google.protobuf.message import DecodeError
 
 BPE = 2
-# The fields of SentencePiece's ModelProto that matter here.
+# The fields of SentencePiece's ModelProto that matter here. GGUF numbers its `TokenType` as `kind` is.
 _SCHEMA = """
 name: "sentencepiece"
 message_type {
@@ -35,13 +34,6 @@ message_type {
   field { name: "remove_extra_whitespaces" number: 4 type: TYPE_BOOL default_value: "true" }
 }
 """
-
-
-class PieceKind(IntEnum):
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
 
 
 def parse_model(content: bytes) -> Any:

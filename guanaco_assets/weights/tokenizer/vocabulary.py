@@ -4,11 +4,13 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any
+
+from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.families.layout import Layout
+from guanaco_assets.weights.tokenizer.files import refusing_malformed
 
 Json = Mapping[str, Any]
 
@@ -17,20 +19,10 @@ END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 _PADDING = re.compile(r"<pad>|<\|pad\|>|\[pad\]", re.IGNORECASE)
 
 
-class TokenKind(IntEnum):
-    """Numbered as in GGUF."""
-
-    NORMAL = 1
-    CONTROL = 3
-    USER_DEFINED = 4
-    UNUSED = 5
-    BYTE = 6
-
-
 @dataclass(frozen=True)
 class Vocabulary:
     tokens: list[str]
-    kinds: list[TokenKind]
+    kinds: list[TokenType]
     merges: list[tuple[str, str]]
     byte_level: bool
     # llama.cpp's name for the way text is split. It matters only to those who give the engine text.
@@ -40,57 +32,49 @@ class Vocabulary:
 
 
 def read_vocabulary(
-    tokenizer: Json, tokenizer_config: Json, model_configs: Sequence[Json], layout: Layout, label: str
+    tokenizer: Json, settings: Json, model_configs: Sequence[Json], layout: Layout, label: str
 ) -> Vocabulary:
     """The vocabulary, padded to the rows of the embedding."""
-    try:
-        return _read(tokenizer, tokenizer_config, model_configs, layout, label)
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
-        raise RefusedError(
-            f"The tokenizer files in {label} are malformed. Save the tokenizer again with save_pretrained()."
-        ) from None
+    with refusing_malformed(label):
+        model, size = tokenizer["model"], layout.vocab_size
+        decoders = {step["type"] for step in _steps(tokenizer.get("decoder"))}
+        byte_level = "ByteLevel" in decoders
+        known_style = model.get("merges") if byte_level else model.get("byte_fallback")
+        if model.get("type", "BPE") != "BPE" or not known_style or model.get("end_of_word_suffix"):
+            raise RefusedError(
+                f"The tokenizer of {label} is neither byte-level BPE nor SentencePiece BPE with byte fallback. "
+                "Submit a model with one of those."
+            )
 
+        entries = {number: (text, _kind(text, byte_level)) for text, number in model["vocab"].items()}
+        for added in tokenizer.get("added_tokens") or []:
+            text = added["content"]
+            if _is_stray_padding(added, size) or (text in layout.tokens_without_rows and added["id"] >= size):
+                continue
+            if added.get("special"):
+                entries[added["id"]] = text, TokenType.CONTROL
+            elif entries.get(added["id"], ("",))[0] != text:
+                entries[added["id"]] = text, TokenType.USER_DEFINED
+        if max(entries) >= size:
+            raise RefusedError(
+                f"The tokenizer of {label} has ids up to {max(entries)}, but the embedding has {size} rows. "
+                "Call resize_token_embeddings() and save the model again."
+            )
+        rows = [entries.get(number, (f"[PAD{number}]", TokenType.UNUSED)) for number in range(size)]
+        ids = {text: number for number, (text, _) in enumerate(rows)}
+        if len(ids) < size:
+            twice = next(text for number, (text, _) in enumerate(rows) if ids[text] != number)
+            raise RefusedError(f"The tokenizer of {label} gives {twice!r} two ids. Remove one of them.")
 
-def _read(tokenizer: Json, settings: Json, model_configs: Sequence[Json], layout: Layout, label: str) -> Vocabulary:
-    model, size = tokenizer["model"], layout.vocab_size
-    decoders = {step["type"] for step in _steps(tokenizer.get("decoder"))}
-    byte_level = "ByteLevel" in decoders
-    known_style = model.get("merges") if byte_level else model.get("byte_fallback")
-    if model.get("type", "BPE") != "BPE" or not known_style or model.get("end_of_word_suffix"):
-        raise RefusedError(
-            f"The tokenizer of {label} is neither byte-level BPE nor SentencePiece BPE with byte fallback. "
-            "Submit a model with one of those."
+        return Vocabulary(
+            tokens=[text for text, _ in rows],
+            kinds=[kind for _, kind in rows],
+            merges=[_pair(merge) for merge in model.get("merges") or []],
+            byte_level=byte_level,
+            pre_tokenizer=_pre_tokenizer(tokenizer) if byte_level else "default",
+            bos_id=_bos_id(tokenizer, settings, ids),
+            eos_ids=_eos_ids(settings, model_configs, ids, label),
         )
-
-    entries = {number: (text, _kind(text, byte_level)) for text, number in model["vocab"].items()}
-    for added in tokenizer.get("added_tokens") or []:
-        text = added["content"]
-        if _is_stray_padding(added, size) or (text in layout.tokens_without_rows and added["id"] >= size):
-            continue
-        if added.get("special"):
-            entries[added["id"]] = text, TokenKind.CONTROL
-        elif entries.get(added["id"], ("",))[0] != text:
-            entries[added["id"]] = text, TokenKind.USER_DEFINED
-    if max(entries) >= size:
-        raise RefusedError(
-            f"The tokenizer of {label} has ids up to {max(entries)}, but the embedding has {size} rows. "
-            "Call resize_token_embeddings() and save the model again."
-        )
-    rows = [entries.get(number, (f"[PAD{number}]", TokenKind.UNUSED)) for number in range(size)]
-    ids = {text: number for number, (text, _) in enumerate(rows)}
-    if len(ids) < size:
-        twice = next(text for number, (text, _) in enumerate(rows) if ids[text] != number)
-        raise RefusedError(f"The tokenizer of {label} gives {twice!r} two ids. Remove one of them.")
-
-    return Vocabulary(
-        tokens=[text for text, _ in rows],
-        kinds=[kind for _, kind in rows],
-        merges=[_pair(merge) for merge in model.get("merges") or []],
-        byte_level=byte_level,
-        pre_tokenizer=_pre_tokenizer(tokenizer) if byte_level else "default",
-        bos_id=_bos_id(tokenizer, settings, ids),
-        eos_ids=_eos_ids(settings, model_configs, ids, label),
-    )
 
 
 def without_stray_padding(content: bytes, tokenizer: Json, size: int) -> bytes:
@@ -105,8 +89,8 @@ def _is_stray_padding(token: Json, size: int) -> bool:
     return bool(_PADDING.fullmatch(token["content"]) and token["id"] >= size)
 
 
-def _kind(text: str, byte_level: bool) -> TokenKind:
-    return TokenKind.BYTE if not byte_level and re.fullmatch(r"<0x[0-9A-F]{2}>", text) else TokenKind.NORMAL
+def _kind(text: str, byte_level: bool) -> TokenType:
+    return TokenType.BYTE if not byte_level and re.fullmatch(r"<0x[0-9A-F]{2}>", text) else TokenType.NORMAL
 
 
 def _pair(merge: str | list[str]) -> tuple[str, str]:
