@@ -1,12 +1,11 @@
 """A predictor's init container: brings weights from the store, and verifies them against their manifest."""
 
-import json
 import sys
 
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.serving.backend import event_of
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.workers.parent import announce
+from guanaco_assets.workers.parent import announce, send
 from guanaco_assets.workers.plans import FetchPlan
 
 
@@ -17,7 +16,7 @@ def main() -> None:
         for key in plan.keys:
             store.fetch(key, announce)
     except GuanacoError as error:
-        print(json.dumps(event_of(error)), flush=True)
+        send(event_of(error))
         sys.exit(1)
 
 

@@ -4,11 +4,16 @@ import json
 import os
 import sys
 import threading
+from collections.abc import Mapping
+
+
+def send(event: Mapping[str, object]) -> None:
+    print(json.dumps(event), flush=True)
 
 
 def announce(line: str) -> None:
     """Tells whoever waits for an endpoint how its start is going."""
-    print(json.dumps({"progress": line}), flush=True)
+    send({"progress": line})
 
 
 def attach() -> tuple[str, int]:

@@ -1,19 +1,13 @@
 """Fetches a model's weights and serves them."""
 
 import asyncio
-import json
 import sys
 
 from guanaco_assets.errors import GuanacoError
-from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.predictor.server import serve
 from guanaco_assets.serving.backend import event_of
-from guanaco_assets.workers.parent import announce
+from guanaco_assets.workers.parent import announce, send
 from guanaco_assets.workers.plans import PredictPlan, files_in
-
-
-def _announce(endpoint: EndpointInfo) -> None:
-    print(json.dumps({"result": endpoint.model_dump()}), flush=True)
 
 
 def main() -> None:
@@ -25,9 +19,9 @@ def main() -> None:
         model = files_in(plan.weights_folder(plan.weights_key, announce), engine)
         reward_model = files_in(plan.weights_folder(plan.reward_key, announce), engine) if plan.reward_key else None
         announce("… loading the model")
-        asyncio.run(serve(plan.predictor, model, _announce, reward_model))
+        asyncio.run(serve(plan.predictor, model, lambda ready: send({"result": ready.model_dump()}), reward_model))
     except GuanacoError as error:
-        print(json.dumps(event_of(error)), flush=True)
+        send(event_of(error))
         sys.exit(1)
 
 

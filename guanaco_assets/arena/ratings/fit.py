@@ -28,6 +28,9 @@ _FIRST_BATTLES, _SHARE_IN_A_YOUNG_FIELD = 30, 0.75
 MAX_LINKED_MODELS = 20_000  # Intervals need 8 bytes for every two models of a group: 3.2 GB.
 _BYTES_A_PAIR = 150  # The working arrays of a fit.
 _LAPACK_BYTES = 100_000_000  # Its buffers. OpenBLAS ends the process if it cannot have them.
+# For each version of cgroups: its folder, and the names of its limit, its usage and the cache that it would give up.
+_CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file"))
+_CGROUP_V2 = ("", "memory.max", "memory.current", ("active_file", "inactive_file"))
 
 
 def fit_ratings(
@@ -204,11 +207,6 @@ def _check_finite_fit(group: Totals) -> None:
         f"Without the prior there are no finite ratings: {shown} {'won' if tier in winning else 'lost'} every battle "
         "against the rest. Keep the prior (leave out --no-prior), or add votes."
     )
-
-
-# For each version of cgroups: its folder, and the names of its limit, its usage and the cache that it would give up.
-_CGROUP_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file"))
-_CGROUP_V2 = ("", "memory.max", "memory.current", ("active_file", "inactive_file"))
 
 
 class Room(NamedTuple):

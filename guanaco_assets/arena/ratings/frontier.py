@@ -3,8 +3,12 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
+
+_MOST_TICKS = 6
+_MARGIN = 1.3
 
 
 class Estimate(NamedTuple):
@@ -31,7 +35,7 @@ def frontier(points: Sequence[Point]) -> list[Placed]:
     """Cheapest first. A model is beaten by one that is no worse on either figure, and better on one."""
     by_most_cost = sorted(points, key=lambda one: (one.cost.high, one.name))
     most_costs = [one.cost.high for one in by_most_cost]
-    surest = list(accumulate(by_most_cost, _surer_of_quality))
+    surest = list(accumulate(by_most_cost, partial(max, key=lambda one: one.quality.low)))
     placed: list[Placed] = []
     best = None
     for one in sorted(points, key=lambda one: (one.cost.value, -one.quality.value, one.name)):
@@ -45,14 +49,6 @@ def frontier(points: Sequence[Point]) -> list[Placed]:
         else:
             placed.append(Placed(one, best.name, surely=False))
     return placed
-
-
-def _surer_of_quality(one: Point, other: Point) -> Point:
-    return other if other.quality.low > one.quality.low else one
-
-
-_MOST_TICKS = 6
-_MARGIN = 1.3
 
 
 class CostAxis(NamedTuple):

@@ -36,10 +36,6 @@ class Traced:
     def __len__(self) -> int:
         return len(self.a)
 
-    def pairs(self, models: int) -> Integers:
-        codes: Integers = np.minimum(self.a, self.b) * models + np.maximum(self.a, self.b)
-        return codes
-
     def beyond(self, cap: int, subjects: Integers, votes: Integers) -> NDArray[np.bool_]:
         """Whether each of `votes` comes after `cap` others on the same subject, by its voter or in its conversation."""
         found = np.zeros(len(votes), bool)
@@ -79,13 +75,13 @@ def beyond_the_cap(
 
 def within_the_cap(totals: Totals, votes: Sequence[TracedVote], cap: int) -> Totals:
     """The totals with only the first votes of each voter, and of each conversation, on each pair."""
-    traced, size = Traced.of(votes, totals.names), len(totals.names)
-    if not (over := traced.beyond(cap, traced.pairs(size), np.arange(len(traced)))).any():
+    traced = Traced.of(votes, totals.names)
+    rows = totals.rows_of(traced.a, traced.b)
+    if not (over := traced.beyond(cap, rows, np.arange(len(traced)))).any():
         return totals
-    rows = totals.rows_of(traced.a[over], traced.b[over])
-    scores = np.where(traced.a < traced.b, traced.scores, 1 - traced.scores)[over]
+    scores = np.where(traced.a < traced.b, traced.scores, 1 - traced.scores)
     left = (
-        column - np.bincount(rows[scores == score], minlength=len(totals))
+        column - np.bincount(rows[over & (scores == score)], minlength=len(totals))
         for column, score in ((totals.wins_a, 1), (totals.wins_b, 0), (totals.ties, 0.5))
     )
     return Totals(totals.names, totals.a, totals.b, *left)

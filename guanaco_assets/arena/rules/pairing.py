@@ -9,6 +9,7 @@ from guanaco_assets.errors import RefusedError
 
 ONE_BATTLE_MARGIN = 680  # Half the 95% interval that one even battle gives, in points. It falls as 1/√battles.
 INCUMBENT_SHARE = 0.75  # Of the pairs, while an alias follows the votes: only battles against it can promote a model.
+FEW = 3  # How many opponents a newcomer meets before the judge.
 
 
 def choose_pair(
@@ -49,9 +50,6 @@ def _doubt(rating: Rating | None) -> float:
 
 def _draw(weights: Mapping[str, float], rng: random.Random) -> str:
     return rng.choices(list(weights), list(weights.values()))[0]
-
-
-FEW = 3
 
 
 def telling_opponents(

@@ -22,6 +22,11 @@ _MAX_CELL_CHARACTERS = 100_000_000  # Other columns may hold whole conversations
 _JSON_START = re.compile(r'(\s*(?:#|//).*\n)*+(?=\s*(\[\s*[{\]]|\{\s*["}]))')  # Takes in any comments above it.
 _SNIFF_CHARACTERS = 4096
 _ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+|\d{15}0+", re.I)
+_READ_CHARACTERS = 1 << 20
+_MAX_VALUE_CHARACTERS = 100_000_000
+_CONTENT = re.compile(r"[^\s,\ufeff]")
+# Numbers stay as they are written, so that battle_id 17 is the same here as in a CSV file. NaN is pandas' null.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 Rows = Iterator[tuple[str, Sequence[Any], Columns]]
 
@@ -86,7 +91,7 @@ def _rows(text: TextIO) -> Rows:
     if "\0" in start:
         raise RefusedError("line 1: This is not a text file. Unpack it, or export it as CSV or JSON in UTF-8.")
     if comments := _JSON_START.match(start):
-        return _json_rows(json_records("\n" * comments.group().count("\n") + start[comments.end() :], text))
+        return _json_rows(_json_records("\n" * comments.group().count("\n") + start[comments.end() :], text))
     return _table_rows(chain(io.StringIO(start + text.readline()), text))
 
 
@@ -162,14 +167,7 @@ def _is_filler(row: Sequence[str], headings: Sequence[str], columns: Columns) ->
     return not "".join(row).strip("-=+: \t\xa0\x1a")
 
 
-_READ_CHARACTERS = 1 << 20
-_MAX_VALUE_CHARACTERS = 100_000_000
-_CONTENT = re.compile(r"[^\s,\ufeff]")
-# Numbers stay as they are written, so that battle_id 17 is the same here as in a CSV file. NaN is pandas' null.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
-
-
-def json_records(start: str, rest: TextIO) -> Iterator[Any]:
+def _json_records(start: str, rest: TextIO) -> Iterator[Any]:
     text, position, lines_before, in_array = start, 0, 0, False
 
     def read_more() -> bool:

@@ -15,6 +15,10 @@ from typing import IO
 from guanaco_assets.arena.votes.vote import Vote
 
 _FINGERPRINT_BYTES = 8
+_TOO_FEW_TO_TELL = 10
+# A file with rows taken out keeps closer to the earlier one than other votes on the same models would by chance.
+_CLOSER_THAN_CHANCE = 0.85
+Outcome = tuple[str, str, float, float]  # Two models, a score and a time.
 
 
 class VoteSpool:
@@ -73,14 +77,6 @@ def _fingerprint(vote: Vote) -> bytes:
     second = "" if vote.timestamp is None else int(vote.timestamp)
     text = f"{vote.model_a.lower()}\0{vote.model_b.lower()}\0{vote.score_a:g}\0{vote.battle_id or ''}\0{second}"
     return hashlib.blake2b(text.encode(), digest_size=_FINGERPRINT_BYTES).digest()
-
-
-_TOO_FEW_TO_TELL = 10
-# A file with rows taken out keeps closer to the earlier one than other votes on the same models would by chance.
-_CLOSER_THAN_CHANCE = 0.85
-
-
-Outcome = tuple[str, str, float, float]  # Two models, a score and a time.
 
 
 def repeated(new: Sequence[Outcome], earlier: Sequence[Outcome]) -> int:

@@ -25,6 +25,7 @@ _OUTCOMES = {
 # As seconds this is the year 5138, so a larger number counts thousandths, millionths or billionths.
 _MAX_EPOCH_SECONDS = 1e11
 _EPOCH = re.compile(r"(?!\d{8}$)\d{1,19}([.,]\d+)?")  # Eight digits are a date.
+_MESSAGES = TypeAdapter(list[ChatMessage])
 
 
 class Vote(NamedTuple):
@@ -130,9 +131,6 @@ def _seconds(text: str) -> float:
             "Write it like 2026-03-31T14:00:00Z, or in seconds since 1970."
         ) from None
     return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-
-
-_MESSAGES = TypeAdapter(list[ChatMessage])
 
 
 def messages_in(given: Any) -> list[dict[str, str]] | None:

@@ -36,9 +36,7 @@ _QUOTA_NOT_COUNTED = "status unknown for quota"
 
 
 class ApiRefusedError(RefusedError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    """Asking again would get the same answer."""
 
 
 class QuotaFullError(ClusterUnavailableError):
@@ -133,7 +131,7 @@ class ClusterApi:
             if status == 401:
                 self._client = None  # The token has expired, and its file or its program may have a new one.
             elif 400 <= status < 500 and status not in _PASSING and _QUOTA_NOT_COUNTED not in fault:
-                raise ApiRefusedError(status, self._refusal(status, kind, fault))
+                raise ApiRefusedError(self._refusal(status, kind, fault))
             if (pause := next(pauses, None)) is None or not (patient or status == 401):
                 raise ClusterUnavailableError(
                     f"The cluster's API at {client.configuration.host} cannot be used: {fault}. {_mend(status, fault)}"

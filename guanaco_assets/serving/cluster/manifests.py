@@ -21,6 +21,13 @@ NAME_AND_NAMESPACE = 52
 SHORTEST_NAME = 12
 _HASH_LENGTH = 10
 _LONGEST_LABEL = 63
+_ONE_REPLICA = {"minReplicas": 1, "maxReplicas": 1}
+# One Pod, with no Knative, no autoscaler and no route from outside: a predictor asks for no key.
+# KServe calls that mode Standard from 0.16, and knows the older name both before and after.
+_KSERVE_MARKS = {
+    "annotations": {"serving.kserve.io/deploymentMode": "RawDeployment", "serving.kserve.io/autoscalerClass": "none"},
+    "labels": {"networking.kserve.io/visibility": "cluster-local"},
+}
 
 
 def object_name(worker: str, settings: Settings) -> str:
@@ -95,15 +102,6 @@ def pod_of(owner: Object) -> Object:
     else:
         marks, spec = owner["spec"]["template"]["metadata"], owner["spec"]["template"]["spec"]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {**marks, "name": owner["metadata"]["name"]}, "spec": spec}
-
-
-_ONE_REPLICA = {"minReplicas": 1, "maxReplicas": 1}
-# One Pod, with no Knative, no autoscaler and no route from outside: a predictor asks for no key.
-# KServe calls that mode Standard from 0.16, and knows the older name both before and after.
-_KSERVE_MARKS = {
-    "annotations": {"serving.kserve.io/deploymentMode": "RawDeployment", "serving.kserve.io/autoscalerClass": "none"},
-    "labels": {"networking.kserve.io/visibility": "cluster-local"},
-}
 
 
 def _job(template: Object, settings: Settings) -> Object:

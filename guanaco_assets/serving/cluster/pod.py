@@ -9,26 +9,6 @@ from typing import Any
 from guanaco_assets.serving.backend import POD_PORT, POD_SCRATCH, EngineContainer, Needs, Worker
 from guanaco_assets.serving.cluster.api import Object
 from guanaco_assets.settings import SECRET_VARIABLES, Settings
-from guanaco_assets.settings.serving import HardwareProfile
-
-
-def engine_command(engine: EngineContainer, last_words: str = "/dev/termination-log") -> list[str]:
-    """A reward model's engine runs in the same container, as two containers cannot share a GPU.
-
-    The container ends when either engine does, and leaves the cause in the Pod's status.
-    """
-    script = f"""\
-trap exit TERM
-log=$TMPDIR/engine.log
-{{ {" ".join(f"{shlex.join(command)} &" for command in engine.commands)} }} > >(tee "$log") 2>&1
-wait -n $(jobs -p)
-status=$?
-sleep 1
-grep -v WARNING "$log" | grep -m 1 -oE {shlex.quote(engine.cause_pattern)} > {shlex.quote(last_words)}
-exit $((status ? status : 1))
-"""
-    return ["bash", "-c", script]
-
 
 # As a profile's patch names the containers.
 MAIN, FETCH, ENGINE = "worker", "fetch", "engine"
@@ -69,6 +49,7 @@ def pod_template(secret: str, worker: Worker, needs: Needs, settings: Settings, 
     image = profile.image or settings.image
     main = _container(MAIN, worker, image, {**share, "cpu": "1000m"} if needs.engine else whole, variables)
     fetch = _container(FETCH, FETCH, image, share, {})
+    gpu_type = {profile.gpu_label: profile.gpu_type} if profile.gpu_type else {}
     spec: Object = {
         "containers": [{**main, **_serving(settings)} if worker == "predict" else _with_store(main, settings)],
         "initContainers": needs.fetch_plan and [_with_store(fetch, settings)],
@@ -76,7 +57,7 @@ def pod_template(secret: str, worker: Worker, needs: Needs, settings: Settings, 
             {"name": "scratch", "emptyDir": {"sizeLimit": disk}},
             {"name": "plans", "secret": {"secretName": secret}},
         ],
-        "nodeSelector": _node_selector(profile) or None,
+        "nodeSelector": {**gpu_type, **profile.node_selector} or None,
         "tolerations": profile.tolerations or None,
         "serviceAccountName": settings.worker_service_account,
         "automountServiceAccountToken": False,
@@ -139,6 +120,24 @@ def _without(patch: Object, key: str, name: str) -> Object:
     return {**patch, "spec": {**patch["spec"], key: [one for one in patch["spec"][key] if one.get("name") != name]}}
 
 
+def engine_command(engine: EngineContainer, last_words: str = "/dev/termination-log") -> list[str]:
+    """A reward model's engine runs in the same container, as two containers cannot share a GPU.
+
+    The container ends when either engine does, and leaves the cause in the Pod's status.
+    """
+    script = f"""\
+trap exit TERM
+log=$TMPDIR/engine.log
+{{ {" ".join(f"{shlex.join(command)} &" for command in engine.commands)} }} > >(tee "$log") 2>&1
+wait -n $(jobs -p)
+status=$?
+sleep 1
+grep -v WARNING "$log" | grep -m 1 -oE {shlex.quote(engine.cause_pattern)} > {shlex.quote(last_words)}
+exit $((status ? status : 1))
+"""
+    return ["bash", "-c", script]
+
+
 def _engine_container(engine: EngineContainer, amounts: Mapping[str, str]) -> Object:
     # The image has no account for our user, and torch fails without a name for it.
     ours = _container(ENGINE, ENGINE, engine.image, amounts, {"USER": "guanaco", **engine.variables})
@@ -198,10 +197,6 @@ def _serving(settings: Settings) -> Object:
         "readinessProbe": {"tcpSocket": {"port": POD_PORT}, "periodSeconds": 2, "timeoutSeconds": 5},
         "livenessProbe": {**health, "periodSeconds": 30, "failureThreshold": 4},
     }
-
-
-def _node_selector(profile: HardwareProfile) -> dict[str, str]:
-    return {**({profile.gpu_label: profile.gpu_type} if profile.gpu_type else {}), **profile.node_selector}
 
 
 def _mebibytes(size: float) -> str:

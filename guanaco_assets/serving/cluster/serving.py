@@ -1,7 +1,7 @@
 """The serving backend of a cluster. It sees and deletes only what bears its installation's label."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,6 @@ from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.serving.backend import ClusterUnavailableError, EngineContainer, Hardware, Needs, Pipe, Worker
 from guanaco_assets.serving.cluster import diagnosis
 from guanaco_assets.serving.cluster.api import ApiRefusedError, ClusterApi, Object, QuotaFullError
-from guanaco_assets.serving.cluster.diagnosis import hardware_of
 from guanaco_assets.serving.cluster.following import Following
 from guanaco_assets.serving.cluster.manifests import (
     COMPONENT_LABEL,
@@ -163,8 +162,7 @@ class ClusterServing:
         return "; ".join(held) or "its Pod has not ended; check its node"
 
     def names(self) -> list[str]:
-        kinds, pods = (*self._owner_kinds, "Service"), self._survey.recent()
-        found = [one for kind in kinds for one in self._api.find(kind, labelSelector=self._selector())]
+        pods, found = self._survey.recent(), self._find([*self._owner_kinds, "Service"])
         return sorted({*map(worker_of, found), *(pods or ())} - {""})
 
     def free_memory(self) -> None:
@@ -179,7 +177,7 @@ class ClusterServing:
         profile = self._settings.profiles.get(hardware, HardwareProfile())
 
         def on_node(pod: Object) -> None:
-            placed(hardware_of(pod, self._node_of(pod), hardware, profile))
+            placed(diagnosis.hardware_of(pod, self._node_of(pod), hardware, profile))
 
         return Following(self._api, owner, self._selector(name), report, on_node, pipe)
 
@@ -196,14 +194,14 @@ class ClusterServing:
         return not diagnosis.condition(self._node_of(pod) or {}, "Ready")
 
     def _owner(self, name: str) -> Object | None:
-        selector = self._selector(name)
-        return next((one for kind in self._owner_kinds for one in self._api.find(kind, labelSelector=selector)), None)
+        return next(self._find(self._owner_kinds, name), None)
 
-    def _objects(self, name: str | None = None) -> list[Object]:
+    def _objects(self, name: str) -> list[Object]:
         """Secrets are left to their owners, so no right to read any is needed."""
-        selector = self._selector(name)
-        kinds = (*self._owner_kinds, "Service", "Pod")
-        return [one for kind in kinds for one in self._api.find(kind, labelSelector=selector)]
+        return list(self._find([*self._owner_kinds, "Service", "Pod"], name))
+
+    def _find(self, kinds: list[str], name: str | None = None) -> Iterator[Object]:
+        return (one for kind in kinds for one in self._api.find(kind, labelSelector=self._selector(name)))
 
     def _selector(self, name: str | None = None) -> str:
         worker = f",{WORKER_LABEL}={worker_label(name)}" if name else ""
