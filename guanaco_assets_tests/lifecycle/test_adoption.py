@@ -16,6 +16,7 @@ from guanaco_assets_tests.serving.test_manifests import CLUSTER
 
 class Jobs(list):
     away = False
+    site = "kubernetes, in the namespace guanaco"
 
     def running(self, name):
         return name in self

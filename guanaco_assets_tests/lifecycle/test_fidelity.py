@@ -17,7 +17,7 @@ def test_weights_are_reused_only_if_they_pass_the_check_as_it_is_now(tmp_path, t
     with Site(tmp_path, preset="full", fidelity_tokens=256) as site:
         (first, checked), (second, _) = store(site), store(site)
     assert (first.reused, second.reused) == (False, True)
-    assert ("top1_agreement" in unchecked, checked["fidelity_tokens"]) == (False, 256)
+    assert (unchecked["top1_agreement"], checked["fidelity_tokens"]) == (None, 256)
 
     with Site(tmp_path, preset="full", fidelity_q8_max_kl=checked["kl_divergence"] / 2) as site:
         attempt, submission = new_attempt(site.installation), submitted(site, tiny_model)

@@ -16,4 +16,4 @@ def test_a_model_stays_out_of_the_arena_until_it_has_passed(installation):
         field.configure(min_family_friendly=0.9)
         rng = random.Random(0)
         assert {next_pair(registry, installation.settings, rng) for _ in range(20)} == {(just, good), (good, just)}
-    assert field.record(bad)["kept_out_of_arena"] == "it needs a family-friendly score of 0.9, and has 0.800"
+    assert field.record(bad)["kept_out_of_arena"].endswith("score of 0.9, and has 0.800 (profanity only)")

@@ -76,14 +76,14 @@ def test_a_folder_is_named_for_itself_and_found_beside_the_file(tmp_path, name):
     folder = tmp_path / "work" / name
     folder.mkdir(parents=True)
     for read in (read_source(f"work/{name}/"), read_file(f"model_repo: {name}", "work/model.yaml")):
-        assert (read.spec.model_repo, read.folder) == (f"local/{name}", folder.resolve())
+        assert (read.spec.model_repo, read.model.folder) == (f"local/{name}", folder.resolve())
     with pytest.raises(RefusedError, match="no revisions"):
         read_file(f"model_repo: {folder}\nrevision: main")
 
 
 def test_a_remote_caller_cannot_name_a_folder(tmp_path):
     (tmp_path / "org/name").mkdir(parents=True)
-    assert hub_request({"model_repo": "org/name"}).folder is None
+    assert hub_request({"model_repo": "org/name"}).model.folder is None
     for values in ({"model_repo": str(tmp_path)}, {"model_repo": "org/name", "folder": str(tmp_path)}):
         with pytest.raises(RefusedError):
             hub_request(values)

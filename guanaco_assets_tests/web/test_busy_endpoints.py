@@ -80,4 +80,4 @@ def test_sampling_gives_way_to_a_chat_and_loses_no_reply(door):
             while len(sampler.answers) < 4:
                 sampler.advance(4)
     assert [answer.reply is not None for answer in sampler.answers] == [True] * 4
-    assert 'route="predict",status="429"' in requests.get(f"{endpoint.url}/metrics", timeout=300).text
+    assert 'route="exchange",status="429"' in requests.get(f"{endpoint.url}/metrics", timeout=300).text

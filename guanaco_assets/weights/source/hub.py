@@ -7,7 +7,7 @@ file, may wait without limit, borrows the operator's token and puts signed URLs 
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -20,6 +20,7 @@ from guanaco_assets.redaction import redact
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights import ranges
 from guanaco_assets.weights.source.files import MAX_METADATA_BYTES, SourceGoneError, subfolder_of
+from guanaco_assets.weights.values import PinnedSource
 
 TIMEOUT_SECONDS = 30.0
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -47,9 +48,10 @@ class _Session(requests.Session):
 
 
 class Hub:
-    """One repo, as the holder of one token sees it. No token means anonymous."""
+    """One repo at one commit, as the holder of one token sees it. No token means anonymous."""
 
-    def __init__(self, ref: ModelRef, token: str | None) -> None:
+    def __init__(self, ref: ModelRef, token: str | None, pinned: PinnedSource | None = None) -> None:
+        """Unless it is `pinned`, the hub is asked which commit the revision names now."""
         if not _REPO.fullmatch(ref.repo):
             raise RefusedError(f"{ref.repo!r} is not a model id. Write it like: org/name")
         if token and not re.fullmatch(r"[!-~]+", token):
@@ -64,12 +66,19 @@ class Hub:
         self._addresses: dict[str, str | None] = {}
         self._hashes: dict[str, str | None] = {}
         self._ranged: dict[str, bool] = {}
+        self.label = f"{ref.repo}/{self._prefix}".rstrip("/")
+        with ExitStack() as unless_opened:
+            unless_opened.callback(self.close)
+            self._commit, self.names = (pinned.commit, frozenset(pinned.files)) if pinned else self._newest()
+            unless_opened.pop_all()
 
     def close(self) -> None:
         self._session.close()
 
-    def pin(self) -> "HubSource":
-        """The files at the commit that the revision names now."""
+    def commit_of(self, names: Iterable[str]) -> str:
+        return self._commit
+
+    def _newest(self) -> tuple[str, frozenset[str]]:
         revision = quote(self._ref.revision or "main", safe="")
         with self._get(f"{self._endpoint}/api/models/{self._ref.repo}/revision/{revision}") as response:
             try:
@@ -83,11 +92,11 @@ class Hub:
                 raise OutageError(
                     f"{self._host} did not answer as a model hub does. Check the network and HF_ENDPOINT.", Service.HUB
                 ) from None
-        return HubSource(self, f"{self._ref.repo}/{self._prefix}".rstrip("/"), commit, frozenset(names))
+        return commit, frozenset(names)
 
-    def read(self, commit: str, name: str, start: int, length: int) -> tuple[bytes, int]:
+    def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         """Up to `length` bytes from `start`, and the size of the whole file."""
-        with self._get(self._file_url(commit, name), name, f"{start}-{start + length - 1}") as response:
+        with self._get(self._file_url(name), name, f"{start}-{start + length - 1}") as response:
             if response.status_code == 416:  # nothing at `start`: the file is empty
                 return b"", 0
             ranged = response.status_code == 206
@@ -102,44 +111,44 @@ class Hub:
                     break
             return bytes(data[skip : skip + length]), int(total) if total.isdecimal() else len(data)
 
-    def cached(self, commit: str, name: str, size: int) -> Path | None:
+    def cached(self, name: str, size: int) -> Path | None:
         """The file in the user's own Hugging Face cache, which is only ever read."""
         from huggingface_hub import try_to_load_from_cache
 
         with suppress(OSError, ValueError):
-            found = try_to_load_from_cache(self._ref.repo, self._prefix + name, revision=commit)
+            found = try_to_load_from_cache(self._ref.repo, self._prefix + name, revision=self._commit)
             if isinstance(found, str) and Path(found).stat().st_size == size:
                 return Path(found)
         return None
 
-    def request(self, commit: str, name: str, start: int, stop: int | None) -> ranges.Pieces:
+    def request(self, name: str, start: int, stop: int | None) -> ranges.Pieces:
         span = f"{start}-{stop - 1 if stop else ''}" if start or stop else None
-        if stop and (address := self._address(commit, name)):
+        if stop and (address := self._address(name)):
             try:
                 yield from self._body(address, name, start, span)
                 return
             except _AddressRefusedError:
                 self._addresses.pop(name, None)
-        yield from self._body(self._file_url(commit, name), name, start, span)
+        yield from self._body(self._file_url(name), name, start, span)
 
-    def serves_ranges(self, commit: str, name: str) -> bool:
+    def serves_ranges(self, name: str) -> bool:
         if name not in self._ranged:
-            self.read(commit, name, 0, 1)
+            self.read(name, 0, 1)
         return self._ranged[name]
 
-    def sha256(self, commit: str, name: str) -> str | None:
+    def sha256(self, name: str) -> str | None:
         if name not in self._hashes:
-            self.read(commit, name, 0, 1)
+            self.read(name, 0, 1)
         return self._hashes[name]
 
-    def _address(self, commit: str, name: str) -> str | None:
+    def _address(self, name: str) -> str | None:
         """The signed address on another server that the hub redirects to.
 
         The hub limits how often it is asked, and a large file has thousands of ranges.
         """
         with suppress(KeyError):
             return self._addresses[name]
-        with self._get(self._file_url(commit, name), name, follow=False) as response:
+        with self._get(self._file_url(name), name, follow=False) as response:
             target = response.next and response.next.url
         address = self._addresses[name] = target if target and not self._is_the_hubs(target) else None
         return address
@@ -152,8 +161,8 @@ class Hub:
                     yield piece[skip:]
                 skip = max(skip - len(piece), 0)
 
-    def _file_url(self, commit: str, name: str) -> str:
-        return f"{self._endpoint}/{self._ref.repo}/resolve/{commit}/{quote(self._prefix + name)}"
+    def _file_url(self, name: str) -> str:
+        return f"{self._endpoint}/{self._ref.repo}/resolve/{self._commit}/{quote(self._prefix + name)}"
 
     def _is_the_hubs(self, url: str) -> bool:
         return urlsplit(url)[:2] == urlsplit(self._endpoint)[:2]
@@ -211,34 +220,6 @@ class Hub:
             f"{repo} was not found on {self._host}, or is private (HTTP {status}). "
             f"Check the spelling; if it is private, {token}."
         )
-
-
-class HubSource:
-    """A repo at one commit."""
-
-    def __init__(self, hub: Hub, label: str, commit: str, names: frozenset[str]) -> None:
-        self._hub = hub
-        self.label = label
-        self.commit = commit
-        self.names = names
-
-    def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
-        return self._hub.read(self.commit, name, start, length)
-
-    def commit_of(self, names: Iterable[str]) -> str:
-        return self.commit
-
-    def cached(self, name: str, size: int) -> Path | None:
-        return self._hub.cached(self.commit, name, size)
-
-    def request(self, name: str, start: int, stop: int | None) -> ranges.Pieces:
-        return self._hub.request(self.commit, name, start, stop)
-
-    def serves_ranges(self, name: str) -> bool:
-        return self._hub.serves_ranges(self.commit, name)
-
-    def sha256(self, name: str) -> str | None:
-        return self._hub.sha256(self.commit, name)
 
 
 def _stated_sha256(response: requests.Response) -> str | None:

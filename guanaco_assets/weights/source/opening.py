@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.source.files import LocalSource, Origin, RemoteOrigin, subfolder_of
-from guanaco_assets.weights.source.hub import Hub, HubSource
+from guanaco_assets.weights.source.hub import Hub
 from guanaco_assets.weights.values import PinnedSource, StoredFile, StoreLocation
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def open_newest(ref: ModelRef, token: str | None, store: StoreLocation | None) -
             yield bucket
     else:
         with closing(Hub(ref, token)) as hub:
-            yield hub.pin()
+            yield hub
 
 
 @contextmanager
@@ -43,8 +43,8 @@ def open_pinned(
                 raise RefusedError(f"{bucket.label} has changed since it was checked. Submit it again.")
             yield bucket
     else:
-        with closing(Hub(ref, token)) as hub:
-            yield HubSource(hub, ref.repo, pinned.commit, frozenset(pinned.files))
+        with closing(Hub(ref, token, pinned)) as hub:
+            yield hub
 
 
 def open_bucket(
