@@ -22,7 +22,7 @@ from guanaco_assets.submission.documents import MAX_BYTES
 from guanaco_assets.submission.reply import BACKGROUND, error_body
 
 _CLIENT_LEFT = 499
-_MAY_GIVE_WAY = ("predict", "likelihood")  # A stream could not be dropped half-way.
+_MAY_GIVE_WAY = ("predict", "exchange", "likelihood")  # A stream could not be dropped half-way.
 
 
 def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:

@@ -339,10 +339,16 @@ def test_the_likelihood_of_a_text_matches_transformers_and_covers_any_character(
     assert (right.bits + 3 < wrong.bits, right.bytes) == (True, len(" It is Paris."))
 
 
-def test_a_likelihood_in_the_background_gives_way_to_a_chat(endpoint):
+@pytest.mark.parametrize(
+    ("verb", "body"),
+    [
+        ("likelihood", {"after": FRANCE, "text": " Paris"}),
+        ("exchange", {"chat_history": [{"sender": "You", "message": QUESTION}]}),
+    ],
+)
+def test_a_measurement_in_the_background_gives_way_to_a_chat(endpoint, verb, body):
     def ask():
-        body = {"after": FRANCE, "text": " Paris"}
-        return endpoint.call("POST", f"/v1/models/{SERVICE}:likelihood", json=body, headers=BACKGROUND).status_code
+        return endpoint.call("POST", f"/v1/models/{SERVICE}:{verb}", json=body, headers=BACKGROUND).status_code
 
     with closing(http.client.HTTPConnection(endpoint.url.removeprefix("http://"))) as chat:
         chat.request("POST", COMPLETIONS, json.dumps({"prompt": "a", "n": 1, "ignore_eos": True, "stop": []}))
