@@ -19,10 +19,9 @@ from guanaco_assets.predictor.prompt import Prompt
 from guanaco_assets.predictor.reward import Scorer
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.documents import MAX_BYTES
-from guanaco_assets.submission.reply import BACKGROUND, error_body
+from guanaco_assets.submission.reply import error_body
 
 _CLIENT_LEFT = 499
-_MAY_GIVE_WAY = ("predict", "exchange", "likelihood")  # A stream could not be dropped half-way.
 
 
 def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:
@@ -31,7 +30,7 @@ def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     kserve, openai = KServeRoutes(predictor), OpenAIRoutes(predictor)
-    middlewares = [watch.counting(), _measuring(predictor), _errors_as_json, _chats_first()]
+    middlewares = [watch.count, _measuring(predictor), _errors_as_json, ChatsFirst().middleware]
     app = web.Application(client_max_size=MAX_BYTES, middlewares=middlewares)
     app.add_routes(
         [
@@ -82,24 +81,6 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         message, status = error.text or error.reason, error.status
     in_kserve_form = "name" in request.match_info
     return web.json_response({"error": message} if in_kserve_form else error_body(message, status), status=status)
-
-
-def _chats_first() -> Middleware:
-    order = ChatsFirst()
-
-    @web.middleware
-    async def take_turn(request: web.Request, handler: Handler) -> web.StreamResponse:
-        async def answer() -> web.StreamResponse:
-            return await handler(request)
-
-        if not (route := request.match_info.route.name):
-            return await answer()
-        if route in _MAY_GIVE_WAY and all(request.headers.get(name) == value for name, value in BACKGROUND.items()):
-            return await order.background(answer)
-        with order.chat():
-            return await answer()
-
-    return take_turn
 
 
 def _measuring(predictor: Predictor) -> Middleware:

@@ -6,16 +6,17 @@ Only the endpoint sees both, since they come from different processes.
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import psutil
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.plan import PredictorConfig
+from guanaco_assets.submission.reply import BACKGROUND
 
 _PROFILED_ROUTE = "completions"
 # Linux counts a guest's time twice.
@@ -28,13 +29,10 @@ class LoadWatch:
         self._config, self._threads = config, threads
         self._other_requests = 0
 
-    def counting(self) -> Middleware:
-        @web.middleware
-        async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
-            self._other_requests += request.match_info.route.name not in (None, _PROFILED_ROUTE)
-            return await handler(request)
-
-        return count
+    @web.middleware
+    async def count(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._other_requests += request.match_info.route.name not in (None, _PROFILED_ROUTE)
+        return await handler(request)
 
     async def answer(self, _: web.Request) -> web.Response:
         engine, cores = self._config.engine, psutil.cpu_count() or 1
@@ -63,6 +61,7 @@ def _other_cpu_seconds() -> float:
 Result = TypeVar("Result")
 
 PATIENCE_SECONDS = 10
+_MAY_GIVE_WAY = ("predict", "exchange", "likelihood")  # A stream could not be dropped half-way.
 
 
 class BusyError(TransientError):
@@ -84,6 +83,15 @@ class ChatsFirst:
         self._starved_since = math.inf
         self._turn_owed = self._in_turn = False
 
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not (route := request.match_info.route.name):
+            return await handler(request)
+        if route in _MAY_GIVE_WAY and all(request.headers.get(name) == value for name, value in BACKGROUND.items()):
+            return await self.background(lambda: handler(request))
+        with self.chat():
+            return await handler(request)
+
     @contextmanager
     def chat(self) -> Iterator[None]:
         for task in self._giving_way:
@@ -95,12 +103,12 @@ class ChatsFirst:
         finally:
             self._chats -= 1
 
-    async def background(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+    async def background(self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Raises `BusyError` if the work may not start, or was dropped."""
         if self._turn_owed:
             return await self._take_turn(work)
         if not self._chats:
-            task = asyncio.create_task(work())
+            task = asyncio.ensure_future(work())
             self._giving_way.add(task)
             try:
                 await asyncio.wait([task])
@@ -113,7 +121,7 @@ class ChatsFirst:
         self._starved_since = min(self._starved_since, self._clock())
         raise BusyError
 
-    async def _take_turn(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+    async def _take_turn(self, work: Callable[[], Awaitable[Result]]) -> Result:
         self._turn_owed, self._in_turn = False, True
         try:
             return await work()

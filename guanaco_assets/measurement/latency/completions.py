@@ -83,9 +83,6 @@ class CompletionsClient:
         except (GuanacoError, ValidationError):
             return None
 
-    def next_prompt(self) -> Prompt:
-        return self.prompts.make(self.workload.input_tokens)
-
     async def complete(self, session: aiohttp.ClientSession, prompt: Prompt) -> None:
         """One request of the workload's full size."""
         asked = self.workload.input_tokens
@@ -238,7 +235,7 @@ async def run_closed_loop(
         nonlocal stopped
         idle_since = time.monotonic()
         while not stopped:
-            prompt = client.next_prompt()
+            prompt = client.prompts.make(client.workload.input_tokens)
             sent = time.monotonic()
             await client.complete(session, prompt)
             answered = time.monotonic()

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -54,33 +53,27 @@ def disturbance(visits: Sequence[Visit], curve: Curve) -> str | None:
         longest = max(seen, key=lambda visit: visit.seconds)
         where = f"batch size{'s' * (len(sizes) > 1)} {', '.join(map(str, sizes))}"
         return f"Other load disturbed {where}: {longest.interference}. {_FIX}"
-    if pair := next(filter(_differ, _comparable(visits, curve)), None):
-        slow, quick = pair.slow, pair.quick
-        return (
-            f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
-            f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}. {_FIX}"
-        )
+    for slow, quick, noise in _comparable(visits, curve):
+        if _differ(slow, quick, noise):
+            return (
+                f"Other load seems to have disturbed it: mean latency was {slow.mean:.2f} s at batch size "
+                f"{slow.batch_size}, and at another time {quick.mean:.2f} s at {quick.batch_size}. {_FIX}"
+            )
     return None
 
 
-class _Pair(NamedTuple):
-    slow: Visit
-    quick: Visit
-    noise: Noise
-
-
-def _comparable(visits: Sequence[Visit], curve: Curve) -> Iterator[_Pair]:
+def _comparable(visits: Sequence[Visit], curve: Curve) -> Iterator[tuple[Visit, Visit, Noise]]:
     """More clients never make a server quicker, and its speed does not change in the middle of a level."""
     for slow, quick in permutations(visits, 2):
         if slow.batch_size <= quick.batch_size:
-            yield _Pair(slow, quick, curve.noise(slow.batch_size))
+            yield slow, quick, curve.noise(slow.batch_size)
     for level in curve.levels:
         if len(level.rounds) >= 2 * MIN_ROUNDS:
             halves = _either_side_of_a_change(level)
             quick, slow = sorted(halves, key=lambda half: half.mean)
             # A change of speed would itself pass for noise, so the noise is taken from either side of it.
             others = [one for one in curve.levels if one is not level]
-            yield _Pair(slow, quick, noise_near([*others, *halves], level.batch_size))
+            yield slow, quick, noise_near([*others, *halves], level.batch_size)
 
 
 def _either_side_of_a_change(level: Visit) -> list[Visit]:
@@ -91,8 +84,7 @@ def _either_side_of_a_change(level: Visit) -> list[Visit]:
     return [level._replace(rounds=level.rounds[:cut]), level._replace(rounds=level.rounds[cut:])]
 
 
-def _differ(pair: _Pair) -> bool:
-    slow, quick, (variance, freedom) = pair
-    error = math.sqrt(variance / len(slow.rounds) + variance / len(quick.rounds))
-    beyond_chance = float(stdtrit(freedom, 1 - _FALSE_ALARMS)) * error
+def _differ(slow: Visit, quick: Visit, noise: Noise) -> bool:
+    error = math.sqrt(noise.variance / len(slow.rounds) + noise.variance / len(quick.rounds))
+    beyond_chance = float(stdtrit(noise.freedom, 1 - _FALSE_ALARMS)) * error
     return math.log(slow.mean / quick.mean) > max(math.log(_SLOWER), beyond_chance)

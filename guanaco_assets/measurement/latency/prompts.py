@@ -5,7 +5,6 @@ They are unseeded on purpose: a second profile of the same server must miss its 
 
 import itertools
 import random
-from collections.abc import Iterator
 
 from guanaco_assets.submission.results import CHAT_FORM
 
@@ -51,7 +50,7 @@ class TextPrompts:
     def __init__(self) -> None:
         self._words = _WORDS.split()
         random.shuffle(self._words)
-        self._openings = self._pairs()
+        self._openings = itertools.cycle(pair[::-1] for pair in itertools.product(self._words, repeat=2))
         self._tokens_per_word = 1.0
         self._added_tokens = 0.0
 
@@ -68,11 +67,6 @@ class TextPrompts:
 
     def tolerance(self, tokens: int) -> float:
         return max(4, 0.05 * tokens)
-
-    def _pairs(self) -> Iterator[tuple[str, str]]:
-        while True:
-            for second, first in itertools.product(self._words, repeat=2):
-                yield first, second
 
 
 class ChatPrompts(TextPrompts):
