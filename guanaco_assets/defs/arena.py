@@ -159,3 +159,8 @@ def promotions_due(
         if digest == context.cursor or not any(promotion_in(registry, settings, one) for one in running):
             return dg.SensorResult(skip_reason="No challenger has won yet.", cursor=digest)
     return one_run(context, promote_winners.name, 0)
+
+
+ASSETS: list[Any] = [battles, leaderboard, judged_leaderboard]
+JOBS: list[Any] = [refresh_leaderboard, refresh_judged_leaderboard, retire, promote_winners]
+SENSORS = [new_battles, leaderboard_policy, promotions_due]

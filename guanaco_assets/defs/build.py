@@ -38,27 +38,9 @@ def build_definitions(
     everything = [*BUILT_IN, *own]
     evaluating = evaluation_jobs(everything)
     return dg.Definitions(
-        assets=[
-            *assets.ALL,
-            *evaluation_assets(everything),
-            arena.battles,
-            arena.leaderboard,
-            arena.judged_leaderboard,
-        ],
-        jobs=[
-            *jobs.ALL,
-            *evaluating,
-            arena.refresh_leaderboard,
-            arena.refresh_judged_leaderboard,
-            arena.retire,
-            arena.promote_winners,
-        ],
-        sensors=[
-            *sensors.lifecycle_sensors(everything, evaluating),
-            arena.new_battles,
-            arena.leaderboard_policy,
-            arena.promotions_due,
-        ],
+        assets=[*assets.ALL, *evaluation_assets(everything), *arena.ASSETS],
+        jobs=[*jobs.ALL, *evaluating, *arena.JOBS],
+        sensors=[*sensors.lifecycle_sensors(everything, evaluating), *arena.SENSORS],
         resources={
             "guanaco": guanaco,
             "installation": resources.installation,

@@ -101,6 +101,11 @@ def of_stress(report: StressReport) -> Metadata:
 
 
 def of_latency(outcome: Outcome) -> Metadata:
+    def draw() -> bytes:
+        from guanaco_assets.measurement.latency.chart import latency_chart
+
+        return latency_chart(profile)
+
     profile = LatencyProfile.model_validate(outcome.result)
     capacity = profile.capacity
     figures = {
@@ -117,7 +122,7 @@ def of_latency(outcome: Outcome) -> Metadata:
         "summary": " ".join(filter(None, [f"{capacity_line(capacity)}.", *table_notes(profile), profile.disturbed])),
         **_readable({name: value for name, value in figures.items() if value is not None}),
         "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),
-        "curve": _curve(profile),
+        "curve": _picture("Latency and throughput by batch size", draw),
         "latencies": _table(rows),
         "stop_reason": profile.stop_reason,
         "conditions": dg.MetadataValue.json({**outcome.conditions, **profile.workload.model_dump(exclude_none=True)}),
@@ -184,6 +189,26 @@ def of_leaderboard(battles: int, rows: Sequence[Ranked], ratings: Sequence[Ratin
     }
 
 
+def of_frontier(plot: Plot | None) -> Metadata:
+    if not plot:
+        return {}
+
+    def draw() -> bytes:
+        from guanaco_assets.arena.ratings.chart import frontier_chart
+
+        return frontier_chart(plot.unbeaten, plot.beaten, plot.cost_axis)
+
+    rows = [
+        {"number": number, "name": one.name, "celo_rating": one.quality.value, "cost_per_1000": one.cost.value}
+        for number, one in enumerate(plot.unbeaten, 1)
+    ]
+    return {
+        "frontier": _picture("Rating against the cost of 1,000 replies", draw),
+        "frontier_models": _table(rows),
+        "frontier_notes": f"{plot.caption} {plot.basis}",
+    }
+
+
 def of_judged_board(rows: Sequence[RankedByJudge]) -> Metadata:
     """Without statuses, since no change of one refreshes it."""
     rest = len(rows) - _STANDINGS_SHOWN
@@ -195,15 +220,6 @@ def of_judged_board(rows: Sequence[RankedByJudge]) -> Metadata:
         "standings": _table(shown),
         **({"not_listed": f"{rest:,} more: see `guanaco leaderboard --judged`"} if rest > 0 else {}),
     }
-
-
-def _curve(profile: LatencyProfile) -> dg.MetadataValue[Any]:
-    def draw() -> bytes:
-        from guanaco_assets.measurement.latency.chart import latency_chart
-
-        return latency_chart(profile)
-
-    return _picture("Latency and throughput by batch size", draw)
 
 
 def _picture(title: str, draw: Callable[[], bytes]) -> dg.MetadataValue[Any]:
@@ -227,23 +243,3 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> dg.MetadataValue[Any]:
 
 def _readable(values: Mapping[str, Any]) -> Metadata:
     return {key: rounded(value) if isinstance(value, float) else value for key, value in values.items()}
-
-
-def of_frontier(plot: Plot | None) -> Metadata:
-    if not plot:
-        return {}
-
-    def draw() -> bytes:
-        from guanaco_assets.arena.ratings.chart import frontier_chart
-
-        return frontier_chart(plot.unbeaten, plot.beaten, plot.cost_axis)
-
-    rows = [
-        {"number": number, "name": one.name, "celo_rating": one.quality.value, "cost_per_1000": one.cost.value}
-        for number, one in enumerate(plot.unbeaten, 1)
-    ]
-    return {
-        "frontier": _picture("Rating against the cost of 1,000 replies", draw),
-        "frontier_models": _table(rows),
-        "frontier_notes": f"{plot.caption} {plot.basis}",
-    }

@@ -139,7 +139,8 @@ def holder(context: dg.InitResourceContext) -> Iterator[Holder]:
                 latest = instance.get_run_by_id(run.run_id)
                 cancelled = latest is not None and latest.status in _CANCELLED
             finally:
-                run_holder.close(_cancellation_reason(run) if cancelled else "its run ended", cancelled=cancelled)
+                how = "cancelled by an interrupt" if ACTOR_TAG in run.tags else "cancelled in Dagster"
+                run_holder.close(how if cancelled else "its run ended", cancelled=cancelled)
 
 
 def _s3_client(settings: Settings) -> Any:
@@ -149,10 +150,6 @@ def _s3_client(settings: Settings) -> Any:
 
     with setup_faults():
         return S3Resource(endpoint_url=settings.s3_endpoint_url, max_attempts=2).get_client()
-
-
-def _cancellation_reason(run: dg.DagsterRun) -> str:
-    return "cancelled by an interrupt" if ACTOR_TAG in run.tags else "cancelled in Dagster"
 
 
 def settings_tag(settings: Settings, *, judging: bool = False) -> dict[str, str]:

@@ -35,10 +35,10 @@ class Foreground(RunsHere):
         """Deploys, evaluates and tears down the submission that `step` holds. It meets `opponents`, and the usual."""
         submission_id = step.submission.id
         tags = {FOREGROUND_TAG: step.lease.id}
-        fault = self.execute(jobs.deploy.name, submission_id, tags)
+        failure = self.execute(jobs.deploy.name, submission_id, tags)
         tags[PRIORITY_TAG] = str(Priority.FIRST_EVALUATION.value)
 
-        def evaluate(job: str, selection: list[dg.AssetKey] | None) -> str | None:
+        def evaluate(job: str, selection: list[dg.AssetKey] | None) -> dg.Failure | None:
             deployed = step.attempt.submission(submission_id).status is Status.DEPLOYED
             return self.execute(job, submission_id, tags, selection=selection) if deployed else None
 
@@ -52,15 +52,15 @@ class Foreground(RunsHere):
             submission = registry.submissions.get(submission_id)
             if submission.status is Status.PENDING and not keep:
                 # Nobody would take it up: its place was taken, or its endpoint died and awaits a restart.
-                reason = fault or "it lost its live place or its endpoint before `guanaco run` had finished"
-                fail_submission(registry, submission, self.actor, reason)
+                lost = "it lost its live place or its endpoint before `guanaco run` had finished"
+                fail_submission(registry, submission, self.actor, str(failure or lost))
         if not keep and submission.status is Status.DEPLOYED:
             self.tear_down(submission_id, "`guanaco run` finished")
 
     def tear_down(self, submission_id: str, reason: str, *, force: bool = False) -> None:
         ops = {"remove_endpoint": {"config": {"reason": reason, "force": force}}}
-        if fault := self.execute(jobs.teardown.name, submission_id, {}, ops):
-            raise GuanacoError(f"The teardown of {submission_id} failed: {fault}")
+        if failure := self.execute(jobs.teardown.name, submission_id, {}, ops):
+            raise GuanacoError(f"The teardown of {submission_id} failed: {failure}")
         # The job skips if another run is already tearing it down.
         deadline = time.monotonic() + _RIVAL_TEARDOWN_SECONDS
         while self.is_at_work(submission_id, Purpose.TEARDOWN) and time.monotonic() < deadline:

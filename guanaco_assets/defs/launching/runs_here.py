@@ -33,18 +33,6 @@ class RunsHere:
         runs = OwnRuns(self._instance)
         return reap_now(self.installation, runs.cancelled(self.installation)) + runs.fail_lost(self.installation)
 
-    def execute(
-        self,
-        job: str,
-        submission_id: str | None,
-        tags: dict[str, str],
-        ops: object = None,
-        selection: list[dg.AssetKey] | None = None,
-    ) -> str | None:
-        """Returns why the run failed, if it did."""
-        failure = self._run(job, submission_id, tags, ops, selection)
-        return failure.description if failure else None
-
     def in_turn(
         self,
         job: str,
@@ -59,18 +47,19 @@ class RunsHere:
             if self.is_at_work(submission_id, *rivals, Purpose.FOREGROUND, Purpose.TEARDOWN):
                 time.sleep(_POLL_SECONDS)
                 self.reap()
-            elif not isinstance(failure := self._run(job, submission_id, tags, None, selection()), RaceLostError):
+            elif not isinstance(failure := self.execute(job, submission_id, tags, None, selection()), RaceLostError):
                 return failure.description if failure else None
         return None
 
-    def _run(
+    def execute(
         self,
         job: str,
         submission_id: str | None,
         tags: dict[str, str],
-        ops: object,
-        selection: list[dg.AssetKey] | None,
+        ops: object = None,
+        selection: list[dg.AssetKey] | None = None,
     ) -> dg.Failure | None:
+        """Returns why the run failed, if it did."""
         if submission_id:
             self._instance.add_dynamic_partitions(PARTITIONS, [submission_id])
         self._run_ids.append(str(uuid.uuid4()))
