@@ -13,7 +13,7 @@ from pathlib import Path
 from guanaco_assets.errors import GuanacoError, SkippedError, describe
 from guanaco_assets.lifecycle.aliases.moves import settle_moves
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.removal import adoptable, begin_removal, orphan, orphans, sweep_store
@@ -23,7 +23,6 @@ from guanaco_assets.lifecycle.reconcile.health import restart_unhealthy
 from guanaco_assets.outages import Service
 from guanaco_assets.registry.leases import EXPIRED, Kind, Lease
 from guanaco_assets.registry.moments import Moment
-from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.serving.backend import ClusterUnavailableError
 from guanaco_assets.submission.status import Status
 
@@ -66,7 +65,7 @@ def reap_now(installation: Installation, cancelled_runs: Mapping[str, str] | Non
         time.sleep(2 * installation.settings.heartbeat_seconds)  # The machine may have only just woken.
     done = reap(installation, trust_expiry=doubtful, cancelled_runs=cancelled_runs)
     with installation.registry.read() as registry:
-        busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP))
+        busy = being_worked_on(registry.leases.unreleased())
         due = [one for one in registry.submissions.due_for_teardown(100) if one.id not in busy]
     for submission in due:
         attempt = Attempt(Holder(installation, "reaper"))
@@ -85,10 +84,6 @@ def reap_now(installation: Installation, cancelled_runs: Mapping[str, str] | Non
 
 def _expired(lease: Lease, now: float) -> bool:
     return lease.in_force and lease.expires_at is not None and lease.expires_at < now
-
-
-def _ran_out_in_a_silence(registry: Transaction, holder: Lease) -> bool:
-    return (holder.expires_at or 0) < registry.moments.get(Moment.REAPER_WAITS_UNTIL)
 
 
 def _disrupted_runs(installation: Installation) -> dict[str, str]:
@@ -117,8 +112,8 @@ def _end_lost_holders(installation: Installation, trust_expiry: bool, cancelled_
                 orphan(registry, job, settings)
             # A lease that ran out while the registry was away, or the machine asleep, does not count as a lost try.
             # Nor does that of a run whose Pod the cluster took away.
-            silence = _UNRENEWED if _ran_out_in_a_silence(registry, holder) else None
-            if blameless := None if cancelled else disrupted.get(holder.id, silence):
+            in_a_silence = (holder.expires_at or 0) < registry.moments.get(Moment.REAPER_WAITS_UNTIL)
+            if blameless := None if cancelled else disrupted.get(holder.id, _UNRENEWED if in_a_silence else None):
                 registry.leases.end(of_kind(held, Kind.STEP), blameless)
             ending = [holder, *(lease for lease in held if lease not in spared)]
             registry.leases.end(ending, "cancelled" if cancelled else EXPIRED)

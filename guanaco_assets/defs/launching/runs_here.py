@@ -12,9 +12,9 @@ from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.defs.names import ACTOR_TAG, PARTITIONS
 from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.reaper import reap, reap_now
-from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.leases import Purpose
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}  # The submission's own log is shown instead.
 _INTERRUPTED = "cancelled by an interrupt"
@@ -88,7 +88,7 @@ class RunsHere:
 
     def is_at_work(self, submission_id: str, *purposes: str) -> bool:
         with self.installation.registry.read() as registry:
-            return submission_id in submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, *purposes))
+            return submission_id in being_worked_on(registry.leases.unreleased(), *purposes)
 
     def cancel(self) -> None:
         """After an interrupt: frees what the runs hold, and ends them in Dagster."""

@@ -1,7 +1,7 @@
 """Deletes for good: stored weights that nothing refers to, or a mistaken submission and what only it used."""
 
 import shutil
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from guanaco_assets.errors import GuanacoError, RefusedError, SkippedError, TransientError
 from guanaco_assets.figures import counted
@@ -68,12 +68,8 @@ def delete_submission(installation: Installation, submission_id: str, actor: str
         if registry.submissions.was_deleted(submission_id):
             return []
         _require_unused(registry, registry.submissions.get(submission_id).id)
-    holder = Holder(installation, actor)
-    try:
-        with suppress(SkippedError):
-            tear_down(Attempt(holder), submission_id, "it is being deleted")
-    finally:
-        holder.close()
+    with closing(Holder(installation, actor)) as holder, suppress(SkippedError):
+        tear_down(Attempt(holder), submission_id, "it is being deleted")
     with installation.registry.read() as registry:
         has_partial_upload = any(job.submission_id == submission_id for job in registry.leases.unswept())
     if has_partial_upload:

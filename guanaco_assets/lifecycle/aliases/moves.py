@@ -9,12 +9,12 @@ from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on, endpoint_of
 from guanaco_assets.lifecycle.leases.teardown import queue_again, running_endpoints
 from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.aliases import Action, Alias, Change, Members, State
-from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.submission.status import Status
 
@@ -108,7 +108,7 @@ class Mover:
 
     def _bring_up(self, name: str, members: Members) -> None:
         registry = self.registry
-        in_a_run = held_by_a_run(registry)
+        in_a_run = being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)  # It may yet tear them down.
         for submission in map(registry.submissions.get, members):
             if submission.id in in_a_run:
                 raise RefusedError(f"`guanaco run` is at work on {submission.id}. Let it end, and then move {name}.")
@@ -143,11 +143,6 @@ def moving(installation: Installation, actor: str) -> Iterator[Mover]:
     running = running_endpoints(installation)
     with installation.registry.write() as registry:
         yield Mover(registry, actor, running)
-
-
-def held_by_a_run(registry: Transaction) -> set[str]:
-    """The models that `guanaco run` is at work on. It may yet tear them down, so no alias moves to one."""
-    return submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND))
 
 
 def settle_moves(installation: Installation) -> list[str]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
-from guanaco_assets.lifecycle.aliases.moves import Mover, held_by_a_run
+from guanaco_assets.lifecycle.aliases.moves import Mover
 from guanaco_assets.lifecycle.competition.gate import in_arena
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
 from guanaco_assets.registry.aliases import Action, Alias, State
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 
@@ -33,7 +35,7 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
         return []
     # Nothing sends users' chats to someone else's server unasked.
     ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if one.has_weights}
-    fit = ours - held_by_a_run(registry)
+    fit = ours - being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)  # `guanaco run` may tear them down.
     found = []
     for alias in following:
         [incumbent] = alias.members
@@ -53,10 +55,8 @@ def counted(registry: Transaction, settings: Settings, contest: Contest) -> tupl
         met = registry.judged.tallies(judge, [contest.incumbent]).get(contest.incumbent, {}) if judge else {}
         challenges, opponents = list(contest.challenges), set(met)
     else:
-        challenges, opponents = (
-            _within_the_cap(registry, settings, contest),
-            registry.battles.opponents_of(contest.incumbent),
-        )
+        challenges = _within_the_cap(registry, settings, contest)
+        opponents = registry.battles.opponents_of(contest.incumbent)
     hosted = {one.id for one in registry.submissions.hosted()}
     return challenges, len(registry.competitors.statuses(opponents - hosted))
 

@@ -4,11 +4,12 @@ Its rows are written in short transactions that count for nothing, and one last 
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from guanaco_assets.errors import GuanacoError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.measurement.background import Report
 from guanaco_assets.registry.imports import ImportKind
 from guanaco_assets.registry.registry import Transaction
 
@@ -16,8 +17,6 @@ ROWS_A_TRANSACTION = 5000
 _POLL_SECONDS = 0.5
 # SQLite's writers do not queue: each tries again every 0.1 s. A longer pause lets them in.
 _BUSY_SECONDS, _PAUSE_SECONDS = 0.4, 0.12
-
-Report = Callable[[str], None]
 
 
 class Writer:

@@ -11,12 +11,12 @@ from guanaco_assets.lifecycle.competition.gate import shortfalls_of
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.competition.leaderboard import is_stale
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import live_claims, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.reconcile.due import unmeasured
 from guanaco_assets.lifecycle.reconcile.stage import awaited
 from guanaco_assets.registry.competitors import Stint
-from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.retirements import Decision
 from guanaco_assets.registry.submissions import Submission
@@ -60,10 +60,7 @@ def _missed_requirements(registry: Transaction, settings: Settings, deployed: It
     if not settings.requirements:
         return []
     # `guanaco run` finishes its report first.
-    spared = {
-        *_exempt(registry),
-        *submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, Purpose.FOREGROUND)),
-    }
+    spared = _exempt(registry) | being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)
     due = []
     for submission in (one for one in deployed if one.id not in spared):
         if missed := [one for one in shortfalls_of(registry, settings, submission) if one.missed]:

@@ -8,11 +8,11 @@ from typing import Any
 from guanaco_assets.arena.rules.retirement import still_holds
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import refit
-from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Report, Writer, turn
+from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Writer, turn
 from guanaco_assets.lifecycle.competition.retirement import ACTOR
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
-from guanaco_assets.measurement.background import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.registry.battles import Void
 from guanaco_assets.registry.imports import RUNNING, ImportKind
 from guanaco_assets.registry.leases import Kind, Purpose

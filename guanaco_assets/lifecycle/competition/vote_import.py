@@ -11,9 +11,9 @@ from guanaco_assets.arena.votes.spool import Outcome, VoteSpool, repeated, spool
 from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
-from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Report, turn
+from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, turn
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.measurement.background import PROGRESS
+from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.imports import ImportKind
 from guanaco_assets.registry.registry import Transaction

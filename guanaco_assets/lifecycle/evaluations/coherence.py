@@ -17,10 +17,8 @@ _REPLY_TIMEOUTS = 4
 
 def _measure(step: Step) -> Outcome:
     conversations, sample = ensure_replies(step)
-    with (
-        shared_endpoint(step, Purpose.SCORE) as endpoint,
-        EndpointClient(endpoint.url, step.submission.id, background=True) as client,
-    ):
+    with shared_endpoint(step, Purpose.SCORE) as endpoint:
+        client = EndpointClient(endpoint.url, step.submission.id, background=True)
         settings, answers = step.settings, stored_answers(step, conversations)
         step.begin("measuring coherence")
         predict = partial(client.likelihood, timeout=settings.reply_timeout_seconds * _REPLY_TIMEOUTS)

@@ -26,15 +26,6 @@ class Check(NamedTuple):
     passes_when: str
 
 
-class Setup(NamedTuple):
-    """For an evaluation that the operator sets up."""
-
-    is_set: Callable[[Settings], bool]
-    # Stands for what its result depends on. A change makes it due again.
-    of: Callable[[Transaction, Settings], str | None]
-    if_unset: str = ""
-
-
 @dataclass(frozen=True)
 class Evaluation:
     """Something that is measured for each model. Each becomes a partitioned asset."""
@@ -49,18 +40,16 @@ class Evaluation:
     code_version: str | None = "1"
     check: Check | None = None
     for_hosted: bool = False  # Hosted competitors get it too.
-    setup: Setup | None = None
+    why_not: Callable[[Settings], str | None] = lambda _: None  # What the operator has yet to set up for it.
+    # Stands for what its result depends on. A change makes it due again.
+    setup: Callable[[Transaction, Settings], str | None] = lambda *_: None
 
     @property
     def name(self) -> str:
         return asset_of(self.kind)
 
-    def why_not(self, settings: Settings) -> str | None:
-        return self.setup.if_unset if self.setup and not self.setup.is_set(settings) else None
-
     def expected(self, registry: Transaction, settings: Settings) -> Expected:
-        setup = self.setup.of(registry, settings) if self.setup else None
-        return Expected(self.kind, self.reads_replies, self.for_hosted, setup)
+        return Expected(self.kind, self.reads_replies, self.for_hosted, self.setup(registry, settings))
 
 
 def evaluate(

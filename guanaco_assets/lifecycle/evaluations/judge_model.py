@@ -25,7 +25,6 @@ from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef
 from guanaco_assets.weights.values import FileFormat, key_slug
 
-ROLE = JUDGE
 _PROFILE = "q8"
 # A verdict needs a prefill of the policy and the conversation, which outlasts a chat's reply.
 _TIMEOUT_IN_REPLIES = 5
@@ -55,8 +54,8 @@ class JudgeModel:
             max_output_tokens=answer_tokens,
         )
         return PredictorConfig(
-            submission_id=ROLE,
-            service_name=ROLE,
+            submission_id=JUDGE,
+            service_name=JUDGE,
             params=params,
             formatter=Formatter(),
             chat_template=facts.chat_template,
@@ -83,7 +82,7 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
         reward=reward,
         store=store_of(settings),
     )
-    return WantedWeights(ROLE, ref.at(facts.commit), facts, _PROFILE, judge_format(settings))
+    return WantedWeights(JUDGE, ref.at(facts.commit), facts, _PROFILE, judge_format(settings))
 
 
 def judge_format(settings: Settings) -> FileFormat:
@@ -140,7 +139,7 @@ def _serving(step: Step, model: JudgeModel, purpose: Purpose, size_bytes: int) -
         with step.write() as registry:
             # Not before its turn, or it would wait for every other task that has these weights.
             registry.leases.update(task, weights_key=model.weights.key)
-        stored = {"key": model.weights.key, "size_bytes": size_bytes, "file_format": model.weights.file_format}
+        stored = {**model.weights.estimate, "size_bytes": size_bytes}
         order = endpoint_order(step.installation, model.config, [stored], task.id, hardware_of(task))
         url = EndpointInfo.model_validate(run_worker(step, task, order)).url
         with step.write() as registry:

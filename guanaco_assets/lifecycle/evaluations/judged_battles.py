@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, current_judge, judge_setup
-from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome
 from guanaco_assets.lifecycle.evaluations.judge_model import prepare_endpoint
 from guanaco_assets.lifecycle.evaluations.judges import ChosenJudge, choose_battle_judge
 from guanaco_assets.lifecycle.evaluations.opponents import choose_opponents, references
@@ -174,5 +174,6 @@ JUDGED_BATTLES = Evaluation(
     job=JOB,
     reads_replies=True,
     for_hosted=True,
-    setup=Setup(lambda settings: bool(settings.battle_judge), _setup, NO_JUDGE),
+    why_not=lambda settings: None if settings.battle_judge else NO_JUDGE,
+    setup=_setup,
 )

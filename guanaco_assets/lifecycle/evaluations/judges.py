@@ -5,7 +5,8 @@ from functools import partial
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
-from guanaco_assets.lifecycle.evaluations.judge_model import ROLE, JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.judges.asking import Asker
 from guanaco_assets.measurement.judges.battles import BattleJudge, ChatBattleJudge, RewardBattleJudge, prompt_version
@@ -124,7 +125,7 @@ class ChosenJudge:
         url = served_at or settings.battle_judge_url
         assert url
         if self._is_reward:
-            return RewardBattleJudge(partial(EndpointClient(url, ROLE).scores, timeout=timeout))
+            return RewardBattleJudge(partial(EndpointClient(url, JUDGE).scores, timeout=timeout))
         server = judge_at(url, settings.battle_judge_api_key, served=bool(served_at))
         client = ChatClient(server, self.model_name, _CHECK_BATTLE_JUDGE, Service.BATTLE_JUDGE)
         return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)

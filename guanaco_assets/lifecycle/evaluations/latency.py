@@ -3,7 +3,7 @@
 from pydantic import TypeAdapter
 
 from guanaco_assets.errors import NoRoomError
-from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, Setup, save_progress, saved_progress
+from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint, start_endpoint
@@ -75,5 +75,5 @@ LATENCY = Evaluation(
     _profile,
     job="profile",
     endpoint="own",
-    setup=Setup(lambda _: True, lambda _, settings: _setup(settings)),
+    setup=lambda _, settings: _setup(settings),
 )

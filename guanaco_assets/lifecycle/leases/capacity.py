@@ -23,6 +23,11 @@ def submissions_of(leases: Iterable[Lease]) -> set[str]:
     return {lease.submission_id for lease in leases if lease.submission_id}
 
 
+def being_worked_on(leases: Iterable[Lease], *purposes: str) -> set[str]:
+    """The submissions that have a step for one of these purposes, or for any if none is named."""
+    return submissions_of(of_kind(leases, Kind.STEP, *purposes))
+
+
 def endpoint_of(leases: Iterable[Lease], submission_id: str) -> Lease | None:
     endpoints = of_kind(leases, Kind.ENDPOINT)
     return next((one for one in endpoints if one.submission_id == submission_id and one.in_force), None)

@@ -53,7 +53,9 @@ class Attempt:
     def skip(self) -> None:
         """Gives up its step, leaving the work due."""
         if self.step:
-            self.step.give_up()
+            with self.installation.registry.write() as registry:
+                registry.leases.end([self.step.lease], DONE)
+            self.step = None
 
     def fail(self, reason: str, *, final: bool) -> None:
         if not (step := self.step):
@@ -64,7 +66,7 @@ class Attempt:
         with step.write() as registry:
             record_failure(registry, step.settings, step.lease, self.holder.actor, reason, final=final)
         if final:
-            step.give_up()
+            self.skip()
 
     def _new_lease(self, registry: Transaction, seen: Submission, purpose: str) -> Lease:
         submission = registry.submissions.get(seen.id)
@@ -135,10 +137,5 @@ class Step:
     def finish(self) -> None:
         with self.installation.registry.write() as registry:
             registry.waits.succeed(self.submission.id, self.lease.purpose)
-            registry.leases.end([self.lease], DONE)
-        self.attempt.step = None
-
-    def give_up(self) -> None:
-        with self.installation.registry.write() as registry:
             registry.leases.end([self.lease], DONE)
         self.attempt.step = None

@@ -172,7 +172,7 @@ def let_replies_finish(step: Step) -> None:
             return
     step.show("letting running replies finish")
     deadline = time.monotonic() + step.settings.reply_timeout_seconds
-    with EndpointClient(endpoint.url, step.submission.service_name) as client:
-        while client.is_replying(_PROBE_SECONDS) and time.monotonic() < deadline:
-            step.check()
-            time.sleep(_POLL_SECONDS)
+    client = EndpointClient(endpoint.url, step.submission.service_name)
+    while client.is_replying(_PROBE_SECONDS) and time.monotonic() < deadline:
+        step.check()
+        time.sleep(_POLL_SECONDS)

@@ -7,10 +7,10 @@ run that ends in between shows in one or the other.
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
-from guanaco_assets.lifecycle.leases.capacity import live_claims, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
 from guanaco_assets.lifecycle.leases.waiting import holding_up
 from guanaco_assets.registry.evaluations import REPLIES, SETUP, is_measurement
-from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -25,7 +25,7 @@ def deployments_due(registry: Transaction, settings: Settings, launched: Collect
     leases = registry.leases.unreleased()
     claims = live_claims(leases) | set(launched)
     room = min(settings.max_live - len(claims), settings.max_temporary + _RUNS_AT_ONCE - len(launched))
-    steered = submissions_of(of_kind(leases, Kind.STEP, Purpose.TEARDOWN))
+    steered = being_worked_on(leases, Purpose.TEARDOWN)
     if room <= 0:
         return []
     waits = registry.waits.recent()
@@ -41,7 +41,7 @@ def evaluations_due(
     rivals: list[str] = [Purpose.FOREGROUND, Purpose.TEARDOWN]
     if any(one.reads_replies and one.kind in kinds for one in registry.evaluations.expected()):
         rivals.append(REPLIES)
-    busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, *kinds, *rivals)) | set(launched)
+    busy = being_worked_on(registry.leases.unreleased(), *kinds, *rivals) | set(launched)
     due, waits = [], registry.waits.recent()
     for submission in registry.submissions.longest_in(Status.DEPLOYED):
         lacking = [] if submission.id in busy else unmeasured(registry, submission, hardware)
@@ -56,7 +56,7 @@ def evaluations_due(
 
 def teardowns_due(registry: Transaction, launched: Collection[str], hardware: str) -> list[Submission]:
     """Inactive models whose grace has ended, and those submitted only to be measured, once they are."""
-    busy = submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP)) | set(launched)
+    busy = being_worked_on(registry.leases.unreleased()) | set(launched)
     measured = [
         submission
         for submission in registry.submissions.longest_in(Status.DEPLOYED)

@@ -51,8 +51,7 @@ def _fault(
         return None
     if endpoint.timeouts >= TIMEOUTS_IN_A_ROW:
         return f"{endpoint.timeouts} replies in a row took more than {limit:g} s"
-    with EndpointClient(endpoint.url, submission.service_name) as client:
-        healthy = client.healthy(_PROBE_SECONDS)
+    healthy = EndpointClient(endpoint.url, submission.service_name).healthy(_PROBE_SECONDS)
     if healthy and endpoint.unhealthy_since is None:
         return None
     with installation.registry.write() as registry:

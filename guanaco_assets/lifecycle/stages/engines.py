@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from guanaco_assets.errors import NoRoomError, RefusedError
 from guanaco_assets.lifecycle.installation import Installation
@@ -126,15 +126,10 @@ class Demand:
         return Share(*map(sum, zip(*shares, strict=True)))
 
 
-class Room(NamedTuple):
-    slots: int
-    note: str  # For the submission's log.
-
-
 def find_room(
     demand: Demand, gpus: Sequence[Gpu], wanted: int | None, *, sharers: int, smaller: Mapping[str, int]
-) -> Room:
-    """The slots that are `wanted`, or else as many whole requests as fit.
+) -> tuple[int, str]:
+    """The slots that are `wanted`, or else as many whole requests as fit, and a note for the submission's log.
 
     Up to `sharers` endpoints may use these GPUs at once. `smaller` has the size of the model's weights at each lower
     quantization, for the mend.
@@ -163,7 +158,7 @@ def find_room(
     note = f"With {slots} slots it needs about {sum(demand.at(slots)) / 1e9:.1f} GB of each GPU."
     if wanted and slots < wanted:
         note += f" There is no room for {wanted}."
-    return Room(slots, note)
+    return slots, note
 
 
 def _of_each(sizes: Sequence[int], evenly: bool) -> float:

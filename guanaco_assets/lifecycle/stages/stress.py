@@ -39,10 +39,8 @@ def stress_check(attempt: Attempt, submission_id: str) -> StressReport:
     if endpoint is None:
         raise SkippedError(f"The endpoint of {submission_id} has died. The reaper will restart it.")
     conditions = conditions_of(step, endpoint)
-    with (
-        temporary_place(step, Purpose.STRESS, own_hardware=False) as task,
-        EndpointClient(endpoint.url, submission_id) as client,
-    ):
+    client = EndpointClient(endpoint.url, submission_id)
+    with temporary_place(step, Purpose.STRESS, own_hardware=False) as task:
         step.begin("stress check")
         report = run_stress(client.reply, step.settings, step.report)
         died = not client.healthy(step.settings.reply_timeout_seconds)
