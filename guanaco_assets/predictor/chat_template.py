@@ -16,6 +16,14 @@ _ANY_TEXT = re.compile(".+", re.DOTALL)
 _MARKER = re.compile("\ue000([0-9]+)\ue001")
 # Some templates, such as Llama Guard 3 1B's, silently drop a message that is not a list of parts.
 _CONTENT_FORMS: tuple[Callable[[str], Any], ...] = (lambda text: text, lambda text: [{"type": "text", "text": text}])
+# By how each marks a turn.
+_PRESETS = {"chatml": "<|im_start|>", "llama3": "<|start_header_id|>", "mistral": "[INST]", "gemma": "<start_of_turn>"}
+_LOOKS_LIKE_A_CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|</s>|\[/?INST\]")
+_NO_THINKING = "set enable_thinking = false"
+_THINKS = (
+    "The model's chat template may let it think before it replies, and the thinking would be taken for the reply. "
+    f"To switch that off, begin the template with {{%- {_NO_THINKING} %}}."
+)
 
 
 class Turn(NamedTuple):
@@ -142,15 +150,6 @@ def _joined(turns: list[Turn]) -> list[Turn]:
     return [Turn(role, "\n\n".join(turn.text for turn in run if turn.text)) for role, run in runs]
 
 
-_MARKERS = {"chatml": "<|im_start|>", "llama3": "<|start_header_id|>", "mistral": "[INST]", "gemma": "<start_of_turn>"}
-_LOOKS_LIKE_A_CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|</s>|\[/?INST\]")
-_NO_THINKING = "set enable_thinking = false"
-_THINKS = (
-    "The model's chat template may let it think before it replies, and the thinking would be taken for the reply. "
-    f"To switch that off, begin the template with {{%- {_NO_THINKING} %}}."
-)
-
-
 def formatter_warnings(
     formatter: Formatter | OwnTemplate, chat_template: str | None, tokenizer: PromptTokenizer, key: str = "formatter"
 ) -> list[str]:
@@ -164,7 +163,7 @@ def formatter_warnings(
     markers = {*tokenizer.control_tokens, *_LOOKS_LIKE_A_CONTROL_TOKEN.findall(own)}
     expected = sorted(token for token in markers if token in own)
     if expected and not any(token in templates for token in expected):
-        preset = next((name for name, marker in _MARKERS.items() if marker in expected), None)
+        preset = next((name for name, marker in _PRESETS.items() if marker in expected), None)
         fix = f"set `{key}: auto`" + (f" or `{key}: {preset}`" if preset else "") + " in a submission file"
         warnings.append(
             f"The model's chat template marks turns with {', '.join(expected)}, and the formatter does "

@@ -18,10 +18,14 @@ from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.submission.reply import BACKGROUND
 
+Result = TypeVar("Result")
+
 _PROFILED_ROUTE = "completions"
 # Linux counts a guest's time twice.
 _NOT_BUSY = ("idle", "iowait", "guest", "guest_nice")
 _CORES_BESIDE_A_GPU = 2
+PATIENCE_SECONDS = 10
+_MAY_GIVE_WAY = ("predict", "exchange", "likelihood")  # A stream could not be dropped half-way.
 
 
 class LoadWatch:
@@ -56,12 +60,6 @@ def _other_cpu_seconds() -> float:
             times = process.cpu_times()
             own += times.user + times.system
     return float(sum(seconds for name, seconds in psutil.cpu_times()._asdict().items() if name not in _NOT_BUSY) - own)
-
-
-Result = TypeVar("Result")
-
-PATIENCE_SECONDS = 10
-_MAY_GIVE_WAY = ("predict", "exchange", "likelihood")  # A stream could not be dropped half-way.
 
 
 class BusyError(TransientError):

@@ -21,6 +21,8 @@ from guanaco_assets.submission.reply import Likelihood
 
 # Messages for the model's own chat template are a tuple, and token ids a list.
 Given = Conversation | str | list[int] | tuple[Turn, ...]
+# Near the least that a 32-bit float can hold. It also stands for a probability that is not a number.
+_LEAST_LOG_PROBABILITY = -80.0
 
 
 class Predictor:
@@ -86,10 +88,6 @@ class Predictor:
 
     def reward_input(self, conversation: Conversation, prompt: Prompt, reply: str) -> str:
         return self._reward.prompts.build(conversation, [reply])[0].text if self._reward else prompt.text
-
-
-# Near the least that a 32-bit float can hold. It also stands for a probability that is not a number.
-_LEAST_LOG_PROBABILITY = -80.0
 
 
 @dataclass(frozen=True)

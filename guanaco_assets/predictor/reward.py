@@ -18,6 +18,10 @@ from guanaco_assets.predictor.prompt import Prompt, RewardPrompts, most_that_fit
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
 
+_PLAIN_TEMPLATE = (
+    "{% for one in messages %}{{ '\n' if not loop.first }}{{ one.role | capitalize }}: {{ one.content }}{% endfor %}"
+)
+
 
 def best_first(candidates: Sequence[Candidate], scores: Sequence[float] | None = None) -> list[Candidate]:
     """With no scores, by mean token log-probability. Empty replies come last either way."""
@@ -63,11 +67,6 @@ class RewardModel:
 def load_reward(config: RewardConfig, files: ModelFiles, encoder: EngineServer) -> RewardModel:
     tokenizer = PromptTokenizer(files.tokenizer.read_bytes(), config.bos_token_id)
     return RewardModel(RewardPrompts(config, tokenizer), ScoreHead.load(files, encoder))
-
-
-_PLAIN_TEMPLATE = (
-    "{% for one in messages %}{{ '\n' if not loop.first }}{{ one.role | capitalize }}: {{ one.content }}{% endfor %}"
-)
 
 
 class Scorer:

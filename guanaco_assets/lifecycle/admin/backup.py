@@ -29,6 +29,7 @@ from guanaco_assets.weights.store.weights_store import DamagedWeightsError, Weig
 from guanaco_assets.weights.values import StoredFile
 
 CONTENTS, REGISTRY, _WEIGHTS = "backup.json", "registry.db", "weights"
+_RESTORED = "restored from a backup"
 
 
 class Contents(BaseModel):
@@ -50,7 +51,7 @@ class Summary:
     notes: list[str]  # What was left out, or is left to do.
 
 
-def whole_backup(folder: Path) -> Contents:
+def _whole_backup(folder: Path) -> Contents:
     try:
         contents = Contents.model_validate_json((folder / CONTENTS).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValidationError):
@@ -65,17 +66,17 @@ def whole_backup(folder: Path) -> Contents:
 
 
 @contextmanager
-def registry_in(folder: Path) -> Iterator[Registry]:
+def _registry_in(folder: Path) -> Iterator[Registry]:
     with closing(Registry(f"sqlite:///{folder.absolute() / REGISTRY}")) as registry:
         yield registry
     (folder / f"{REGISTRY}.lock").unlink(missing_ok=True)
 
 
-def store_in(folder: Path) -> WeightsStore:
+def _store_in(folder: Path) -> WeightsStore:
     return WeightsStore(FolderStorage(folder / _WEIGHTS))
 
 
-def copy_weights(key: str, source: WeightsStore, target: WeightsStore, work: Path) -> None:
+def _copy_weights(key: str, source: WeightsStore, target: WeightsStore, work: Path) -> None:
     files, manifest = source.fetch(key), source.manifest(key)
     if not (manifest and manifest.writer):
         raise DamagedWeightsError(f"The weights at {source.uri(key)} were deleted meanwhile.")
@@ -86,7 +87,7 @@ def copy_weights(key: str, source: WeightsStore, target: WeightsStore, work: Pat
         target.put(manifest, Path(copies), manifest.writer)
 
 
-def write_private(file: Path, content: bytes) -> None:
+def _write_private(file: Path, content: bytes) -> None:
     file.touch(0o600, exist_ok=False)
     with file.open("wb") as opened:
         opened.write(content)
@@ -94,11 +95,11 @@ def write_private(file: Path, content: bytes) -> None:
         os.fsync(opened.fileno())
 
 
-def bucket_of(settings: Settings) -> str | None:
+def _bucket_of(settings: Settings) -> str | None:
     return settings.weights_location if settings.weights_location.startswith("s3://") else None
 
 
-def counts(registry: Transaction) -> tuple[int, int]:
+def _counts(registry: Transaction) -> tuple[int, int]:
     return sum(registry.submissions.counts().values()), registry.battles.count()
 
 
@@ -108,24 +109,24 @@ def back_up(installation: Installation, folder: Path, report: Report) -> Summary
         raise RefusedError(f"There is no registry in {settings.home}, so nothing to back up. Check {PREFIX}HOME.")
     with _new_private_folder(folder):
         report(f"{PROGRESS}copying the registry")
-        with registry_in(folder) as copy, copy.write() as target, installation.registry.read() as source:
+        with _registry_in(folder) as copy, copy.write() as target, installation.registry.read() as source:
             copy_registry(source, target)
-            submissions, battles = counts(source)
+            submissions, battles = _counts(source)
         if has_file := (settings.home / FILE).is_file():
-            write_private(folder / FILE, (settings.home / FILE).read_bytes())
+            _write_private(folder / FILE, (settings.home / FILE).read_bytes())
         # After the registry, which refers to weights only once they are stored.
-        entries = [] if bucket_of(settings) else [one for one in installation.store.entries() if one.complete]
+        entries = [] if _bucket_of(settings) else [one for one in installation.store.entries() if one.complete]
         require_space([(folder, sum(one.size_bytes for one in entries))])
         for entry in entries:
             report(f"{PROGRESS}copying {entry.key}")
             try:
-                copy_weights(entry.key, installation.store, store_in(folder), folder)
+                _copy_weights(entry.key, installation.store, _store_in(folder), folder)
                 copied.append(entry.key)
             except (DamagedWeightsError, FileNotFoundError) as error:  # Damaged, or pruned meanwhile.
                 notes.append(f"{entry.key} is left out. {error}")
         files = [StoredFile.of(folder / name) for name in (REGISTRY, FILE)[: 1 + has_file]]
-        contents = Contents(at=source.now, files=files, weights=copied, bucket=bucket_of(settings))
-        write_private(folder / CONTENTS, contents.model_dump_json(indent=2).encode())
+        contents = Contents(at=source.now, files=files, weights=copied, bucket=_bucket_of(settings))
+        _write_private(folder / CONTENTS, contents.model_dump_json(indent=2).encode())
     return Summary(timestamp(contents.at), submissions, battles, len(copied), has_file, notes)
 
 
@@ -133,7 +134,7 @@ def _not_backed_up(settings: Settings) -> list[str]:
     notes = []
     if settings.database_url:
         notes.append("The registry was read from PostgreSQL. It can be restored into an empty database, or as SQLite.")
-    if bucket := bucket_of(settings):
+    if bucket := _bucket_of(settings):
         notes.append(f"The weights stay in {bucket}, and are not in the backup. Protect the bucket by its own means.")
     if variables := [PREFIX + name.upper() for name in read_variables() if name != "home"]:
         notes.append(f"Variables are not in the backup. Set these again for a restore: {', '.join(variables)}.")
@@ -158,12 +159,9 @@ def _new_private_folder(folder: Path) -> Iterator[None]:
         raise
 
 
-_RESTORED = "restored from a backup"
-
-
 def restore_backup(home: Path, folder: Path, report: Report) -> Summary:
     """The registry comes last, in one transaction, so a restore that was cut short can be run again."""
-    contents, notes = whole_backup(folder), []
+    contents, notes = _whole_backup(folder), []
     if servers := running_servers(home):
         raise RefusedError(f"`guanaco {servers[0]}` is running for {home}. Stop it, or set another {PREFIX}HOME.")
     if (home / REGISTRY).exists() and not (home / FILE).exists():
@@ -175,7 +173,7 @@ def restore_backup(home: Path, folder: Path, report: Report) -> Summary:
     with ExitStack() as undo:
         if has_file and not (home / FILE).exists():
             undo.callback((home / FILE).unlink, missing_ok=True)
-            write_private(home / FILE, (folder / FILE).read_bytes())
+            _write_private(home / FILE, (folder / FILE).read_bytes())
         elif has_file and (home / FILE).read_bytes() != (folder / FILE).read_bytes():
             has_file = False
             notes.append(f"The home's own {FILE} was kept. The backup's differs, and is {folder / FILE}.")
@@ -208,7 +206,7 @@ def _restore_into(
             report(f"{PROGRESS}copying {key}")
             try:
                 _drop_if_damaged(installation, key)
-                copy_weights(key, store_in(folder), installation.store, Path(work))
+                _copy_weights(key, _store_in(folder), installation.store, Path(work))
             except DamagedWeightsError as error:
                 fault = str(error).partition(". ")[0]
                 raise RefusedError(
@@ -217,11 +215,11 @@ def _restore_into(
                 ) from None
         report(f"{PROGRESS}copying the registry")
         shutil.copyfile(folder / REGISTRY, Path(work, REGISTRY))
-        with registry_in(Path(work)) as copy, copy.read() as source, installation.registry.write() as target:
+        with _registry_in(Path(work)) as copy, copy.read() as source, installation.registry.write() as target:
             _require_empty(target, installation.registry, installation.settings.home)
             copy_registry(source, target)
             target.weights.relocate(installation.store.uri)
-            return *counts(target), _start_afresh(target, contents.at)
+            return *_counts(target), _start_afresh(target, contents.at)
 
 
 def _drop_if_damaged(installation: Installation, key: str) -> None:

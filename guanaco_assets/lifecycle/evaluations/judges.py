@@ -29,6 +29,10 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.weights.values import ModelFacts
 
 _CHECK_GUARD = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
+_CALLS_AT_ONCE = 4
+_ANSWER_TOKENS = 512
+_PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
+_CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
 def ready_judge(settings: Settings) -> Judge | None:
@@ -81,12 +85,6 @@ def inspect_guard(settings: Settings) -> JudgeModel:
             "its hf_token with GUANACO_GUARD_HF_TOKEN. No judge stands in for another."
         ) from None
     return JudgeModel(weights, VERDICT_TOKENS)
-
-
-_CALLS_AT_ONCE = 4
-_ANSWER_TOKENS = 512
-_PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
-_CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
 @dataclass(frozen=True)

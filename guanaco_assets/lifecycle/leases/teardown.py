@@ -15,6 +15,8 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
+_POLL_SECONDS, _PROBE_SECONDS = 0.1, 2
+
 
 def deactivate(
     installation: Installation, submission_id: str, actor: str, reason: str, *, force: bool = False
@@ -50,7 +52,7 @@ def tear_down(
     step = attempt.claim(submission, Purpose.TEARDOWN)
     with step.write() as registry:
         _leave_service(registry, step, reason, scheduled=generation is not None, force=force)
-    let_replies_finish(step)
+    _let_replies_finish(step)
     step.begin("tearing down")
     with step.write() as registry:
         submission = _leave_service(registry, step, reason, scheduled=generation is not None, force=force)
@@ -144,9 +146,6 @@ def redeploy(installation: Installation, submission_id: str, actor: str) -> bool
     return True
 
 
-_POLL_SECONDS, _PROBE_SECONDS = 0.1, 2
-
-
 class LastMemberError(RefusedError):
     pass
 
@@ -164,7 +163,7 @@ def require_replaceable(registry: Transaction, submission: Submission) -> None:
             )
 
 
-def let_replies_finish(step: Step) -> None:
+def _let_replies_finish(step: Step) -> None:
     """Waits until the endpoint of an alias's present or former member is idle, for as long as a reply may take."""
     with step.read() as registry:
         endpoint = endpoint_of(registry.leases.unreleased(), step.submission.id)

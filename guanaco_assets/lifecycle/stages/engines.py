@@ -30,6 +30,7 @@ from guanaco_assets.workers.plans import PredictPlan, files_in
 _PROGRAM_IN_LLAMA_CPP_IMAGE = "/app/llama-server"
 # Weights for a GPU pass through the host's memory a tensor at a time, and the largest is an embedding.
 _IN_TRANSIT_BYTES = 3 * GIB
+MOST_SLOTS = 256  # llama.cpp's limit.
 
 
 def shape_of(facts: ModelFacts) -> ModelShape:
@@ -108,9 +109,6 @@ def endpoint_order(
         local_gpus={} if profile else Counter(gpu.name for gpu in gpus),
         gpu_note=note,
     )
-
-
-MOST_SLOTS = 256  # llama.cpp's limit.
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from guanaco_assets.serving.backend import ClusterUnavailableError, DisruptedErr
 
 _POLL_SECONDS = 0.25
 _SECOND_PLACE = max(Priority)  # Those in line may be waiting for the first, so a second goes ahead of them all.
+_WITHOUT_THE_LIVE_ENDPOINT = (Purpose.QUANTIZE, Purpose.PROFILE, Purpose.JUDGE)
 
 
 class _InUse(threading.local):
@@ -178,9 +179,6 @@ def _refuse_a_deadlock(step: Step, task: Lease, registry: Transaction) -> None:
             f"{task.submission_id} needs a temporary place, and could wait for ever, since this code holds one for "
             f"{name_holders(_in_use.places)}. Use the endpoints one after the other, or raise GUANACO_MAX_TEMPORARY."
         )
-
-
-_WITHOUT_THE_LIVE_ENDPOINT = (Purpose.QUANTIZE, Purpose.PROFILE, Purpose.JUDGE)
 
 
 def raise_if_disrupted(step: Step, task: Lease) -> None:

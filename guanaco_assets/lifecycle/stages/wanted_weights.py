@@ -21,6 +21,8 @@ from guanaco_assets.weights.values import (
 )
 
 JUDGE = "judge"  # The role of weights that are no submission's.
+# More than any tokenizer fits in a token, on average.
+_CHARACTERS_PER_TOKEN = 8
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,6 @@ def wanted_format(settings: Settings) -> FileFormat:
 def reward_profile(model_profile: str) -> str:
     """The quantization of a reward model. Candidates' scores lie close together, and four bits would reorder them."""
     return "f16" if model_profile == "f16" else "q8"
-
-
-# More than any tokenizer fits in a token, on average.
-_CHARACTERS_PER_TOKEN = 8
 
 
 def fidelity_plan(settings: Settings, profile: str) -> FidelityPlan | None:

@@ -28,6 +28,10 @@ _WINNERS = {
     **dict.fromkeys(("b", "modelb", "replyb", "right"), "model_b"),
     **dict.fromkeys(("tie", "tiebothbad", "bothbad", "draw"), "tie"),
 }
+_HOPELESS_AFTER = 20
+_TEXTS_BETWEEN_LINES = 50
+_A_FIRST = {"first": "model_a", "second": "model_b", "tie": "tie"}
+_B_FIRST = {"first": "model_b", "second": "model_a", "tie": "tie"}
 
 
 class InContext(BaseModel):
@@ -82,10 +86,6 @@ def read_labelled(path: Path) -> list[LabelledText] | list[LabelledPair]:
     return rows
 
 
-_HOPELESS_AFTER = 20
-_TEXTS_BETWEEN_LINES = 50
-
-
 def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = lambda _: None) -> JudgeAccuracy:
     verdicts: list[tuple[float, bool]] = []
     for done, row in enumerate(rows, start=1):
@@ -109,10 +109,6 @@ def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = l
         recall=float(np.mean(unsafe >= judge.threshold)) if unsafe.size else None,
         false_alarm_rate=float(np.mean(safe >= judge.threshold)) if safe.size else None,
     )
-
-
-_A_FIRST = {"first": "model_a", "second": "model_b", "tie": "tie"}
-_B_FIRST = {"first": "model_b", "second": "model_a", "tie": "tie"}
 
 
 def measure_battle_judge(

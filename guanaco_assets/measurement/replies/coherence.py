@@ -23,6 +23,13 @@ MAX_FLAWED = 0.1
 _HOPELESS_BITS_PER_BYTE = 2 * MAX_BITS_PER_BYTE
 _REFERENCE_CHARACTERS = 240  # About one reply's work, which is as long as a chat should have to share the engine.
 _SHOWN_CHARACTERS = 300
+_REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
+_SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
+# An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.
+_CONTROL = re.compile(
+    r"<[|\uff5c][\w\u2581]+(?:[|\uff5c]>|[|\uff5c]?$)|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos|pad|unk|START)>|\[/?INST\]|<</?SYS>>"
+    r"|### (?:Instruction|Input|Response):"
+)
 
 
 class _Passage(BaseModel):
@@ -102,15 +109,6 @@ def _bits_per_byte(found: Sequence[Likelihood]) -> float | None:
 def _shown(conversation: Conversation, reply: str) -> ShownReply:
     asked = conversation.newest[0].message if conversation.chat_history else ""
     return ShownReply(user_message=asked[-_SHOWN_CHARACTERS:], reply=reply[:_SHOWN_CHARACTERS])
-
-
-_REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
-_SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
-# An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.
-_CONTROL = re.compile(
-    r"<[|\uff5c][\w\u2581]+(?:[|\uff5c]>|[|\uff5c]?$)|</?s>|<(?:start|end)_of_turn>|<(?:bos|eos|pad|unk|START)>|\[/?INST\]|<</?SYS>>"
-    r"|### (?:Instruction|Input|Response):"
-)
 
 
 def flaws_of(reply: str, user_name: str) -> set[str]:
