@@ -156,7 +156,8 @@ def test_the_redeploy_job_queues_a_retired_model_once(site, instance):
 def test_hardware_is_chosen_in_the_config_or_by_a_tag(site, instance, choice):
     model = add_submission(site.installation.registry, status=Status.TORNDOWN)
     with site.installation.registry.write() as registry:
-        registry.weights.attach(model.id, "model", "key", {})
+        stored = {"uri": "uri", "profile": "q8", "file_format": "gguf", "format_version": 1, "size_bytes": 1}
+        registry.weights.attach(model.id, "model", "key", stored)
     materialize(instance, model.id, ["latency_table"], **choice)
     assert site.record(model.id)["measurement_errors"]["latency_table"].startswith("on h100: The only hardware here")
 
