@@ -12,9 +12,9 @@ from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.defs.names import ACTOR_TAG, PARTITIONS
 from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.reaper import reap, reap_now
-from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.registry.leases import Purpose
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}  # The submission's own log is shown instead.
 _INTERRUPTED = "cancelled by an interrupt"
@@ -33,18 +33,6 @@ class RunsHere:
         runs = OwnRuns(self._instance)
         return reap_now(self.installation, runs.cancelled(self.installation)) + runs.fail_lost(self.installation)
 
-    def execute(
-        self,
-        job: str,
-        submission_id: str | None,
-        tags: dict[str, str],
-        ops: object = None,
-        selection: list[dg.AssetKey] | None = None,
-    ) -> str | None:
-        """Returns why the run failed, if it did."""
-        failure = self._run(job, submission_id, tags, ops, selection)
-        return failure.description if failure else None
-
     def in_turn(
         self,
         job: str,
@@ -59,18 +47,19 @@ class RunsHere:
             if self.is_at_work(submission_id, *rivals, Purpose.FOREGROUND, Purpose.TEARDOWN):
                 time.sleep(_POLL_SECONDS)
                 self.reap()
-            elif not isinstance(failure := self._run(job, submission_id, tags, None, selection()), RaceLostError):
+            elif not isinstance(failure := self.execute(job, submission_id, tags, None, selection()), RaceLostError):
                 return failure.description if failure else None
         return None
 
-    def _run(
+    def execute(
         self,
         job: str,
         submission_id: str | None,
         tags: dict[str, str],
-        ops: object,
-        selection: list[dg.AssetKey] | None,
+        ops: object = None,
+        selection: list[dg.AssetKey] | None = None,
     ) -> dg.Failure | None:
+        """Returns why the run failed, if it did."""
         if submission_id:
             self._instance.add_dynamic_partitions(PARTITIONS, [submission_id])
         self._run_ids.append(str(uuid.uuid4()))
@@ -99,7 +88,7 @@ class RunsHere:
 
     def is_at_work(self, submission_id: str, *purposes: str) -> bool:
         with self.installation.registry.read() as registry:
-            return submission_id in submissions_of(of_kind(registry.leases.unreleased(), Kind.STEP, *purposes))
+            return submission_id in being_worked_on(registry.leases.unreleased(), *purposes)
 
     def cancel(self) -> None:
         """After an interrupt: frees what the runs hold, and ends them in Dagster."""

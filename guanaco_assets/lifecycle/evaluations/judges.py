@@ -5,7 +5,8 @@ from functools import partial
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
-from guanaco_assets.lifecycle.evaluations.judge_model import ROLE, JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.judges.asking import Asker
 from guanaco_assets.measurement.judges.battles import BattleJudge, ChatBattleJudge, RewardBattleJudge, prompt_version
@@ -28,6 +29,10 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.weights.values import ModelFacts
 
 _CHECK_GUARD = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
+_CALLS_AT_ONCE = 4
+_ANSWER_TOKENS = 512
+_PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
+_CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
 def ready_judge(settings: Settings) -> Judge | None:
@@ -82,12 +87,6 @@ def inspect_guard(settings: Settings) -> JudgeModel:
     return JudgeModel(weights, VERDICT_TOKENS)
 
 
-_CALLS_AT_ONCE = 4
-_ANSWER_TOKENS = 512
-_PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
-_CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
-
-
 @dataclass(frozen=True)
 class ChosenJudge:
     settings: Settings
@@ -124,7 +123,7 @@ class ChosenJudge:
         url = served_at or settings.battle_judge_url
         assert url
         if self._is_reward:
-            return RewardBattleJudge(partial(EndpointClient(url, ROLE).scores, timeout=timeout))
+            return RewardBattleJudge(partial(EndpointClient(url, JUDGE).scores, timeout=timeout))
         server = judge_at(url, settings.battle_judge_api_key, served=bool(served_at))
         client = ChatClient(server, self.model_name, _CHECK_BATTLE_JUDGE, Service.BATTLE_JUDGE)
         return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)
