@@ -15,7 +15,8 @@ from typing import NamedTuple
 import evalica  # type: ignore[import-not-found, unused-ignore]
 import numpy as np
 
-from guanaco_assets.arena.ratings.fit import MEAN_RATING, fit_ratings, total_votes
+from guanaco_assets.arena.ratings.fit import MEAN_RATING, fit_ratings
+from guanaco_assets.arena.ratings.totals import total_votes
 from guanaco_assets.arena.values import Rating
 
 REPEATS = 5

@@ -8,8 +8,8 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from guanaco_assets.arena.ratings.fit import capped_ratings, fit_ratings, total_votes
-from guanaco_assets.arena.ratings.totals import Totals
+from guanaco_assets.arena.ratings.fit import capped_ratings, fit_ratings
+from guanaco_assets.arena.ratings.totals import Totals, total_votes
 from guanaco_assets.arena.ratings.traced import beyond_the_cap
 from guanaco_assets.arena.rules.retirement import decide_retirements
 from guanaco_assets.arena.values import VOTER_CAP, Contender, Policy, TracedVote

@@ -1,7 +1,7 @@
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.requirements.requirement import parse_requirements, shortfalls
+from guanaco_assets.requirements import parse_requirements, shortfalls
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.record import Measured
 

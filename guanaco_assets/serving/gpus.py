@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from collections import Counter
 from typing import NamedTuple
 
 from guanaco_assets.settings.serving import HardwareProfile
@@ -47,11 +46,6 @@ def _listed(name: str, total: str = "", free: str = "", driver: str = "") -> Gpu
     # A GPU that shares the host's memory lists "[N/A]".
     known = total.isdecimal() and free.isdecimal()
     return Gpu(name, int(total) * _MIB, int(free) * _MIB, driver) if known else Gpu(name, driver=driver)
-
-
-def local_gpus() -> dict[str, int]:
-    """Counts by name."""
-    return dict(Counter(gpu.name for gpu in visible_gpus()))
 
 
 def gpus_of(profile: HardwareProfile) -> list[Gpu]:

@@ -17,8 +17,7 @@ from pydantic import (
 )
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.requirements.names import ARENA, COST
-from guanaco_assets.requirements.requirement import Requirement, parse_requirements
+from guanaco_assets.requirements import ARENA, COST, Requirement, parse_requirements
 from guanaco_assets.settings.engines import EngineSettings
 from guanaco_assets.settings.judges import JudgeSettings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, parse_target

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from guanaco_assets.arena.ratings.chart import ratings_chart
-from guanaco_assets.arena.ratings.fit import established_models, fit_ratings, total_votes
+from guanaco_assets.arena.ratings.fit import established_models, fit_ratings
+from guanaco_assets.arena.ratings.totals import total_votes
 from guanaco_assets.arena.values import Anchor, PairTotals, Rating
 from guanaco_assets.errors import RefusedError
 

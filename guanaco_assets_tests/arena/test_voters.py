@@ -6,7 +6,8 @@ from statistics import fmean
 import pytest
 
 from benchmarks import voters
-from guanaco_assets.arena.ratings.fit import fit_ratings, total_votes
+from guanaco_assets.arena.ratings.fit import fit_ratings
+from guanaco_assets.arena.ratings.totals import total_votes
 from guanaco_assets.arena.ratings.traced import beyond_the_cap
 from guanaco_assets.arena.values import PairTotals, Policy, TracedVote
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from guanaco_assets.measurement.latency.wording import capacity_line
-from guanaco_assets.requirements.names import source_of
+from guanaco_assets.requirements import source_of
 from guanaco_assets.submission.record import Record
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.weights.tiny_models import write_llama

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from guanaco_assets.predictor.engines.vllm import _split_before_start_of
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape
 from guanaco_assets.serving.backend import EngineContainer
 from guanaco_assets.serving.cluster.pod import engine_command
-from guanaco_assets.serving.gpus import Gpu, local_gpus, visible_gpus
+from guanaco_assets.serving.gpus import Gpu, visible_gpus
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets.weights.families import describe
 from guanaco_assets_tests.predictor.endpoints import WORKER, running, stored_plan, wait_until
@@ -127,7 +128,7 @@ def test_local_gpus_are_those_that_an_engine_can_see(visible, counts, tmp_path, 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert local_gpus() == counts
+    assert Counter(gpu.name for gpu in visible_gpus()) == counts
 
 
 def test_a_gpus_memory_is_read_if_it_has_its_own(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.stages.engines import shape_of
 from guanaco_assets.predictor.engine import Draw
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.plan import EnginePlan
-from guanaco_assets.serving.gpus import local_gpus
+from guanaco_assets.serving.gpus import visible_gpus
 from guanaco_assets.submission.spec import GenerationParams
 from guanaco_assets_tests.harness import SMALL, Site
 from guanaco_assets_tests.predictor.endpoints import WORKER, running, stored_plan, wait_until
@@ -23,7 +23,7 @@ from guanaco_assets_tests.weights.tiny_models import write_llama
 
 pytestmark = pytest.mark.vllm
 NEEDS_AVX512 = pytest.mark.skipif(
-    sys.platform == "linux" and "avx512" not in Path("/proc/cpuinfo").read_text() and not local_gpus(),
+    sys.platform == "linux" and "avx512" not in Path("/proc/cpuinfo").read_text() and not visible_gpus(),
     reason="vLLM has no 4-bit kernel for this CPU",
 )
 

@@ -13,13 +13,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from guanaco_assets.arena.ratings.bradley_terry import Fit, fit_group
-from guanaco_assets.arena.ratings.totals import Floats, Integers, Totals, total_pairs, total_votes
+from guanaco_assets.arena.ratings.totals import Floats, Integers, Totals, total_pairs
 from guanaco_assets.arena.ratings.traced import Traced, within_the_cap
 from guanaco_assets.arena.ratings.uncertainty import Z_95, Uncertainty, uncertainty
 from guanaco_assets.arena.values import VOTER_CAP, Anchor, PairTotals, Rating, TracedVote
 from guanaco_assets.errors import RefusedError
-
-__all__ = ["capped_ratings", "established_models", "fit_ratings", "total_votes"]
 
 MEAN_RATING = 1000.0
 POINTS_PER_LOG_ODDS = 400 / math.log(10)

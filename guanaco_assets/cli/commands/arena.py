@@ -20,7 +20,8 @@ def rate(
     no_prior: Annotated[bool, typer.Option("--no-prior", help="Plain maximum likelihood.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    from guanaco_assets.arena.ratings.fit import fit_ratings, total_votes
+    from guanaco_assets.arena.ratings.fit import fit_ratings
+    from guanaco_assets.arena.ratings.totals import total_votes
     from guanaco_assets.arena.votes.files import votes_to_rate
 
     with progress("rating"):

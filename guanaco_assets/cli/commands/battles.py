@@ -19,16 +19,10 @@ from guanaco_assets.lifecycle.competition.vote_import import import_votes
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.vote_export import counted_rows, export_lines
 from guanaco_assets.lifecycle.views.votes import as_stored, void_lines, vote_row, vote_summary
+from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.votes import Chosen
 
 battles = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-
-
-class Source(StrEnum):
-    ARENA = "arena"
-    API = "api"
-    IMPORT = "import"
-    UNKNOWN = "unknown"
 
 
 class Format(StrEnum):
@@ -89,7 +83,7 @@ def list_(
 ) -> None:
     """List the newest votes, void ones too."""
     with open_installation().registry.read() as registry:
-        chosen = as_stored(registry, Chosen(model, voter, source and source.value, import_id, since, before))
+        chosen = as_stored(registry, Chosen(model, voter, source, import_id, since, before))
         if summary:
             return (show_json if as_json else show_summary)(vote_summary(registry, chosen))
         rows, total = list(map(vote_row, registry.votes.newest(chosen, limit or None))), registry.votes.count(chosen)
@@ -128,7 +122,7 @@ def export(
     before: Before = None,
 ) -> None:
     """Print the votes that count on stdout, oldest first."""
-    chosen, counts = Chosen(model, voter, source and source.value, import_id, since, before), Counter[str]()
+    chosen, counts = Chosen(model, voter, source, import_id, since, before), Counter[str]()
     fields, rows = counted_rows(open_installation(), chosen, judged=judged)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A file must keep all text, whatever the terminal can show.

@@ -21,7 +21,7 @@ from guanaco_assets.lifecycle.stages.submit import submit_in_foreground
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.outages import OutageError, short_pause
-from guanaco_assets.requirements.requirement import parse_requirements, require_known_evaluations, shortfalls
+from guanaco_assets.requirements import parse_requirements, require_known_evaluations, shortfalls
 from guanaco_assets.submission.sources import read_source
 
 _ALERT_SECONDS = 15

@@ -13,7 +13,7 @@ from guanaco_assets.defs.build import build_definitions
 from guanaco_assets.defs.resources import GuanacoResource, home_of
 from guanaco_assets.errors import RefusedError, describe
 from guanaco_assets.lifecycle.evaluations import own
-from guanaco_assets.requirements.requirement import require_known_evaluations
+from guanaco_assets.requirements import require_known_evaluations
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.loading import home_folder
 

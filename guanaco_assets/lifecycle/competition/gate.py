@@ -13,8 +13,7 @@ from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
-from guanaco_assets.requirements.names import DEPLOYMENT
-from guanaco_assets.requirements.requirement import Shortfall, shortfalls
+from guanaco_assets.requirements import DEPLOYMENT, Shortfall, shortfalls
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import WinRate
 from guanaco_assets.submission.results import with_scope
