@@ -7,10 +7,9 @@ import dagster as dg
 
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
-from guanaco_assets.defs.jobs import NO_OUTPUT, observe_status, op_job
-from guanaco_assets.defs.metadata import of_frontier
+from guanaco_assets.defs.jobs import NO_OUTPUT, asset_job, observe_status, op_job
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_THIRD_ROUND, RETIRED_TAG
-from guanaco_assets.defs.sensors import one_run, running_sensor
+from guanaco_assets.defs.sensors import Installed, one_run, running_sensor
 from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows, refit_judged, why_empty
 from guanaco_assets.lifecycle.competition.leaderboard import (
@@ -22,7 +21,6 @@ from guanaco_assets.lifecycle.competition.leaderboard import (
 )
 from guanaco_assets.lifecycle.competition.long_writes import tidy_imports
 from guanaco_assets.lifecycle.competition.retirement import apply_policy, retirements_due
-from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.views.quality_and_cost import leaderboard_plot, measured_costs
@@ -46,7 +44,7 @@ def leaderboard(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Hold
             fit, rows = registry.leaderboard.fit(), leaderboard_rows(registry)
             ratings = [as_rating(one) for one in registry.leaderboard.standings()]
             plot = leaderboard_plot(registry, settings, measured_costs(registry, settings))
-        shown = metadata.of_leaderboard(fit.battles, rows, ratings) | of_frontier(plot)
+        shown = metadata.of_leaderboard(fit.battles, rows, ratings) | metadata.of_frontier(plot)
         with holder.installation.registry.write(under=holder.lease) as registry:
             if leaderboard_rows(registry) == rows:  # Or else a status has changed meanwhile, and it is due again.
                 registry.leaderboard.mark_published(fit)
@@ -55,12 +53,7 @@ def leaderboard(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Hold
     return dg.MaterializeResult()
 
 
-refresh_leaderboard = dg.define_asset_job(
-    "refresh_leaderboard",
-    [leaderboard],
-    description="Refits the ratings to the battles so far.",
-    executor_def=dg.in_process_executor,
-)
+refresh_leaderboard = asset_job("refresh_leaderboard", [leaderboard], "Refits the ratings to the battles so far.")
 
 
 @dg.asset(deps=[JUDGED], group_name="arena", kinds={"scipy"}, code_version="1")
@@ -79,11 +72,8 @@ def judged_leaderboard(
     return dg.MaterializeResult()
 
 
-refresh_judged_leaderboard = dg.define_asset_job(
-    "refresh_judged_leaderboard",
-    [judged_leaderboard],
-    description="Refits the judged ratings to the verdicts so far.",
-    executor_def=dg.in_process_executor,
+refresh_judged_leaderboard = asset_job(
+    "refresh_judged_leaderboard", [judged_leaderboard], "Refits the judged ratings to the verdicts so far."
 )
 
 
@@ -105,7 +95,7 @@ def retire() -> None:
 
 
 @running_sensor(EVERY_OTHER_ROUND, jobs=[refresh_leaderboard, refresh_judged_leaderboard])
-def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
+def new_battles(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
     """Refreshes a leaderboard when it lacks battles, and people's also when a rated model's status has changed."""
     settings = installation.settings
     with installation.registry.read() as registry:
@@ -119,9 +109,7 @@ def new_battles(context: dg.SensorEvaluationContext, installation: dg.ResourcePa
 
 
 @running_sensor(EVERY_OTHER_ROUND, job_name=retire.name)
-def leaderboard_policy(
-    context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-) -> dg.SensorResult:
+def leaderboard_policy(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
     """Retires models that miss a requirement or lose more than they win, and finished ones whose place is wanted."""
     with installation.registry.read() as registry:
         if not retirements_due(registry, installation.settings):
@@ -145,9 +133,7 @@ def promote_winners() -> None:
 
 
 @running_sensor(EVERY_THIRD_ROUND, job_name=promote_winners.name)
-def promotions_due(
-    context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-) -> dg.SensorResult:
+def promotions_due(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
     """Promotes a model that meets the requirements and beats the one behind an alias, if that alias follows."""
     settings = installation.settings
     with installation.registry.read() as registry:

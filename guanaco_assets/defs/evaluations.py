@@ -9,6 +9,7 @@ import dagster as dg
 from guanaco_assets.defs import assets, metadata
 from guanaco_assets.defs.assets import Results, asset_and_check, check_deployed_models, checked_asset, is_for_all_models
 from guanaco_assets.defs.faults import attempting, submission_of
+from guanaco_assets.defs.jobs import asset_job
 from guanaco_assets.defs.names import GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
 from guanaco_assets.defs.upkeep.pool import pools_count_runs
 from guanaco_assets.defs.upkeep.runs import steps_to_come
@@ -43,16 +44,13 @@ def evaluation_assets(evaluations: Sequence[Evaluation]) -> list[dg.AssetsDefini
 
 
 def evaluation_jobs(evaluations: Sequence[Evaluation]) -> list[Any]:
-    """Dagster has no public name for the type of these jobs."""
     jobs = []
     for name in dict.fromkeys(one.job for one in evaluations if one.job):
         members = [one for one in evaluations if one.job == name]
         if name not in LATER_JOBS and any(one.reads_replies for one in members):
             members.insert(0, SAMPLE_REPLIES)
         names = [one.name for one in members]
-        description = f"Makes {', '.join(names)} for one model."
-        selection = dg.AssetSelection.assets(*names)
-        jobs.append(dg.define_asset_job(name, selection, description=description, executor_def=dg.in_process_executor))
+        jobs.append(asset_job(name, dg.AssetSelection.assets(*names), f"Makes {', '.join(names)} for one model."))
     return jobs
 
 

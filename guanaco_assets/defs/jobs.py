@@ -32,6 +32,11 @@ def op_job(priority: Priority, partitioned: bool = False) -> Callable[[Callable[
     )
 
 
+def asset_job(name: str, selection: Any, description: str, tags: dict[str, str] | None = None) -> Any:
+    """Dagster has no public name for the type of such a job."""
+    return dg.define_asset_job(name, selection, description=description, tags=tags, executor_def=dg.in_process_executor)
+
+
 def _priority(priority: Priority) -> dict[str, str]:
     return {PRIORITY_TAG: str(priority.value)}
 
@@ -121,12 +126,11 @@ def redeploy() -> None:
     queue_again()
 
 
-deploy = dg.define_asset_job(
+deploy = asset_job(
     "deploy",
     [assets.model_source, assets.quantized_weights, assets.live_endpoint, assets.stress_report],
-    description="Takes a pending submission to deployed, or to failed.",
-    tags=_priority(Priority.DEPLOYMENT),
-    executor_def=dg.in_process_executor,
+    "Takes a pending submission to deployed, or to failed.",
+    _priority(Priority.DEPLOYMENT),
 )
 
 ALL: list[Any] = [submit, deploy, teardown, redeploy]

@@ -19,13 +19,7 @@ from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import Ranked, RankedByJudge
-from guanaco_assets.submission.results import (
-    Coherence,
-    FamilyFriendlyScore,
-    LatencyProfile,
-    StressReport,
-    with_scope,
-)
+from guanaco_assets.submission.results import Coherence, FamilyFriendlyScore, LatencyProfile, StressReport, with_scope
 from guanaco_assets.weights.values import WeightsCheck
 
 Metadata = dict[str, Any]

@@ -34,6 +34,7 @@ from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
+Installed = dg.ResourceParam[Installation]
 _CHANGES_A_TICK = 500
 _SECONDS_AFTER_A_FAILURE = 30
 
@@ -42,9 +43,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
     """`evaluating` holds the jobs that make the evaluations."""
 
     @running_sensor(jobs=evaluating)
-    def evaluations_due(
-        context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-    ) -> dg.SensorResult:
+    def evaluations_due(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
         """Launches the evaluations that a deployed model lacks, ahead of any backfill."""
         _expect(installation, evaluations)
         runs = OwnRuns.seen_by(context)
@@ -53,9 +52,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
         )
 
     @running_sensor(EVERY_OTHER_ROUND, job_name=jobs.teardown.name)
-    def teardowns_due(
-        context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-    ) -> dg.SensorResult:
+    def teardowns_due(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
         """Tears down inactive models after their grace period, and evaluate-only ones once they are measured."""
         _expect(installation, evaluations)
         runs, job = OwnRuns.seen_by(context), jobs.teardown.name
@@ -91,9 +88,7 @@ def _add_partitions(instance: dg.DagsterInstance, submission_ids: Sequence[str])
 
 
 @running_sensor(job=jobs.deploy)
-def new_submissions(
-    context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]
-) -> dg.SensorResult:
+def new_submissions(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
     """Gives every submission a partition, and deploys the pending ones as far as there are live places."""
     runs = OwnRuns.seen_by(context)
     under_way = runs.launched(jobs.deploy.name)
@@ -147,7 +142,7 @@ def _teardown_run(submission: Submission) -> dg.RunRequest:
 
 
 @running_sensor()
-def reaper(context: dg.SensorEvaluationContext, installation: dg.ResourceParam[Installation]) -> dg.SensorResult:
+def reaper(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
     """Removes what no lease pays for, restarts dead endpoints, posts alerts, and refreshes `fleet`."""
     with installation.registry.write() as registry:
         trust_expiry = note_tick(registry, installation.settings)

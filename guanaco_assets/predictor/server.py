@@ -13,11 +13,7 @@ from guanaco_assets.predictor.engine import Draw
 from guanaco_assets.predictor.engines.commands import engine_plans
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.load import LoadWatch
-from guanaco_assets.predictor.plan import (
-    EndpointInfo,
-    ModelFiles,
-    PredictorConfig,
-)
+from guanaco_assets.predictor.plan import EndpointInfo, ModelFiles, PredictorConfig
 from guanaco_assets.predictor.predictor import Predictor
 from guanaco_assets.predictor.reward import ScoreHead, Scorer, load_reward
 from guanaco_assets.predictor.tokens import PromptTokenizer

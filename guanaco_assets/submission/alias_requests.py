@@ -4,6 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+Evidence = Literal["votes", "judge"]
+
 
 class AliasRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -37,6 +39,6 @@ class FollowAlias(AliasRequest):
     """Lets the sensors move the alias to a model that beats its present one."""
 
     action = "follow"
-    on: Literal["votes", "judge"] = "votes"
+    on: Evidence = "votes"
     dry_run: bool = Field(False, description="Report each promotion, once, and move nothing.")
     stop: bool = Field(False, description="Stop following.")

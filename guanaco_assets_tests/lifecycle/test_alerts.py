@@ -7,8 +7,12 @@ import pytest
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.leases.failures import fail_submission
-from guanaco_assets.lifecycle.reconcile.alerts import notice_stalls, send_alerts, send_alerts_in_background
-from guanaco_assets.lifecycle.reconcile.registry_watch import watching_registry
+from guanaco_assets.lifecycle.reconcile.alerts import (
+    notice_stalls,
+    send_alerts,
+    send_alerts_in_background,
+    watching_registry,
+)
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.clock import set_clock_ahead
 from guanaco_assets_tests.harness import Site, eventually

@@ -1,7 +1,6 @@
 """Commands that point an alias at models, move it back, and let the leaderboard move it."""
 
 import time
-from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -14,18 +13,21 @@ from guanaco_assets.cli.platform.interface import AliasView, Platform
 from guanaco_assets.cli.printing.aliases import show_aliases, show_outcome, show_warnings
 from guanaco_assets.cli.printing.output import show_json
 from guanaco_assets.errors import GuanacoError, RefusedError
-from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
+from guanaco_assets.submission.alias_requests import (
+    AliasRequest,
+    Evidence,
+    FollowAlias,
+    RemoveAlias,
+    RollBackAlias,
+    SetAlias,
+)
 from guanaco_assets.validation import problems
 
 alias = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The alias, such as production.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the alias's history.")]
+On = Annotated[Evidence, typer.Option(case_sensitive=False, help="People's votes, or the battle judge.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the move to its end. Status 1 if it is cancelled.")]
-
-
-class Evidence(StrEnum):
-    VOTES = "votes"
-    JUDGE = "judge"
 
 
 @alias.command("set")
@@ -49,16 +51,14 @@ def rollback(name: Name, reason: Reason = "", wait: Wait = False, as_json: AsJso
 @alias.command()
 def follow(
     name: Name,
-    on: Annotated[
-        Evidence, typer.Option(case_sensitive=False, help="People's votes, or the battle judge.")
-    ] = Evidence.VOTES,
+    on: On = "votes",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report each promotion, and move nothing.")] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Stop following.")] = False,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Let the sensors move an alias to a model that beats its present one."""
-    _change(name, FollowAlias, {"on": on.value, "dry_run": dry_run, "stop": stop, "reason": reason}, as_json)
+    _change(name, FollowAlias, {"on": on, "dry_run": dry_run, "stop": stop, "reason": reason}, as_json)
 
 
 @alias.command("list")

@@ -3,7 +3,6 @@
 import io
 import sys
 from collections import Counter
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -17,18 +16,12 @@ from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.competition.voiding import void_votes
 from guanaco_assets.lifecycle.competition.vote_import import import_votes
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
-from guanaco_assets.lifecycle.views.vote_export import counted_rows, export_lines
+from guanaco_assets.lifecycle.views.vote_export import Format, counted_rows, export_lines
 from guanaco_assets.lifecycle.views.votes import as_stored, void_lines, vote_row, vote_summary
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.votes import Chosen
 
 battles = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-
-
-class Format(StrEnum):
-    CSV = "csv"
-    JSONL = "jsonl"
-    DPO = "dpo"
 
 
 Model = Annotated[str | None, typer.Option(metavar="NAME", help="Votes on this model.")]
@@ -112,7 +105,7 @@ def void(
 def export(
     form: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="dpo: prompt, chosen and rejected, for training.")
-    ] = Format.CSV,
+    ] = "csv",
     judged: Annotated[bool, typer.Option("--judged", help="The battle judge's battles, not people's votes.")] = False,
     model: Model = None,
     voter: Voter = None,
@@ -126,5 +119,5 @@ def export(
     fields, rows = counted_rows(open_installation(), chosen, judged=judged)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A file must keep all text, whatever the terminal can show.
-    sys.stdout.writelines(export_lines(fields, rows, form.value, counts))
+    sys.stdout.writelines(export_lines(fields, rows, form, counts))
     say(export_line(counts, judged=judged))

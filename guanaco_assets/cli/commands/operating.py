@@ -60,17 +60,14 @@ def usage(
         return show_json(rows)
     if not rows:
         return show("No hardware was held.")
-    cells = [
-        [row[by], row["hardware"], f"{row['hours']:.3f}", f"{row['gpu_hours']:.3f}", row["leases"]] for row in rows
-    ]
-    numbers = ["hours", "GPU hours", "leases"]
-    if not (costs := [row["cost"] for row in rows if row["cost"] is not None]):
-        return out.print(table([by, "hardware", *numbers], cells, numbers))
-    priced = [
-        [*line, "no price" if row["cost"] is None else money(row["cost"])]
-        for line, row in zip(cells, rows, strict=True)
-    ]
-    out.print(table([by, "hardware", *numbers, "cost"], priced, [*numbers, "cost"]))
+    costs = [row["cost"] for row in rows if row["cost"] is not None]
+    numbers, cells = ["hours", "GPU hours", "leases", "cost"], []
+    for row in rows:
+        cost = "no price" * bool(costs) if row["cost"] is None else money(row["cost"])
+        cells.append([row[by], row["hardware"], f"{row['hours']:.3f}", f"{row['gpu_hours']:.3f}", row["leases"], cost])
+    out.print(table([by, "hardware", *numbers], cells, numbers, if_filled=["cost"]))
+    if not costs:
+        return None
     show(f"{money(sum(costs))} in all, at today's prices{', without what has no price' * (len(costs) < len(rows))}.")
     if not installation.settings.backend.has_profiles:
         show("Leases that shared this machine are each charged its whole price.")

@@ -18,8 +18,8 @@ from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.lifecycle.admin.sign_in import admin_link
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
+from guanaco_assets.lifecycle.reconcile.alerts import watching_registry
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running, note_stop
-from guanaco_assets.lifecycle.reconcile.registry_watch import watching_registry
 from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.registry.leases import Kind
 from guanaco_assets.settings.in_use import noting_settings

@@ -1,16 +1,20 @@
-"""Notices a queue or a teardown that stands still, and posts alerts to the webhook."""
+"""Notices a queue, a teardown or a registry that stands still, and posts alerts to the webhook."""
 
 import html
 import logging
 import threading
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import requests
 
 from guanaco_assets.errors import GuanacoError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.stage import awaited, stage_of
-from guanaco_assets.outages import long_pause
+from guanaco_assets.outages import SHORT_RETRIES, Service, long_pause
+from guanaco_assets.redaction import redact
+from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.moments import Moment
 from guanaco_assets.registry.registry import Transaction
@@ -99,3 +103,32 @@ def post(settings: Settings, text: str) -> None:
         # The error's own text holds the URL, which is the secret.
         cause = type(error).__name__ if error.response is None else f"status {error.response.status_code}"
         raise TransientError(f"The webhook did not take the alerts ({cause}). Check GUANACO_WEBHOOK_URL.") from None
+
+
+@contextmanager
+def watching_registry(installation: Installation) -> Iterator[None]:
+    """While the registry is out, no sensor runs and no alert can be stored, so this posts that one itself."""
+    stop = threading.Event()
+    if installation.settings.webhook_url:
+        threading.Thread(target=_watch, args=[installation, stop], daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def _watch(installation: Installation, stop: threading.Event) -> None:
+    settings = installation.settings
+    usable_at, posted = time.monotonic(), False
+    while not stop.wait(long_pause(time.monotonic() - usable_at, max(2 * settings.retry_seconds, 0.1))):
+        try:
+            with installation.registry.write() as registry:
+                registry.moments.set(Moment.HEALTH_CHECKED, registry.now)
+            usable_at, posted = time.monotonic(), False
+        except RegistryUnavailableError as error:
+            if not posted and time.monotonic() - usable_at > settings.retry_seconds * 2**SHORT_RETRIES:
+                with suppress(TransientError):
+                    post(
+                        settings, f"Work is waiting for {Service.REGISTRY}. It resumes by itself. {redact(str(error))}"
+                    )
+                    posted = True

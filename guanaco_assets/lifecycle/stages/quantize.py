@@ -19,14 +19,7 @@ from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.status import Status
 from guanaco_assets.weights.profiles import quantized_bytes
 from guanaco_assets.weights.scratch import scratch_bytes
-from guanaco_assets.weights.values import (
-    KEPT,
-    Manifest,
-    ModelFacts,
-    QuantizePlan,
-    QuantizeResult,
-    WeightsCheck,
-)
+from guanaco_assets.weights.values import KEPT, Manifest, ModelFacts, QuantizePlan, QuantizeResult, WeightsCheck
 
 _FIDELITY_FIGURES = {"fidelity_tokens", "top1_agreement", "kl_divergence"}
 

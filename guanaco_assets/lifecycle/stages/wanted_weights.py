@@ -11,14 +11,7 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.profiles import quantized_bytes
-from guanaco_assets.weights.values import (
-    FidelityPlan,
-    FileFormat,
-    Manifest,
-    ModelFacts,
-    PinnedSource,
-    weights_key,
-)
+from guanaco_assets.weights.values import FidelityPlan, FileFormat, Manifest, ModelFacts, PinnedSource, weights_key
 
 JUDGE = "judge"  # The role of weights that are no submission's.
 # More than any tokenizer fits in a token, on average.

@@ -85,7 +85,7 @@ def _chosen(
     require_admin(caller)
     dates = span("since", since)[0] if since else None, span("before", before)[0] if before else None
     with state.registry.read() as registry:
-        return as_stored(registry, Chosen(model, voter, source and source.value, import_id, *dates))
+        return as_stored(registry, Chosen(model, voter, source, import_id, *dates))
 
 
 Choosing = Annotated[Chosen, Depends(_chosen)]

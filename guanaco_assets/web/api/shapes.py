@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from guanaco_assets.submission.alias_requests import Evidence
 from guanaco_assets.submission.status import Status
 
 
@@ -112,7 +113,7 @@ class Alias(BaseModel):
     members: list[Member]
     moving_to: list[Member] | None
     feedback: list[Approval]
-    follows: Literal["votes", "judge"] | None
+    follows: Evidence | None
     dry_run: bool
     challengers: list[Challenger]
     warnings: list[str]
