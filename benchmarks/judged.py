@@ -14,9 +14,8 @@ from scipy.special import expit
 
 from guanaco_assets.arena.ratings.fit import fit_ratings
 from guanaco_assets.arena.ratings.judged import fit_judged
-from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.ratings.win_rates import losing_p_value, win_rate
 from guanaco_assets.arena.rules.retirement import by_conversation
-from guanaco_assets.arena.rules.sequential import losing_p_value
 from guanaco_assets.arena.values import Meeting, PairTotals, Policy, Rating
 
 _MANY = 100_000  # Conversations, enough for a fit to stand for the truth.

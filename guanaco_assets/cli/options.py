@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,7 +19,11 @@ Wait = Annotated[bool, typer.Option("--wait", help="Follow it until it is deploy
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the API and the pages.")]
 
 
-def moment(text: str) -> float:
+def date_option(help_text: str, metavar: str = "DATE") -> Any:
+    return typer.Option(parser=_moment, metavar=metavar, help=help_text)
+
+
+def _moment(text: str) -> float:
     """A date, or a date and time, in UTC unless it names its offset."""
     try:
         when = datetime.fromisoformat(text)

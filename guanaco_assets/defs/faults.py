@@ -21,7 +21,7 @@ from guanaco_assets.errors import (
 )
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
-from guanaco_assets.lifecycle.reconcile.outages import sit_out
+from guanaco_assets.lifecycle.reconcile.due import sit_out
 from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service, short_pause
 from guanaco_assets.redaction import redact
 

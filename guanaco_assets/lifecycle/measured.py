@@ -1,12 +1,11 @@
-"""Fills in the part of a record that says what a model is and what was measured of it."""
+"""Fills in the part of a record that says what a model is, what was measured of it, and what its replies cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from guanaco_assets.figures import model_size, timestamp
-from guanaco_assets.measurement.latency.cost import capacity_for, priced
 from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
@@ -24,9 +23,10 @@ from guanaco_assets.submission.record import (
     LatencyOnHardware,
     Measured,
     MeasuredOn,
+    PricedCapacity,
     WinRate,
 )
-from guanaco_assets.submission.results import FamilyFriendlyScore
+from guanaco_assets.submission.results import Capacity, FamilyFriendlyScore
 
 _Result = TypeVar("_Result", bound=Dated)
 _PACIFIC = ZoneInfo("America/Los_Angeles")
@@ -119,3 +119,25 @@ def _errors(measurements: Sequence[Measurement], hardware: str) -> dict[str, str
         for kind, one in {one.kind: one for one in measurements}.items()
         if one.error
     }
+
+
+def capacity_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Capacity:
+    """From the latest stored table that was measured for `target`. `tables` is oldest first, and not empty."""
+    capacities = [Capacity.model_validate(table["capacity"]) for table in reversed(tables)]
+    reason = f"The table was measured for {capacities[0].target}; `guanaco reprofile` measures it again."
+    unknown = Capacity(target=target, requests_per_second=None, reason=reason)
+    return next((one for one in capacities if one.target == target), unknown)
+
+
+def cost_per_1000(requests_per_second: float | None, price_per_hour: float | None) -> float | None:
+    """Of 1,000 replies from an endpoint that is kept busy at this rate. None without a rate or a price.
+
+    The price is that of all the hardware that the endpoint holds: `Settings.price_of`.
+    """
+    if not requests_per_second or price_per_hour is None:
+        return None
+    return price_per_hour * 1000 / (requests_per_second * 3600)
+
+
+def priced(capacity: Capacity, price_per_hour: float | None) -> PricedCapacity:
+    return PricedCapacity(**vars(capacity), cost_per_1000=cost_per_1000(capacity.requests_per_second, price_per_hour))

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from guanaco_assets.arena.ratings.win_rates import losing_p_value
 from guanaco_assets.arena.rules.retirement import decide_retirements
-from guanaco_assets.arena.rules.sequential import losing_p_value
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING, Contender, Policy
 
 DAY = 86400

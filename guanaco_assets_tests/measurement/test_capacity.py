@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from benchmarks.capacity import held_share
 from benchmarks.simulated_servers import Batches, Continuous, Slots, simulated_profile, true_capacity
-from guanaco_assets.measurement.latency.cost import priced
+from guanaco_assets.lifecycle.measured import priced
 from guanaco_assets.measurement.latency.disturbance import Load
 from guanaco_assets.measurement.latency.level import Visit
 from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from guanaco_assets.arena.rules.sequential import losing_p_value, shown_p_value
+from guanaco_assets.arena.ratings.win_rates import losing_p_value, shown_p_value
 
 ERROR_RATE = 0.05  # The most that an incumbent risks being replaced by a model that is no better, whoever comes.
 _HALF_SPENT_BY = 20  # Challengers.

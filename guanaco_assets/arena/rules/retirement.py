@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from guanaco_assets.arena.rules.sequential import losing_p_value, shown_p_value
+from guanaco_assets.arena.ratings.win_rates import losing_p_value, shown_p_value
 from guanaco_assets.arena.values import EVALUATION_COMPLETE, UNDERPERFORMING, Contender, Policy, Retirement
 
 

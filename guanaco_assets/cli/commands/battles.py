@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from guanaco_assets.cli.options import AsJson, VoteFile, moment
+from guanaco_assets.cli.options import AsJson, VoteFile, date_option
 from guanaco_assets.cli.platform.local import local_user, open_installation
 from guanaco_assets.cli.printing.output import answer, progress, say, show_json
 from guanaco_assets.cli.printing.votes import export_line, import_lines, overlap_warning, show_summary, show_votes
@@ -28,10 +28,8 @@ Model = Annotated[str | None, typer.Option(metavar="NAME", help="Votes on this m
 Voter = Annotated[str | None, typer.Option(metavar="X", help="Votes by this voter.")]
 FromSource = Annotated[Source | None, typer.Option(case_sensitive=False, help="Votes that came this way.")]
 Import = Annotated[int | None, typer.Option("--import", metavar="N", min=1, max=2**31 - 1, help="This import's votes.")]
-Since = Annotated[
-    float | None, typer.Option(parser=moment, metavar="WHEN", help="Cast at this date or time, or later.")
-]
-Before = Annotated[float | None, typer.Option(parser=moment, metavar="WHEN", help="Cast before this date or time.")]
+Since = Annotated[float | None, date_option("Cast at this date or time, or later.", "WHEN")]
+Before = Annotated[float | None, date_option("Cast before this date or time.", "WHEN")]
 
 
 @battles.command("import")

@@ -2,11 +2,11 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from guanaco_assets.cli.options import AsJson, SubmissionId, moment
+from guanaco_assets.cli.options import AsJson, SubmissionId, date_option
 from guanaco_assets.cli.platform.local import local_user, open_installation, warn_if_no_daemon
 from guanaco_assets.cli.printing.output import answer, out, progress, show, show_json, table
 from guanaco_assets.errors import GuanacoError, RefusedError
@@ -16,7 +16,7 @@ from guanaco_assets.lifecycle.admin.prune import delete_its_weights, delete_subm
 from guanaco_assets.lifecycle.admin.prune import prune as prune_weights
 from guanaco_assets.lifecycle.admin.reprofile import choose_for_reprofile, not_profiled_since
 from guanaco_assets.lifecycle.names import ids_meant
-from guanaco_assets.lifecycle.views.fleet import usage_rows
+from guanaco_assets.lifecycle.views.fleet import Grouping, usage_rows
 from guanaco_assets.settings.loading import home_folder
 
 
@@ -28,10 +28,7 @@ def reap(as_json: AsJson = False) -> None:
 
 
 def prune(
-    retired_before: Annotated[
-        float | None,
-        typer.Option(parser=moment, metavar="DATE", help="Also those of models torn down or failed before this."),
-    ] = None,
+    retired_before: Annotated[float | None, date_option("Also those of models torn down or failed before it.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Really delete them.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -49,8 +46,8 @@ def prune(
 
 
 def usage(
-    since: Annotated[float | None, typer.Option(parser=moment, metavar="DATE", help="Count from this date.")] = None,
-    by: Annotated[Literal["developer", "submission", "stage"], typer.Option(help="What to total by.")] = "submission",
+    since: Annotated[float | None, date_option("Count from this date.")] = None,
+    by: Annotated[Grouping, typer.Option(help="What to total by.")] = "submission",
     as_json: AsJson = False,
 ) -> None:
     installation = open_installation()
@@ -124,10 +121,7 @@ def _parts(summary: Summary) -> str:
 def reprofile(
     submission_ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
     every: Annotated[bool, typer.Option("--all", help="Every model that has weights and has not failed.")] = False,
-    before: Annotated[
-        float | None,
-        typer.Option(parser=moment, metavar="DATE", help="Only those not profiled since this date."),
-    ] = None,
+    before: Annotated[float | None, date_option("Only those not profiled since this date.")] = None,
     hardware: Annotated[
         str | None, typer.Option(metavar="NAME", help="Measure on this hardware those not yet measured there.")
     ] = None,

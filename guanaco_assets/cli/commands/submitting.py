@@ -43,9 +43,8 @@ def submit(
                 refusals.append(str(refusal) if len(sources) == 1 else f"{source}: {refusal}")
     if refusals:
         raise RefusedError("\n".join([*refusals, *["Nothing was queued."] * (len(sources) > 1)]))
-    _show_queued(
-        platform, platform.queue([checked[source] for source in sources], evaluate_only=evaluate_only), wait, as_json
-    )
+    queued = platform.queue([checked[source] for source in sources], evaluate_only=evaluate_only)
+    _show_queued(platform, queued, wait, as_json)
 
 
 def _submit_grid(source: str, options: list[str], wait: bool, as_json: bool) -> None:
@@ -73,9 +72,8 @@ def resubmit(
     as_json: AsJson = False,
 ) -> None:
     platform = open_platform()
-    _show_queued(
-        platform, platform.resubmit(submission_id, evaluate_only=evaluate_only, profile=profile), wait, as_json
-    )
+    queued = platform.resubmit(submission_id, evaluate_only=evaluate_only, profile=profile)
+    _show_queued(platform, queued, wait, as_json)
 
 
 def _show_queued(

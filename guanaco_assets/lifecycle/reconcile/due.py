@@ -1,4 +1,4 @@
-"""Finds the deployments, evaluations and teardowns that the sensors should launch.
+"""Finds the deployments, evaluations and teardowns that the sensors should launch, or take over after an outage.
 
 `launched` holds the submissions whose run is already queued. Callers read it before the registry, so a
 run that ends in between shows in one or the other.
@@ -8,7 +8,10 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
-from guanaco_assets.lifecycle.leases.waiting import holding_up
+from guanaco_assets.lifecycle.leases.failures import work_of
+from guanaco_assets.lifecycle.leases.steps import Attempt
+from guanaco_assets.lifecycle.leases.waiting import alert_of, holding_up, wait_for
+from guanaco_assets.outages import OutageError
 from guanaco_assets.registry.evaluations import REPLIES, SETUP, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
@@ -68,7 +71,7 @@ def teardowns_due(registry: Transaction, launched: Collection[str], hardware: st
     return due[: max(_RUNS_AT_ONCE - len(launched), 0)]
 
 
-def is_relaunched(registry: Transaction, submission: Submission, purpose: str, hardware: str) -> bool:
+def _is_relaunched(registry: Transaction, submission: Submission, purpose: str, hardware: str) -> bool:
     """Whether a sensor takes this step up again if its run leaves it undone. None does for a backfill."""
     if is_measurement(purpose):
         lacking = unmeasured(registry, submission, hardware) if submission.status is Status.DEPLOYED else []
@@ -99,3 +102,30 @@ def settled_kinds(
         if one.kind != Purpose.PROFILE or one.hardware_name == hardware
         if one.conditions.get(SETUP) == setups.get(one.kind)
     }
+
+
+def sit_out(attempt: Attempt, outage: OutageError, short_pause: float | None) -> float | None:
+    """Files the outage. Returns the pause before the run's own next try, or None if the run is to end."""
+    if not (step := attempt.step):
+        return short_pause
+    settings = step.settings
+    with step.write() as registry:
+        work = work_of(registry, settings, step.lease, step.holder.actor)
+        stays_due = not attempt.foreground_id and _is_relaunched(
+            registry, work.submission, work.purpose, settings.hardware
+        )
+        wait = wait_for(registry, settings, work, outage, step.lease.requested_at) if stays_due else None
+        # Only the first run waits, in case the outage is brief. Later ones free their process and their place.
+        run_waits = short_pause is not None and (
+            not stays_due or (wait and wait.since >= step.holder.lease.requested_at)
+        )
+        if wait and not run_waits:
+            alert_of(registry, settings, wait, outage)
+    if not stays_due:
+        attempt.fail(str(outage), final=not run_waits)
+    if not run_waits:
+        attempt.skip()
+        return None
+    step.log(f"Waiting for {outage.service}. The next try is in {short_pause:g} s.")
+    step.show(f"waiting for {outage.service}")
+    return short_pause

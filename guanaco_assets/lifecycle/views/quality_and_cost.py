@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, cost_axis, frontier
 from guanaco_assets.figures import money
-from guanaco_assets.measurement.latency.cost import capacity_for, cost_per_1000
+from guanaco_assets.lifecycle.measured import capacity_for, cost_per_1000
 from guanaco_assets.measurement.latency.wording import target_text
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
