@@ -19,7 +19,6 @@ from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 from guanaco_assets.submission.status import Status
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
-_OF_A_MODEL: dict[str, Any] = {"partitions_def": submissions, "group_name": GROUP, "code_version": "1"}
 _BEFORE_EVALUATIONS = {PRIORITY_TAG: "10"}  # Within a run, so that they find the model deployed.
 
 
@@ -77,10 +76,12 @@ def check_deployed_models(attempt: Attempt, fault_of: Callable[[str], str | None
 
 
 def _spec(name: str, upstream: dg.AssetsDefinition, kind: str) -> dg.AssetSpec:
-    return dg.AssetSpec(name, deps=[upstream], kinds={kind}, **_OF_A_MODEL)
+    return dg.AssetSpec(
+        name, deps=[upstream], kinds={kind}, partitions_def=submissions, group_name=GROUP, code_version="1"
+    )
 
 
-@dg.asset(output_required=False, kinds={"huggingface"}, **_OF_A_MODEL)
+@dg.asset(output_required=False, kinds={"huggingface"}, partitions_def=submissions, group_name=GROUP, code_version="1")
 def model_source(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The repo at its pinned commit, checked from its file list, config and safetensors headers."""
     with attempting(context, holder) as attempt:
@@ -118,7 +119,15 @@ def _fault_of_weights(attempt: Attempt, submission_id: str) -> str | None:
         return str(invalid)
 
 
-@dg.asset(deps=[quantized_weights], output_required=False, kinds={"api"}, op_tags=_BEFORE_EVALUATIONS, **_OF_A_MODEL)
+@dg.asset(
+    deps=[quantized_weights],
+    output_required=False,
+    kinds={"api"},
+    op_tags=_BEFORE_EVALUATIONS,
+    partitions_def=submissions,
+    group_name=GROUP,
+    code_version="1",
+)
 def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The predictor, ready. Green means that it was started; `fleet` shows what is running now."""
     with attempting(context, holder) as attempt:

@@ -89,9 +89,8 @@ def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
                 yield dg.MaterializeResult(metadata=shown)
 
     if check := evaluation.check:
-        return checked_asset(dg.AssetSpec(evaluation.name, **described), *check, tags, blocking=False, pool=pool)(
-            measured
-        )
+        spec = dg.AssetSpec(evaluation.name, **described)
+        return checked_asset(spec, *check, tags, blocking=False, pool=pool)(measured)
     asset: dg.AssetsDefinition = dg.asset(
         name=evaluation.name,
         output_required=False,

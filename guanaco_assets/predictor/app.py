@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_la
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, read_body
 from guanaco_assets.predictor.engine import Candidate, Draw
-from guanaco_assets.predictor.load import BusyError, ChatsFirst, LoadWatch
+from guanaco_assets.predictor.load import ChatsFirst, GiveWayError, LoadWatch
 from guanaco_assets.predictor.openai_routes import OpenAIRoutes
 from guanaco_assets.predictor.plan import CHAIVERSE_MODEL_NAME
 from guanaco_assets.predictor.predictor import Given, Predictor
@@ -69,7 +69,7 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return await handler(request)
     except RefusedError as error:
         message, status = str(error), 400
-    except BusyError as error:
+    except GiveWayError as error:
         message, status = str(error), 429
     except TransientError as error:
         message, status = str(error), 503

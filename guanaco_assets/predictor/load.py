@@ -62,7 +62,7 @@ def _other_cpu_seconds() -> float:
     return float(sum(seconds for name, seconds in psutil.cpu_times()._asdict().items() if name not in _NOT_BUSY) - own)
 
 
-class BusyError(TransientError):
+class GiveWayError(TransientError):
     def __init__(self) -> None:
         super().__init__("The endpoint is busy with chats, which go first. Ask again in a moment.")
 
@@ -102,7 +102,7 @@ class ChatsFirst:
             self._chats -= 1
 
     async def background(self, work: Callable[[], Awaitable[Result]]) -> Result:
-        """Raises `BusyError` if the work may not start, or was dropped."""
+        """Raises `GiveWayError` if the work may not start, or was dropped."""
         if self._turn_owed:
             return await self._take_turn(work)
         if not self._chats:
@@ -117,7 +117,7 @@ class ChatsFirst:
                 self._starved_since = math.inf
                 return task.result()
         self._starved_since = min(self._starved_since, self._clock())
-        raise BusyError
+        raise GiveWayError
 
     async def _take_turn(self, work: Callable[[], Awaitable[Result]]) -> Result:
         self._turn_owed, self._in_turn = False, True

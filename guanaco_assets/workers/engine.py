@@ -4,9 +4,25 @@ import json
 import os
 import sys
 import threading
+from pathlib import Path
+from typing import Any
 
 from guanaco_assets.predictor.plan import HTTP_THREADS, EnginePlan
 from guanaco_assets.workers.parent import attach
+
+
+def server_params(model_path: Path, api_key: str, threads: int) -> Any:
+    """Those of a server that is on loopback, downloads nothing, and keeps no old prompts."""
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path = str(model_path)
+    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [api_key]
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
+    params.cache_ram_mib = 0  # Otherwise old prompts pile up in memory, to 8 GB for each engine.
+    params.verbosity = 1  # Errors only: the log would otherwise grow with every request.
+    params.ui, params.offline = False, True
+    return params
 
 
 def main() -> None:
@@ -15,17 +31,10 @@ def main() -> None:
 
     import xllamacpp
 
-    params = xllamacpp.CommonParams()
-    params.model.path = str(plan.model_path)
-    params.hostnames = ["127.0.0.1"]
-    params.port = 0
-    params.api_keys = [plan.api_key]
+    params = server_params(plan.model_path, plan.api_key, plan.threads)
     params.n_parallel = plan.slots
     params.n_ctx = plan.slots * plan.tokens_per_slot
-    params.cpuparams.n_threads = plan.threads
-    params.cpuparams_batch.n_threads = plan.threads
     params.n_threads_http = HTTP_THREADS
-    params.cache_ram_mib = 0  # Otherwise old prompts pile up in memory, to 8 GB for each engine.
     params.swa_full = True  # Otherwise a model with a sliding window cannot reuse the prefix of a long chat.
     if plan.for_scoring:
         params.embedding = True
@@ -34,10 +43,7 @@ def main() -> None:
     elif sys.platform == "linux":  # There the wheel runs on the CPU, where these make a long request a quarter quicker.
         params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.n_ubatch = 128
-    params.verbosity = 1  # Errors only: the log would otherwise grow with every request.
     params.endpoint_metrics = True
-    params.ui = False
-    params.offline = True
     server = xllamacpp.Server(params)
     started = {"url": server.listening_address, "version": f"llama.cpp (xllamacpp {xllamacpp.__version__})"}
     print(json.dumps(started), file=to_predictor, flush=True)

@@ -8,6 +8,7 @@ import numpy as np
 import requests
 
 from guanaco_assets.weights.values import HiddenStatesPlan
+from guanaco_assets.workers.engine import server_params
 from guanaco_assets.workers.parent import attach
 
 
@@ -18,19 +19,13 @@ def main() -> None:
 
     import xllamacpp
 
-    params = xllamacpp.CommonParams()
-    params.model.path = str(plan.model_path)
-    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [secrets.token_hex(16)]
+    params = server_params(plan.model_path, secrets.token_hex(16), plan.threads)
     params.embedding = True
     params.pooling_type = xllamacpp.llama_pooling_type.LLAMA_POOLING_TYPE_NONE
     params.n_parallel = 1
     params.n_ctx = params.n_batch = params.n_ubatch = max(32, *map(len, plan.passages)) + 1
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = plan.threads
     params.no_extra_bufts = True  # The weights stay mapped from their file, so they need not fit in memory.
-    params.cache_ram_mib = 0
-    params.verbosity = 1
-    params.warmup = params.ui = False
-    params.offline = True
+    params.warmup = False
     server = xllamacpp.Server(params)
     session = requests.Session()
     session.trust_env = False

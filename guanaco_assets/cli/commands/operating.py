@@ -40,9 +40,8 @@ def prune(
         show(f"{entry.size_bytes / 1e6:10,.0f} MB  {entry.key}{'' if entry.complete else '  (unfinished)'}")
     if not entries:
         return show("Nothing to prune.")
-    return show(
-        f"Freed {total / 1e6:,.0f} MB." if delete else f"A dry run. Add --delete to free {total / 1e6:,.0f} MB."
-    )
+    size = f"{total / 1e6:,.0f} MB"
+    return show(f"Freed {size}." if delete else f"A dry run. Add --delete to free {size}.")
 
 
 def usage(

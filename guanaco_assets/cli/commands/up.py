@@ -92,15 +92,11 @@ def _say_welcome(installation: Installation, port: int, dagster_port: int, logs:
     lines = [
         "Guanaco is up. Submit in the browser, or with `guanaco submit SOURCE`; stop with Ctrl-C.",
         f"  Pages    http://127.0.0.1:{port}",
-        *(
-            [f"  Sign in  http://127.0.0.1:{port}/signin?link={link}  (as the admin; once, within a day)"]
-            if link
-            else []
-        ),
+        link and f"  Sign in  http://127.0.0.1:{port}/signin?link={link}  (as the admin; once, within a day)",
         f"  Dagster  http://127.0.0.1:{dagster_port}",
         f"  Logs     {logs}",
     ]
-    say("\n".join(lines))
+    say("\n".join(filter(None, lines)))
 
 
 def _say_goodbye(installation: Installation) -> None:

@@ -99,9 +99,8 @@ class LocalPlatform:
     def newest(self, limit: int | None, statuses: Sequence[Status]) -> tuple[list[Record], int]:
         with self._registry.read() as registry:
             listed = records(self._installation, registry, registry.submissions.newest(limit, statuses))
-            return listed, sum(
-                count for one, count in registry.submissions.counts().items() if one in (statuses or Status)
-            )
+            counts = registry.submissions.counts()
+        return listed, sum(counts[one] for one in set(statuses or Status))
 
     def record(self, submission_id: str) -> Record:
         return read_record(self._installation, *ids_meant(self._installation, submission_id))
@@ -168,9 +167,8 @@ class LocalPlatform:
         with self._registry.read() as registry:
             now = registry.submissions.get(submission_id)
         if now.status not in (Status.TORNDOWN, Status.FAILED):
-            cause = (
-                "it was redeployed meanwhile" if now.generation > seen.generation else "another run is at work on it"
-            )
+            redeployed = now.generation > seen.generation
+            cause = "it was redeployed meanwhile" if redeployed else "another run is at work on it"
             raise RefusedError(f"{submission_id} is still {now.status}: {cause}. Run `guanaco reap`, then try again.")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -61,16 +61,10 @@ def table(
     shown = [heading not in if_filled or any(row[place] for row in rows) for place, heading in enumerate(headings)]
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in compress(headings, shown):
-        result.add_column(
-            heading,
-            justify="right" if heading in numbers else "left",
-            overflow="fold",
-            no_wrap=heading == "id",
-        )
+        justify: JustifyMethod = "right" if heading in numbers else "left"
+        result.add_column(heading, justify=justify, overflow="fold", no_wrap=heading == "id")
     for row in rows:
-        result.add_row(
-            *(cell if isinstance(cell, Text) else Text(printable(str(cell))) for cell in compress(row, shown))
-        )
+        result.add_row(*(one if isinstance(one, Text) else Text(printable(str(one))) for one in compress(row, shown)))
     return result
 
 

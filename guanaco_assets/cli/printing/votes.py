@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from guanaco_assets.cli.printing.output import out, say, show, table
 from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.competition.vote_import import ImportSummary
+from guanaco_assets.lifecycle.views.votes import Row
 
-Row = Mapping[str, Any]
 _NAMES_SHOWN = 5
 _NONE = "No votes match."
 _SUMMARY_COLUMNS = {

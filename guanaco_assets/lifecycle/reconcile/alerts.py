@@ -127,8 +127,7 @@ def _watch(installation: Installation, stop: threading.Event) -> None:
             usable_at, posted = time.monotonic(), False
         except RegistryUnavailableError as error:
             if not posted and time.monotonic() - usable_at > settings.retry_seconds * 2**SHORT_RETRIES:
+                text = f"Work is waiting for {Service.REGISTRY}. It resumes by itself. {redact(str(error))}"
                 with suppress(TransientError):
-                    post(
-                        settings, f"Work is waiting for {Service.REGISTRY}. It resumes by itself. {redact(str(error))}"
-                    )
+                    post(settings, text)
                     posted = True

@@ -70,10 +70,9 @@ def run_worker(step: Step, lease: Lease, order: Order) -> dict[str, Any]:
     installation, is_endpoint = step.installation, order.worker == "predict"
 
     def placed(hardware: Hardware) -> None:
+        gpu_counts = {**hardware.gpu_counts, **order.local_gpus}
         with step.write() as registry:
-            registry.leases.place(
-                lease, {**hardware.model_dump(), "gpu_counts": {**hardware.gpu_counts, **order.local_gpus}}
-            )
+            registry.leases.place(lease, {**hardware.model_dump(), "gpu_counts": gpu_counts})
 
     needs, watch = order.needs(installation, lease.id, hardware_of(lease)), StartWatch(step) if is_endpoint else step
     with step.attempt.open_pipe() if step.settings.backend.runs_jobs and not is_endpoint else nullcontext() as pipe:

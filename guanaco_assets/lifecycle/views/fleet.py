@@ -84,17 +84,10 @@ def usage_rows(uses: Iterable[HardwareUse], by: Grouping, settings: Settings) ->
     for use in uses:
         name = {"developer": use.developer_uid, "submission": use.submission_id, "stage": use.purpose}[by]
         groups[name, use.hardware["name"]].append(use)
-    rows: list[dict[str, Any]] = [
-        {
-            by: name,
-            "hardware": hardware,
-            "hours": sum(use.seconds for use in group) / 3600,
-            "gpu_hours": sum(use.seconds * sum(use.hardware["gpu_counts"].values()) for use in group) / 3600,
-            "leases": len(group),
-        }
-        for (name, hardware), group in groups.items()
-    ]
-    for row in rows:
-        price = settings.price_of(row["hardware"])
-        row["cost"] = None if price is None else price * row["hours"]
+    rows: list[dict[str, Any]] = []
+    for (name, hardware), group in groups.items():
+        hours, price = sum(use.seconds for use in group) / 3600, settings.price_of(hardware)
+        gpu_hours = sum(use.seconds * sum(use.hardware["gpu_counts"].values()) for use in group) / 3600
+        totals = {"hours": hours, "gpu_hours": gpu_hours, "leases": len(group)}
+        rows.append({by: name, "hardware": hardware, **totals, "cost": None if price is None else price * hours})
     return sorted(rows, key=lambda row: row["hours"], reverse=True)

@@ -14,14 +14,17 @@ from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.replies import first_replies
-from guanaco_assets.lifecycle.views.votes import TEXT, VOTE_FIELDS, WINNERS, Row, as_stored, vote_rows
+from guanaco_assets.lifecycle.views.votes import TEXT, WINNERS, Row, as_stored, vote_rows
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.textfiles import inert
 
 Format = Literal["csv", "jsonl", "dpo"]
-_VOTE_FIELDS = tuple(field for field in VOTE_FIELDS if field != "void")
+_VOTE_FIELDS = (
+    *("id", "battle_id", "timestamp", "model_a", "model_b", "winner", "voter", "conversation_id"),
+    *("source", "import_id", *TEXT),
+)
 # With no `winner`, the file cannot be imported as people's votes.
 _JUDGED_FIELDS = ("timestamp", "model_a", "model_b", "verdict", "judge", "conversation_id", *TEXT)
 

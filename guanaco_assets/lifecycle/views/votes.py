@@ -21,10 +21,6 @@ from guanaco_assets.submission.record import HeadToHead
 Row = dict[str, Any]
 WINNERS = {1: "model_a", 0: "model_b", 0.5: "tie"}
 TEXT = ("messages", "reply_a", "reply_b")
-VOTE_FIELDS = (
-    *("id", "battle_id", "timestamp", "model_a", "model_b", "winner", "voter", "conversation_id"),
-    *("source", "import_id", "void", *TEXT),
-)
 _BUSIEST = 20
 
 

@@ -157,17 +157,14 @@ def _votes(body: bytes) -> tuple[list[Vote], list[str]]:
             votes.append(_vote(validated(item, PostedBattle, "It"), unused))
         except RefusedError as refusal:
             raise RefusedError(f"Battle {number}: {refusal} Nothing was stored.") from None
-    return votes, sorted(
-        {*unused, *ignored_fields((name for item in given for name in item), PostedBattle.model_fields)}
-    )
+    unknown = ignored_fields((name for item in given for name in item), PostedBattle.model_fields)
+    return votes, sorted({*unused, *unknown})
 
 
 def _vote(one: PostedBattle, unused: set[str]) -> Vote:
     given = {name: value for name, value in vars(one).items() if value is not None}
-    voter_field, messages_field = (
-        "voter" if "voter" in given else "user_id",
-        "messages" if "messages" in given else "prompt",
-    )
+    voter_field = "voter" if "voter" in given else "user_id"
+    messages_field = "messages" if "messages" in given else "prompt"
     ids = {name: str(given[name]) for name in (voter_field, "conversation_id") if type(given.get(name)) in (str, int)}
     text = vote_text(given.get(messages_field), one.reply_a, one.reply_b)
     parts = json.loads(text) if text else {}

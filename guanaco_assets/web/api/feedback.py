@@ -124,9 +124,8 @@ async def give_feedback(submission_id: str, request: Request, state: State, call
     user_id = identifier(str(verdict.user_id)) if type(verdict.user_id) in (str, int) else None
     ids = {"conversation_id": verdict.conversation_id or key, "user_id": user_id, "model_name": submission_id}
     item = verdict.model_dump(mode="json") | ids
-    ignored = ignored_fields(
-        given, Verdict.model_fields.keys() - ({"user_id"} if verdict.user_id and not user_id else set())
-    )
+    unusable = {"user_id"} if verdict.user_id and not user_id else set()
+    ignored = ignored_fields(given, Verdict.model_fields.keys() - unusable)
 
     def store() -> Stored:
         quota = state.settings.max_feedback_mb
