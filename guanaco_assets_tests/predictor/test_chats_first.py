@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from guanaco_assets.predictor.load import PATIENCE_SECONDS, BusyError, ChatsFirst
+from guanaco_assets.predictor.load import PATIENCE_SECONDS, ChatsFirst, GiveWayError
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ async def finished(order, count, meanwhile=lambda: None):
     meanwhile()
     may_end.set()
     outcomes = await asked
-    assert all(one is True or isinstance(one, BusyError) for one in outcomes)
+    assert all(one is True or isinstance(one, GiveWayError) for one in outcomes)
     return outcomes.count(True)
 
 
