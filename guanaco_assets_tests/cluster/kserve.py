@@ -24,13 +24,25 @@ CRD_FILE = Path(
 )
 _FINALIZER = "inferenceservice.finalizers"
 _NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "labels", "annotations")
+# Model-written: the JSON types of the more usual fields of a predictor, which are a PodSpec's and a few of KServe's.
+PREDICTOR_FIELDS = {
+    **dict.fromkeys(("containers", "initContainers", "volumes", "tolerations", "imagePullSecrets"), "array"),
+    **dict.fromkeys(("labels", "annotations", "deploymentStrategy", "securityContext"), "object"),
+    **dict.fromkeys(("nodeSelector", "affinity"), "object"),
+    **dict.fromkeys(("minReplicas", "maxReplicas", "timeout", "terminationGracePeriodSeconds"), "integer"),
+    **dict.fromkeys(("serviceAccountName", "priorityClassName", "runtimeClassName", "restartPolicy"), "string"),
+    **dict.fromkeys(("automountServiceAccountToken", "enableServiceLinks", "shareProcessNamespace"), "boolean"),
+}
 
 
 def definition():
     if CRD_FILE.is_file():
         return yaml.load(CRD_FILE.read_text(), yaml.CSafeLoader)
-    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1beta1", "served": True, "storage": True, "schema": anything, "subresources": {"status": {}}}
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    nested = {"object": anything, "array": {"type": "array", "items": anything}}
+    predictor = _object(**{name: nested.get(kind, {"type": kind}) for name, kind in PREDICTOR_FIELDS.items()})
+    schema = {"openAPIV3Schema": _object(spec=_object(predictor=predictor), status=anything)}
+    version = {"name": "v1beta1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -42,6 +54,10 @@ def definition():
             "versions": [version],
         },
     }
+
+
+def _object(**properties):
+    return {"type": "object", "properties": properties}
 
 
 class StandInController:

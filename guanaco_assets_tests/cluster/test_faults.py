@@ -11,14 +11,12 @@ from guanaco_assets.lifecycle.admin import doctor
 from guanaco_assets.outages import OutageError
 from guanaco_assets.serving.backend import Needs
 from guanaco_assets.serving.cluster.api import ClusterApi
-from guanaco_assets_tests.cluster import kserve
 from guanaco_assets_tests.cluster.forwarder import Forwarder
 from guanaco_assets_tests.cluster.sites import marked_as_of, profile
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.serving.workers import TOKEN, Workers
 
 pytestmark = pytest.mark.services
-on_both = pytest.mark.parametrize("serving", ["kubernetes", "kserve"])
 
 
 @pytest.fixture
@@ -73,7 +71,7 @@ def is_refused(workers):
     return False
 
 
-@on_both
+@pytest.mark.parametrize("serving", [pytest.param("kubernetes", marks=pytest.mark.soak), "kserve"])
 def test_a_crash_loop(new_workers, serving):
     workers = new_workers(profile({"command": ["python", "-c", "exit('no such library')"]}), serving=serving)
     workers.store_weights()
@@ -168,7 +166,7 @@ def test_doctor_finds_a_misspelt_patch(new_site):
     assert re.search("hardware profile odd.*unknown field.*nodeSelectr", findings["cluster"]["detail"])
 
 
-@on_both
+@pytest.mark.parametrize("serving", ["kubernetes", "kserve"])
 def test_doctor_finds_an_engine_container_that_would_not_be_admitted(new_site, serving):
     odd = profile(llama_cpp_image="any")
     odd["patch"]["spec"]["containers"][1]["securityContext"] = {"runAsUser": 0}
@@ -176,9 +174,8 @@ def test_doctor_finds_an_engine_container_that_would_not_be_admitted(new_site, s
         doctor._cluster(new_site({"odd": odd}, serving=serving).installation)
 
 
-def test_kserves_own_schema_takes_the_inference_service_and_refuses_a_misspelling(new_site, namespace):
-    if not (namespace.has_kserve or kserve.CRD_FILE.is_file()):
-        pytest.skip("KServe's CRD is not part of this repository. Name its file in TEST_KSERVE_CRD.")
+def test_kserves_own_schema_takes_the_inference_service_and_refuses_a_misspelling(new_site):
+    """Where TEST_KSERVE_CRD names no file and the cluster has no KServe, the schema is the model-written one."""
     tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists"}]
     site = new_site({"h100": profile(gpus=8, gpu_type="H100", tolerations=tolerations)}, serving="kserve")
     api = ClusterApi(site.installation.settings)
