@@ -15,6 +15,7 @@ from guanaco_assets_tests.weights.fake_hub import FakeHub
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST = [
+    "services/one_daemon/",
     "services/test_kills.py",
     "services/",
     "upgrade/",

@@ -112,6 +112,13 @@ class Site:
     def submit(self, model_repo, *flags, **values):
         return self.json("submit", self.submission_file(model_repo, **values), *flags)["submission_id"]
 
+    def run_here(self, model_repo, *flags):
+        """`guanaco run` in this process, for a test that only needs a measured model. It saves the imports."""
+        arguments = ["run", self.submission_file(model_repo), *flags, "--json"]
+        done = call_command(arguments, self.environment(), self.folder)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
     def record(self, submission_id):
         """As `guanaco show --json` prints it."""
         return to_jsonable_python(read_record(self.installation, submission_id))

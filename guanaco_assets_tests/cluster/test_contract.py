@@ -8,12 +8,11 @@ from guanaco_assets_tests.serving.workers import Workers
 pytestmark = pytest.mark.services
 
 
-@pytest.fixture(params=["kubernetes", "kserve"])
-def workers(request, new_site, hub, tiny_model):
-    return Workers(new_site(serving=request.param), hub, tiny_model)
+class ClusterContract(ServingContract):
+    @pytest.fixture
+    def workers(self, new_site, hub, tiny_model):
+        return Workers(new_site(serving=self.serving), hub, tiny_model)
 
-
-class TestCluster(ServingContract):
     @pytest.fixture
     def kill(self, namespace, workers):
         mine = marked_as_of(workers.site)
@@ -31,3 +30,18 @@ class TestCluster(ServingContract):
         assert workers.wait(name, check=lambda: seen.extend(serving.troubles([name]).values()))["url"] == url
         assert {type(trouble) for trouble in seen} == {DisruptedError}
         assert serving.running(name)
+
+
+class TestKubernetes(ClusterContract):
+    serving = "kubernetes"
+
+
+@pytest.mark.soak
+class TestKServe(ClusterContract):
+    serving = "kserve"
+
+
+def test_an_inference_service_replies_until_it_is_removed(new_site, hub, tiny_model):
+    """The one case of TestKServe that runs outside the soak."""
+    workers = Workers(new_site(serving="kserve"), hub, tiny_model)
+    ServingContract().test_an_endpoint_replies_until_it_is_removed(workers)

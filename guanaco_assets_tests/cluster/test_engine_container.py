@@ -46,6 +46,7 @@ def test_the_predictor_answers_through_it(new_workers):
     workers.remove(workers.endpoint)
 
 
+@pytest.mark.soak
 def test_its_failure_is_named(new_workers):
     workers = new_workers(llama_cpp_options="--no-such-option")
     with pytest.raises(TransientError, match=r"container engine crashed.*--no-such-option"):

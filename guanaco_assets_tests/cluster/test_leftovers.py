@@ -109,6 +109,7 @@ def test_a_pod_on_a_lost_node_is_written_off(new_site, namespace, hub, tiny_mode
         namespace.kubectl("delete", "node", node)
 
 
+@pytest.mark.soak
 def test_the_next_try_adopts_the_job_of_a_killed_run(new_site, namespace, hub, tiny_model, start_deploy):
     site = new_site({"gated": gated(namespace, hub)}, quantize_hardware="gated", lease_seconds=10)
     hub.add("org/tiny", tiny_model, token=TOKEN)
@@ -128,6 +129,7 @@ def test_the_next_try_adopts_the_job_of_a_killed_run(new_site, namespace, hub, t
     assert not namespace.find("jobs", marked_as_of(site))
 
 
+@pytest.mark.soak
 def test_a_pod_deleted_mid_job_is_retried_and_a_stuck_finalizer_keeps_the_model_inactive(
     new_site, namespace, hub, tiny_model, start_deploy
 ):

@@ -17,7 +17,7 @@ from_conda_forge llama.cpp llama-server 'llama.cpp=*=cpu*'
 # It needs pydantic 1, so it has an environment of its own.
 if [[ ! -x .services/chai/bin/chai-guanaco ]]; then
   "${PYTHON:-python3}" -m venv .services/chai
-  .services/chai/bin/pip install --quiet chai-guanaco==1.4.1
+  .services/chai/bin/pip install --quiet --no-compile chai-guanaco==1.4.1
 fi
 
 if [[ ! -x .services/clients/bin/litellm ]]; then

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import openai
 import pytest
 import requests
@@ -9,8 +11,9 @@ pytestmark = pytest.mark.services
 
 
 def test_votes_alone_retire_a_model_and_free_its_hardware_and_move_an_alias(tmp_path, tiny_model):
-    with Site(tmp_path, grace_seconds=0) as site, site.up():
-        *winners, loser = [site.submit(tiny_model) for _ in range(3)]
+    with Site(tmp_path, grace_seconds=0) as site, ExitStack() as running:
+        *winners, loser = [site.run_here(tiny_model, "--keep")["submission_id"] for _ in range(3)]
+        running.enter_context(site.up())
         before = {one: site.wait_until_measured(one) for one in (*winners, loser)}
         eventually(lambda: len(site.workers()) == 6, "three predictors and their engines, and no other worker")
         predictors = [site.processes(f"{before[one]['service_name']}-live")[0] for one in winners]

@@ -67,6 +67,7 @@ def test_every_guide_has_a_test():
     ] == []
 
 
+@pytest.mark.soak
 def test_finding_the_best_checkpoint(follow, tiny_model):
     printed = follow("best-checkpoint.md", **{f"run/checkpoint-{step}": tiny_model for step in (500, 1000)})
     assert "local-checkpoint-1000_v1" in (follow.site.folder / "report.html").read_text()

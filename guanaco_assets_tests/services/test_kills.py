@@ -100,24 +100,30 @@ def assert_measured_and_serving(site, model):
     assert site.command("chat", model, "Hello").stdout.startswith("Bot:")
 
 
-@pytest.mark.parametrize(
-    "kind", ["run worker", "daemon", *(pytest.param(one, marks=pytest.mark.soak) for one in ("predictor", "engine"))]
-)
+def restarts(site):
+    return site.up_log.read_text().count("Starting it again")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", ["run worker", "daemon", "predictor", "engine"])
 def test_sigkill_in_each_stage(site, hub, model, kind):
+    before = restarts(site)
     for stage in STAGES[kind == "engine" :]:  # While quantizing there is no engine, and the job is the "predictor".
         kill_in(site, hub, model, stage, kind)
     assert_measured_and_serving(site, model)
     if kind == "daemon":
-        assert site.up_log.read_text().count("Starting it again") == len(STAGES)
+        assert restarts(site) - before == len(STAGES)
     else:
         assert site.log(model).count("was interrupted") >= len(STAGES) - 2
 
 
-def test_sigkill_of_a_job_an_engine_and_a_predictor(site, hub, model):
-    for stage, kind in (("quantizing", "predictor"), ("stress check", "engine"), ("profiling", "predictor")):
+def test_sigkill_of_one_kind_of_process_in_each_stage(site, hub, model):
+    before = restarts(site)
+    for stage, kind in zip(STAGES, ["predictor", "run worker", "engine", "predictor", "daemon"], strict=True):
         kill_in(site, hub, model, stage, kind)
     assert_measured_and_serving(site, model)
-    assert site.log(model).count("was interrupted") >= 3, site.log(model)
+    assert site.log(model).count("was interrupted") >= 4, site.log(model)
+    assert restarts(site) - before == 1
 
 
 def test_a_worker_paused_past_its_lease_overwrites_nothing(site, hub, model):
@@ -174,6 +180,7 @@ def test_cancelling_a_deployment_in_the_ui_frees_its_endpoint_with_the_run(site,
     assert site.record(model)["failure_reason"] == "cancelled in Dagster"
 
 
+@pytest.mark.soak
 def test_a_profile_that_gets_sigterm_cleans_up_at_once_and_keeps_its_finished_levels(site, hub, model):
     hub.stalled.clear()
     [worker] = catch(site, model, "profiling: batch size 2", "run worker")

@@ -69,12 +69,10 @@ def test_minio_and_postgres_may_each_stop_and_nothing_is_lost(tmp_path, minio, m
         assert set(endpoint) < set(site.workers())
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("away", "seconds", "retry_seconds"),
-    [
-        ("the weights store", 0, 1),
-        *(pytest.param(away, 300, 5, marks=pytest.mark.soak) for away in ("the hub", "the weights store")),
-    ],
+    [("the weights store", 0, 1), ("the hub", 300, 5), ("the weights store", 300, 5)],
 )
 def test_five_queued_submissions_are_deployed_after_an_outage(
     tmp_path, minio, hub, tiny_model, away, seconds, retry_seconds

@@ -26,6 +26,7 @@ values = ["org/tiny"]
 """
 
 
+@pytest.mark.parametrize("database", ["postgres", pytest.param("sqlite", marks=pytest.mark.soak)], indirect=True)
 def test_no_generated_request_gets_a_server_error(tmp_path, monkeypatch, database, hub, tiny_model):
     hub.add("org/tiny", tiny_model)
     with FrontDoor(tmp_path, **database) as door:

@@ -21,7 +21,7 @@ from guanaco_assets_tests.services.listener import listener
 from guanaco_assets_tests.services.minio import Minio
 from guanaco_assets_tests.services.postgres import Postgres
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.soak]
 
 BUCKET, TOKEN = "guanaco-weights", "the-private-token"
 PROCESSES = {
@@ -143,7 +143,7 @@ class Weather:
         return self.models[-1]
 
 
-@pytest.mark.parametrize("faults", [6, pytest.param(200, marks=[pytest.mark.soak, pytest.mark.timeout(7200)])])
+@pytest.mark.parametrize("faults", [6, pytest.param(200, marks=pytest.mark.timeout(7200))])
 def test_random_kills_and_outages_leave_everything_settled(tmp_path, hub, tiny_model, faults):
     with Minio(tmp_path / "minio") as minio, Postgres() as postgres, listener() as judge:
         settings = {"database_url": postgres.new_database(), "lease_seconds": 10, "max_attempts": 5, "retry_seconds": 1}

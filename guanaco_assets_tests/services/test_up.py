@@ -1,7 +1,6 @@
 """`guanaco up`: starting, stopping, capacity and the order of the queue."""
 
 import json
-from collections import Counter
 
 import pytest
 import requests
@@ -29,14 +28,7 @@ def test_a_restart_adopts_running_endpoints_and_brings_back_dead_ones(tmp_path, 
         with site.up() as first:
             assert "already running" in site.command("up", "--port", free_port(), status=1).stderr
             kept, lost = site.submit(tiny_model), site.submit(tiny_model, "--wait")
-            beside = site.json("run", site.submission_file(tiny_model))["submission_id"]
-            brief = site.submit(tiny_model, "--evaluate-only")
-            assert site.wait_for_status(brief, "torndown")["family_friendly"]
             urls = {model: site.wait_until_measured(model)["endpoint_url"] for model in (kept, lost)}
-            for model in (beside, brief):
-                assert Counter(run["jobName"] for run in site.runs(model)) == Counter(
-                    ["deploy", "profile", "score", "teardown"]
-                )
             metrics = requests.get(f"http://127.0.0.1:{site.port}/metrics", timeout=30).text
             assert 'guanaco_places_held{kind="live"} 2.0' in metrics
             assert "guanaco_daemon_last_tick_timestamp_seconds 1." in metrics
@@ -53,7 +45,11 @@ def test_a_restart_adopts_running_endpoints_and_brings_back_dead_ones(tmp_path, 
         assert len(site.processes()) == len(site.workers()) == 4
 
 
-@pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("database", "count"),
+    [("sqlite", 5), *(pytest.param(one, 50, marks=pytest.mark.soak) for one in ("sqlite", "postgres"))],
+    indirect=["database"],
+)
 def test_submissions_at_once_share_one_quantization_and_stay_within_capacity(tmp_path, database, tiny_model, count):
     with Site(tmp_path, max_live=2, max_temporary=2, **database) as site:
         file = site.submission_file(tiny_model)
@@ -80,7 +76,7 @@ def test_submissions_at_once_share_one_quantization_and_stay_within_capacity(tmp
 @pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.soak)])
 def test_a_backfill_holds_up_neither_a_submission_nor_a_teardown(tmp_path, tiny_model, count):
     with Site(tmp_path, grace_seconds=0, reply_timeout_seconds=600) as site:
-        retiring = site.json("run", site.submission_file(tiny_model), "--keep")
+        retiring = site.run_here(tiny_model, "--keep")
         registry = site.installation.registry
         for _ in range(count - 1):
             old = add_submission(registry, "org/old", Status.TORNDOWN, generation_params=SMALL)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 
-example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "team_definitions.py"))
+example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "team_definitions.py"))
 
 
 @dg.asset

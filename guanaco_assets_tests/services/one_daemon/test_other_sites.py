@@ -9,9 +9,7 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from guanaco_assets_tests.harness import Site
-
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.xdist_group("one daemon")]
 
 # Each takes an address, and ends once the server has dealt with it.
 WAYS = {
@@ -49,30 +47,29 @@ def ways_that_launched(site):
     return {tag["value"] for run in runs for tag in run["tags"] if tag["key"] == "way"}
 
 
-def test_only_dagsters_own_pages_and_plain_clients_launch_runs(page, tmp_path, elsewhere):
-    with Site(tmp_path, allowed_hosts="dagster.test") as site, site.up():
-        ui = f"http://127.0.0.1:{site.dagster_port}"
+def test_only_dagsters_own_pages_and_plain_clients_launch_runs(site, page, elsewhere):
+    ui = f"http://127.0.0.1:{site.dagster_port}"
 
-        def attempt(way, name):
-            page.evaluate(WAYS[way], f"{ui}/graphql?{urlencode({'query': launch(name)})}")
+    def attempt(way, name):
+        page.evaluate(WAYS[way], f"{ui}/graphql?{urlencode({'query': launch(name)})}")
 
-        page.goto(elsewhere)
-        for way in WAYS:
-            attempt(way, way)
-        page.evaluate(WAYS["fetch"], f"{ui}/report_asset_materialization/planted")
-        for host in ("other.test", "dagster.test"):
-            requests.post(f"{ui}/graphql", json={"query": launch(host)}, headers={"Host": host}, timeout=120)
-        planted = "planted" in str(site.graphql("{ assetsOrError { ... on AssetConnection { nodes { id } } } }"))
-        opened = page.evaluate(SOCKET_OPENS, f"{ui}/graphql")
-        assert (ways_that_launched(site), planted, opened) == ({"dagster.test"}, False, False)
+    page.goto(elsewhere)
+    for way in WAYS:
+        attempt(way, way)
+    page.evaluate(WAYS["fetch"], f"{ui}/report_asset_materialization/planted")
+    for host in ("other.test", "dagster.test"):
+        requests.post(f"{ui}/graphql", json={"query": launch(host)}, headers={"Host": host}, timeout=120)
+    planted = "planted" in str(site.graphql("{ assetsOrError { ... on AssetConnection { nodes { id } } } }"))
+    opened = page.evaluate(SOCKET_OPENS, f"{ui}/graphql")
+    assert (ways_that_launched(site), planted, opened) == ({"dagster.test"}, False, False)
 
-        page.set_content(f'<iframe src="{ui}/assets"></iframe>')
-        assert "Dagster" not in page.frames[1].title()
+    page.set_content(f'<iframe src="{ui}/assets"></iframe>')
+    assert "Dagster" not in page.frames[1].title()
 
-        page.set_content(f'<a href="{ui}/assets">Dagster</a>')
-        page.get_by_role("link").click()
-        expect(page.get_by_text("latency_table").first).to_be_visible()
-        for way in ("img", "fetch"):
-            attempt(way, f"own {way}")
-        assert ways_that_launched(site) == {"dagster.test", "own img", "own fetch"}
-        assert page.evaluate(SOCKET_OPENS, f"{ui}/graphql")
+    page.set_content(f'<a href="{ui}/assets">Dagster</a>')
+    page.get_by_role("link").click()
+    expect(page.get_by_text("latency_table").first).to_be_visible()
+    for way in ("img", "fetch"):
+        attempt(way, f"own {way}")
+    assert ways_that_launched(site) == {"dagster.test", "own img", "own fetch"}
+    assert page.evaluate(SOCKET_OPENS, f"{ui}/graphql")
