@@ -2,8 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The tests' processes. They spend part of their time waiting, so there are more than cores. 0 runs the tests in one.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
+DURATIONS := --durations 25
+LOCAL := $(BIN)/pytest $(DURATIONS) --ignore guanaco_assets_tests/cluster
+CLUSTER := bash guanaco_assets_tests/cluster/run.sh $(DURATIONS)
+# The tests start hundreds of processes, and each would compile the same files again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo demo-arena lint test services test-services test-cluster test-soak test-vllm test-gpu bench constraints
+.PHONY: setup demo demo-arena lint services programs images bench constraints
+.PHONY: test test-together test-alone test-services test-local test-cluster test-soak test-vllm test-gpu
 
 setup: .venv/installed
 
@@ -26,24 +32,36 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: setup
-	$(BIN)/pytest -n $(WORKERS) -m 'not (services or vllm or alone or slow)'
-	$(BIN)/pytest -m alone $$(grep -rl --include='test_*.py' mark.alone guanaco_assets_tests)
+test: test-together
+	@$(MAKE) --no-print-directory test-alone
 
-# Needs no .venv, so that the two can be made side by side.
-services:
+test-together: setup
+	$(BIN)/pytest $(DURATIONS) -n $(WORKERS) -m 'not (services or vllm or alone or slow or soak)'
+
+test-alone: setup
+	$(BIN)/pytest $(DURATIONS) -m alone $$(grep -rl --include='test_*.py' mark.alone guanaco_assets_tests)
+
+# These need no .venv, so that they can be made beside it.
+services: programs images
+
+programs:
 	PYTHON=$(PYTHON) bash guanaco_assets_tests/services/install.sh
+
+images: programs
 	bash guanaco_assets_tests/cluster/install.sh
 
 test-services: setup services
-	$(BIN)/pytest -n $(WORKERS) -m '(services or slow) and not soak' --ignore guanaco_assets_tests/cluster
-	bash guanaco_assets_tests/cluster/run.sh -n $(WORKERS)
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync --old-file images test-local test-cluster
 
-test-cluster: setup services
-	bash guanaco_assets_tests/cluster/run.sh -n $(WORKERS)
+test-local: setup programs
+	$(LOCAL) -n $(WORKERS) -m '(services or slow) and not soak'
+
+test-cluster: setup images
+	$(CLUSTER) -n $(WORKERS) -m 'services and not soak'
 
 test-soak: setup services
-	$(BIN)/pytest -m soak
+	$(CLUSTER) -n $(WORKERS) -m soak
+	$(LOCAL) -n $(WORKERS) -m soak
 
 test-vllm: setup
 	bash guanaco_assets_tests/vllm/install.sh

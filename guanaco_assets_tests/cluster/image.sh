@@ -40,7 +40,12 @@ build rmi --prune >/dev/null # Each change to the source would otherwise leave i
 engine=$PWD/.services/llama.cpp
 if [[ ! -e .services/engine-image.tar ]]; then
   container=$(build from --pull-never localhost/guanaco-base)
-  for part in bin lib; do build add --quiet "$container" "$engine/$part" "$engine/$part"; done
+  # Only what the server is linked to. The whole folder is a gigabyte, which each new cluster would unpack.
+  build add --quiet "$container" "$engine/bin/llama-server" "$engine/bin/"
+  libraries=$(mktemp --directory)
+  ldd "$engine/bin/llama-server" | sed -n 's|.* => \(.*/bin/\.\./lib/.*\) (0x.*|\1|p' | xargs -d '\n' cp -t "$libraries"
+  build add --quiet "$container" "$libraries" "$engine/lib/"
+  rm -r "$libraries"
   build run --isolation chroot "$container" sh -c 'mkdir /app && ln -s "$0" /app/' "$engine/bin/llama-server"
   rm -f .services/engine-image.part
   build commit --quiet --rm "$container" docker-archive:.services/engine-image.part:localhost/engine:test >/dev/null

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the cluster tests: on the cluster that TEST_KUBECONFIG names, or else on a throwaway one.
-# Arguments go to pytest.
+# Arguments go to pytest. Unless they have a -m, the soak cases run too.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 here=guanaco_assets_tests/cluster
