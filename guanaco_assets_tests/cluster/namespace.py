@@ -1,6 +1,7 @@
 """A namespace of the tests' own, with what deploy/ ships in it, as an administrator sees it."""
 
 import json
+import re
 import secrets
 import subprocess
 from pathlib import Path
@@ -126,7 +127,7 @@ class Namespace:
 
     def _fitted(self, manifest):
         """For this namespace and image. Nothing runs until a test starts it."""
-        text = json.dumps(manifest).replace("registry.example.com/guanaco:0.1.0", self.image)
+        text = re.sub(r"registry\.example\.com/guanaco:[\w.]+", self.image, json.dumps(manifest))
         text = text.replace('"namespace": "guanaco"', f'"namespace": "{self.name}"')
         manifest = json.loads(text.replace("guanaco-node-reader", self.name))
         if manifest["kind"] == "ConfigMap":
