@@ -29,6 +29,7 @@ def test_without_a_gpu_or_an_engine_it_says_so(tmp_path):
 
 
 @pytest.mark.services
+@pytest.mark.soak
 def test_the_report_has_a_run_that_passed_and_the_cause_of_one_that_failed(tmp_path, home, model_folder):
     programs, source = pretend_gpu(tmp_path / "bin"), tmp_path / "small.json"
     script(programs / "vllm", FAILING)

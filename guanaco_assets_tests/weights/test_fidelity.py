@@ -79,7 +79,9 @@ def test_the_command_verifies_when_asked(site, llama, tmp_path):
 
 
 @pytest.mark.services
-@pytest.mark.parametrize(("profile", "agreement", "divergence"), [("q8", 0.92, 0.01), ("q4", 0.78, 0.12)])
+@pytest.mark.parametrize(
+    ("profile", "agreement", "divergence"), [("q8", 0.92, 0.01), pytest.param("q4", 0.78, 0.12, marks=pytest.mark.soak)]
+)
 def test_smollm2_passes_with_room_to_spare(profile, agreement, divergence, model_folder, tmp_path):
     check = quantize(verified(model_folder, tmp_path, profile, tokens=1024), print).check
     assert check.passed
