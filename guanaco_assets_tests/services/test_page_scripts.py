@@ -6,9 +6,9 @@ from itertools import count
 import pytest
 from playwright.sync_api import expect
 
-from guanaco_assets.predictor.client import Exchange
 from guanaco_assets.registry.tables import tickets
-from guanaco_assets.web.relay.endpoint import Relay
+from guanaco_assets.submission.reply import Exchange, Reply
+from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, HOSTED, SECOND
@@ -34,7 +34,7 @@ def numbered_replies_and_no_script_errors(page, monkeypatch):
     numbers, errors = count(1), []
 
     async def exchange(*_):
-        return Exchange(model_input="", reward_input="", model_output=f"Reply number {next(numbers)}")
+        return Exchange(Reply(f"Reply number {next(numbers)}"), model_input="")
 
     monkeypatch.setattr(Relay, "exchange", exchange)
     page.on("pageerror", lambda error: errors.append(error.message))
