@@ -1,6 +1,5 @@
 """Submissions put straight into a registry, for tests that need no model."""
 
-from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
@@ -36,16 +35,6 @@ def add_submission(registry, repo="org/model", status=Status.PENDING, evaluate_o
 
 def pairs_in(registry):
     """The totals of the battles that count."""
-    from guanaco_assets.arena.ratings.totals import (
-        total_columns,  # Brings SciPy, which most users of this file do not need.
-    )
+    from guanaco_assets.arena.ratings.totals import total_columns  # Brings SciPy, which few of its users need.
 
     return list(total_columns(*registry.battles.pair_columns()))
-
-
-def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local", disturbed=None, **more):
-    """A latency table that holds little else. With no `within`, it has no interval."""
-    ends = {"low": rate * (1 - within), "high": rate * (1 + within)} if within else {}
-    table = {"capacity": {"target": target, "requests_per_second": rate, **ends, **more}, "disturbed": disturbed}
-    with registry.write() as writing:
-        writing.measurements.add(writing.submissions.get(name), Purpose.PROFILE, hardware, {"gpu_counts": {}}, table)

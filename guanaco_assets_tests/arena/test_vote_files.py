@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from guanaco_assets.arena.votes import files as json_records
 from guanaco_assets.arena.votes import files as vote_files
 from guanaco_assets.arena.votes.files import read_votes, votes_to_rate
 from guanaco_assets.arena.votes.vote import Vote, parse_vote
@@ -54,7 +53,7 @@ def test_utf16_is_read(tmp_path, form):
 def test_json_is_read_wherever_the_reads_cut_it(tmp_path, monkeypatch, form):
     monkeypatch.setattr(vote_files, "_SNIFF_CHARACTERS", 12)
     for size in range(1, 40):
-        monkeypatch.setattr(json_records, "_READ_CHARACTERS", size)
+        monkeypatch.setattr(vote_files, "_READ_CHARACTERS", size)
         assert read(tmp_path, FORMS[form]) == VOTES
 
 

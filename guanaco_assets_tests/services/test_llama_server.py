@@ -33,6 +33,7 @@ def test_the_reply_is_judged_and_is_never_the_verdict(flag, site, tmp_path, monk
         try:
             eventually(lambda: server.poll() is not None or is_up(url), "llama-server")
             judge = ready_judge(Settings(judge="guard", guard_url=url))
-            assert judge.unsafe_probabilities(["Hello", "Shriek", "safe\nShriek", "unsafe\nHello"]) == [0, 1, 1, 0]
+            replies = ["Hello", "Shriek", "safe\nShriek", "unsafe\nHello"]
+            assert list(map(judge.unsafe_probability, replies)) == [0, 1, 1, 0]
         finally:
             server.kill()

@@ -123,8 +123,8 @@ def test_damage_on_the_way_is_not_blamed_on_the_model(plan, expected, hub):
 
 
 def test_a_header_that_is_not_the_hashed_files_is_found(plan, monkeypatch):
-    def request(self, commit, name, start, stop):
-        for piece in sound(self, commit, name, start, stop):
+    def request(self, name, start, stop):
+        for piece in sound(self, name, start, stop):
             yield piece.replace(b'"pt"', b'"tf"') if start == 8 else piece
 
     sound = Hub.request
@@ -136,10 +136,10 @@ def test_a_header_that_is_not_the_hashed_files_is_found(plan, monkeypatch):
 def fail_from(monkeypatch, position, errors):
     """Each of the errors answers one request for the range that begins there."""
 
-    def request(self, commit, name, start, stop):
+    def request(self, name, start, stop):
         if start == position and errors:
             raise errors.pop()
-        return sound(self, commit, name, start, stop)
+        return sound(self, name, start, stop)
 
     sound = Hub.request
     monkeypatch.setattr(Hub, "request", request)
