@@ -33,3 +33,10 @@ def free_the_live_place(site):
     for record in site.json("list"):
         if record["status"] not in ("torndown", "failed"):
             site.command("teardown", record["submission_id"], process=True)
+
+
+@pytest.fixture
+def own_runs(site):
+    """Lists the runs since the test began. The clients may tear a model down unmeasured, which fails its runs."""
+    earlier = {run["runId"] for run in site.runs()}
+    return lambda: [run for run in site.runs() if run["runId"] not in earlier]

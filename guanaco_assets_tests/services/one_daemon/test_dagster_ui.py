@@ -14,7 +14,9 @@ FLEET = """{ assetOrError(assetKey: {path: ["fleet"]}) { ... on Asset { assetMat
     metadataEntries { ... on TableMetadataEntry { table { records } } } } } } }"""
 
 
-def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(site, page, tmp_path, tiny_model):
+def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(
+    site, own_runs, page, tmp_path, tiny_model
+):
     file = site.submission_file(tiny_model)
     first, second = site.old[0], site.json("run", file, "--keep")["submission_id"]
     waiting = site.submit(tiny_model)
@@ -41,10 +43,7 @@ def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(s
     for model, record in before.items():
         site.wait_for(model, lambda now, then=record: measured_again(then, now, "family_friendly"))
 
-    def statuses():
-        return {run["status"] for run in site.runs() if run["runId"] != site.long_run}
-
-    eventually(lambda: statuses() == {"SUCCESS"}, site.runs, every=1)
+    eventually(lambda: {run["status"] for run in own_runs()} == {"SUCCESS"}, own_runs, every=1)
     page.goto(f"{ui}/runs")
     expect(page.get_by_text("teardown").first).to_be_visible()
     page.screenshot(path=tmp_path / "runs.png")

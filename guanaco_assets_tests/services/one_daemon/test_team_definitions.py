@@ -12,7 +12,7 @@ BACKFILL = """mutation($parameters: LaunchBackfillParams!) {
     launchPartitionBackfill(backfillParams: $parameters) { ... on LaunchBackfillSuccess { backfillId } } }"""
 
 
-def test_their_evaluation_runs_by_itself_and_in_a_backfill_and_their_long_run_is_left_alone(site, tiny_model):
+def test_their_evaluation_runs_by_itself_and_in_a_backfill_and_their_long_run_is_left_alone(site, own_runs, tiny_model):
     old = site.old[1:]
     assert [site.record(model)["evaluations"] for model in old] == [{}, {}]
     new = site.submit(tiny_model, "--evaluate-only")
@@ -29,6 +29,6 @@ def test_their_evaluation_runs_by_itself_and_in_a_backfill_and_their_long_run_is
     assert site.json("usage") == usage  # No endpoint was started.
 
     eventually(lambda: all(run["endTime"] for run in site.runs()), site.runs, seconds=300, every=2)
-    runs = {run["runId"]: run for run in site.runs()}
-    assert {run["status"] for run in runs.values()} == {"SUCCESS"}
-    assert runs[site.long_run]["endTime"] - runs[site.long_run]["startTime"] >= 180
+    [long_run] = [run for run in site.runs() if run["runId"] == site.long_run]
+    assert {run["status"] for run in (long_run, *own_runs())} == {"SUCCESS"}
+    assert long_run["endTime"] - long_run["startTime"] >= 180
