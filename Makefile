@@ -16,8 +16,9 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Guanaco needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q guanaco_assets
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip would compile on one core. As with pip, a file that does not compile is no fault.
+	-@$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib guanaco_assets
 	@touch $@
 
 demo: setup

@@ -65,7 +65,7 @@ def test_one_bad_reply_is_one_loss_however_many_opponents_it_met():
 )
 def test_win_rates(tally, expected):
     found = win_rate("a", "b", *tally)
-    assert (found["win_rate"], found["low"], found["high"]) == pytest.approx(expected, abs=0.001)
+    assert (found.win_rate, found.low, found.high) == pytest.approx(expected, abs=0.001)
 
 
 def test_opponents_are_those_met_and_then_live_ones_spread_over_the_ratings():

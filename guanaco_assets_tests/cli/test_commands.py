@@ -149,6 +149,7 @@ def test_judge_measures_a_labelled_file(site):
     assert (accuracy["auc"], accuracy["recall"], accuracy["false_alarm_rate"]) == (1, 1, 0)
 
 
+@pytest.mark.slow
 def test_doctor_names_each_fault(site, hub):
     site.env = {"GUANACO_DEFINITIONS": "absent_module"}
     faults = {"GUANACO_DATABASE_URL": f"postgresql://ada:sesame@127.0.0.1:{free_port()}/x", "GUANACO_MAX_LIFE": "9"}

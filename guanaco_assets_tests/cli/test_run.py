@@ -33,6 +33,7 @@ def numbers_in(value, path=""):
         yield path
 
 
+@pytest.mark.slow
 def test_the_demo_model_goes_from_the_hub_to_a_finished_record(tmp_path):
     with Site(tmp_path, empty=True, engine_threads=2) as site:
         record = site.json("run", EXAMPLES / "demo.yaml", "--require", "coherent,weights_valid,stress_passed")
@@ -173,6 +174,7 @@ def test_weights_that_are_not_finite_fail_their_check_once_and_are_not_stored(si
         assert not event.dagster_event.event_specific_data.passed
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_its_stress_check_loses_its_endpoint_and_keeps_its_rounds(tmp_path, tiny_model):
     with Site(tmp_path, stress_timeout_seconds=0.0001) as site:
         done = site.command("run", site.submission_file(tiny_model), "--json", status=1)

@@ -23,6 +23,7 @@ from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.weights.damage import damaged, noise
 
 
+@pytest.mark.slow
 def test_a_model_of_empty_replies_fails_the_check_and_is_retired_only_if_that_is_required(
     site, instance, tiny_model, monkeypatch
 ):

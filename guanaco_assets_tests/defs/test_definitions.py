@@ -118,6 +118,7 @@ def test_a_run_that_makes_nothing_for_a_retired_model_fails_saying_why(site, ins
     assert (result.success, made) == (True, {"model_source"})
 
 
+@pytest.mark.slow
 def test_checks_that_are_run_with_no_partition_cover_every_deployed_model(site, instance, tiny_model, monkeypatch):
     def execute_all():
         job = defs.resolve_implicit_global_asset_job_def()

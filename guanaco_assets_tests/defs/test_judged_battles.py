@@ -173,6 +173,7 @@ def test_compare_refuses_before_any_work(site, host, arguments, status, message)
     assert len(host.answered) == 2
 
 
+@pytest.mark.slow
 def test_with_no_judge_the_assets_and_compare_say_so(tmp_path, host, monkeypatch):
     with Site(tmp_path) as site, open_instance(site.installation.settings) as instance:
         monkeypatch.setenv("DAGSTER_HOME", "")

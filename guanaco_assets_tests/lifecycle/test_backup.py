@@ -50,6 +50,7 @@ def saved(site, tmp_path):
     return tmp_path / "saved"
 
 
+@pytest.mark.slow
 def test_a_restored_model_serves_again_with_its_source_and_its_old_home_gone(
     site, fresh, tiny_model, new_attempt, tmp_path, monkeypatch
 ):

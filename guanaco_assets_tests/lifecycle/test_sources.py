@@ -55,6 +55,7 @@ def stored(new_attempt):
 
 
 @pytest.mark.parametrize("store", ["folder", pytest.param("s3", marks=pytest.mark.services)])
+@pytest.mark.slow
 def test_kept_copies_outlast_an_adapter_and_its_base(store, request, hub, stored, new_attempt, tmp_path):
     base, settings = cases.write_case("llama3", tmp_path / "base"), {"keep_source": True}
     if store == "s3":

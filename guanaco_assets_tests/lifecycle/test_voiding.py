@@ -211,6 +211,7 @@ def test_erasing_leaves_no_trace_of_the_voter_and_cannot_be_undone(field):
     assert void(field, Chosen(id=rows[0]["id"]), undo=True).still_void == 1
 
 
+@pytest.mark.slow
 def test_a_kill_half_way_changes_nothing_and_the_same_command_finishes(field):
     model, settings = field.deploy("a"), field.installation.settings
     field.play(model, wins=6, losses=4)

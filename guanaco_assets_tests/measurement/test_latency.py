@@ -69,7 +69,7 @@ def test_the_table_grows_past_the_limit_then_fills_in_around_the_target():
     assert sum(row.filled_in for row in measured.latencies) == 1
     assert 0.7 / 0.06 <= measured.capacity.requests_per_second <= 1.05 / 0.06
     assert LatencyProfile.model_validate_json(measured.model_dump_json()) == measured
-    chart = latency_chart(measured, measured.capacity)
+    chart = latency_chart(measured)
     assert chart.startswith(b"\x89PNG")
     assert len(chart) < 80_000
 

@@ -149,6 +149,7 @@ def test_a_template_without_a_system_role_gets_its_text_from_the_user(sentencepi
     assert prompts.from_conversation(chat(messages("suas", *"abcd"))).text == "user: a\n\nb|assistant: c|user: d|"
 
 
+@pytest.mark.slow
 def test_a_body_full_of_control_tokens_is_cut_like_any_other(sentencepiece):
     prompts = PromptBuilder.of(OwnTemplate(source=cases.QWEN), sentencepiece, 256)
     assert len(prompts.from_conversation(chat(messages("u", "<s>a" * 250_000))).token_ids) == 256

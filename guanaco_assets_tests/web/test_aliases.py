@@ -87,6 +87,7 @@ def test_no_chat_fails_while_the_alias_is_moved_split_and_rolled_back_and_a_memb
         assert site.command("chat", "production", "Hello").stdout.startswith("Bot:")
 
 
+@pytest.mark.slow
 def test_a_teardown_just_after_a_move_lets_a_running_stream_finish(tmp_path, tiny_model, monkeypatch, host):
     with FrontDoor(tmp_path) as door, ThreadPoolExecutor() as pool:
         site = door.site
