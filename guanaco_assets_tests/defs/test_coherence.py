@@ -79,6 +79,7 @@ def test_guanaco_run_still_scores_a_model_whose_coherence_cannot_be_measured(sit
 
 
 @pytest.mark.services
+@pytest.mark.soak
 def test_a_noisy_checkpoint_passes_the_stress_check_and_misses_coherent(tmp_path, model_folder):
     noisy = damaged(model_folder, tmp_path / "noisy", "down_proj", noise(0.6))
     with Site(tmp_path) as site:

@@ -75,12 +75,14 @@ def test_finding_the_best_checkpoint(follow, tiny_model):
     assert [bool(one["capacity"] and one["judged"]) for one in grid] == [True, True], printed
 
 
+@pytest.mark.soak
 def test_gating_a_release(follow, model_folder):
     assert "Requirements met: 2 of 2" in follow("release-gate.md", checkpoint=model_folder)
     record = json.loads((follow.site.folder / "record.json").read_text())
     assert (record["status"], record["judged"]["prod"]["win_rate"]) == ("torndown", 1)
 
 
+@pytest.mark.soak
 def test_shipping_and_rolling_back(follow, two_repos):
     assert re.search(r'"model": ?"my-org-old_v1"', follow("ship.md"))
     [alias] = follow.site.json("alias", "list")
@@ -92,6 +94,7 @@ def test_adding_an_evaluation(follow, tiny_model):
     assert "reply_length: mean_characters" in follow("evaluation.md", checkpoint=tiny_model)
 
 
+@pytest.mark.soak
 def test_running_an_arena(follow, two_repos):
     follow("arena.md")
     assert {one["developer_uid"] for one in follow.site.json("list")} == {"ada"}

@@ -126,6 +126,7 @@ def test_sigkill_of_one_kind_of_process_in_each_stage(site, hub, model):
     assert restarts(site) - before == 1
 
 
+@pytest.mark.soak
 def test_a_worker_paused_past_its_lease_overwrites_nothing(site, hub, model):
     hub.stalled.clear()
     [worker] = catch(site, model, "stress check", "run worker")

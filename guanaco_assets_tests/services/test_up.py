@@ -73,7 +73,8 @@ def test_submissions_at_once_share_one_quantization_and_stay_within_capacity(tmp
         assert min(one.released_at for one in endpoints if one.released_at) <= endpoints[2].granted_at
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("count", [8, 200])
 def test_a_backfill_holds_up_neither_a_submission_nor_a_teardown(tmp_path, tiny_model, count):
     with Site(tmp_path, grace_seconds=0, reply_timeout_seconds=600) as site:
         retiring = site.run_here(tiny_model, "--keep")
