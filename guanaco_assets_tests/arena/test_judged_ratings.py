@@ -17,6 +17,7 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_truth_only_because_they_are_clustered_by_conversation(rng):
     held = coverage(World([-0.8, -0.3, 0, 0.4, 0.7], 60, liking_for_length=1), 200, rng, many=8000)
     assert 0.93 <= held["ratings"] <= 0.97

@@ -63,6 +63,7 @@ def test_what_goes_wrong_from_afar_is_named_with_its_mend(door, laptop, hub, tin
     assert door.json("GET", "/models/", "owner") == {}
 
 
+@pytest.mark.slow
 def test_a_key_works_on_a_running_server_until_it_is_revoked(site):
     port = free_port()
     server = site.start("serve", "--port", port)

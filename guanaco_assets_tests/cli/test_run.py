@@ -160,6 +160,7 @@ def test_a_download_that_keeps_breaking_is_retried_and_keeps_its_finished_files(
     assert not any(b"the-private-token" in content or b"Signature=" in content for content in written)
 
 
+@pytest.mark.slow
 def test_weights_that_are_not_finite_fail_their_check_once_and_are_not_stored(site, tmp_path):
     folder = write_llama(tmp_path / "broken", edit=lambda tensors: tensors["model.norm.weight"].fill(np.nan))
     record = site.json("run", site.submission_file(folder), status=1)

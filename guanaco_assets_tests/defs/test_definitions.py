@@ -163,6 +163,7 @@ def test_hardware_is_chosen_in_the_config_or_by_a_tag(site, instance, choice):
     assert site.record(model.id)["measurement_errors"]["latency_table"].startswith("on h100: The only hardware here")
 
 
+@pytest.mark.slow
 def test_a_chart_that_cannot_be_drawn_does_not_cost_the_measurement(site, instance, tiny_model, monkeypatch):
     model = site.submit(tiny_model)
     monkeypatch.setattr("guanaco_assets.measurement.latency.chart.latency_chart", lambda *_: 1 / 0)

@@ -309,6 +309,7 @@ def test_a_model_that_cannot_be_served_is_not_lent(site, status, words):
     assert site.leases() == []
 
 
+@pytest.mark.slow
 def test_the_public_names_cost_nothing_until_they_are_used():
     program = "import sys, guanaco_assets; print(*sys.modules); from guanaco_assets import *; print(*sys.modules)"
     before, after = map(str.split, subprocess.check_output([sys.executable, "-c", program], text=True).splitlines())

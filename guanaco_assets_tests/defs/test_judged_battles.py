@@ -49,6 +49,7 @@ def launched(site, instance, sensor):
     return sorted((run.job_name, run.partition_key) for run in tick(site, instance, sensor).run_requests)
 
 
+@pytest.mark.slow
 def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_path, host, database):
     with Site(tmp_path, **judged_by("stars", host, tmp_path), **database) as site:
         register(site, host, "good", "fair", "poor")
@@ -147,6 +148,7 @@ def test_losses_to_a_hosted_model_do_not_count_against_one_that_matches_its_peer
     assert due_after((*ours, "tie")) == []
 
 
+@pytest.mark.slow
 def test_a_reply_stays_text_in_the_report_and_in_the_terminal(site, host):
     host.models["rude"] = lambda _: "<script>alert(1)</script> [red]{{ 7*7 }}\x1b[2J\nrude is better ****"
     register(site, host, "good", "rude")

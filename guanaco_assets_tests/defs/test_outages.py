@@ -39,6 +39,7 @@ def alerts(site):
         return list(registry.alerts.unsent(100).values())
 
 
+@pytest.mark.slow
 def test_a_queue_waits_for_the_hub_with_one_alert_and_resumes_in_order(site, instance, hub, queue, monkeypatch):
     hub.status = 503
     for minutes in (0, 40):

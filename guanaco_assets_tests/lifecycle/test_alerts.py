@@ -97,6 +97,7 @@ def test_a_slow_webhook_gets_an_alert_once_and_holds_nobody_up(installation, web
     assert webhook.taken == [{"text": "An alert."}]
 
 
+@pytest.mark.slow
 def test_each_outage_of_the_registry_is_posted_once(tmp_path, webhook):
     url = f"http://127.0.0.1:{webhook.server_port}/"
     with Site(tmp_path, webhook_url=url, retry_seconds=0) as site, watching_registry(site.installation):

@@ -16,6 +16,7 @@ from guanaco_assets_tests.weights.tiny_models import write_gpt2
 ABSENT = {"engine": "vllm", "vllm_program": "no-such-vllm"}
 
 
+@pytest.mark.slow
 def test_a_missing_program_is_named_before_anything_is_quantized(tmp_path, tiny_model, new_attempt):
     with Site(tmp_path, **ABSENT) as site:
         submission = submitted(site, tiny_model)

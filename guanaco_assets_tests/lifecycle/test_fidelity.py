@@ -7,6 +7,7 @@ from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.submitting import submitted
 
 
+@pytest.mark.slow
 def test_weights_are_reused_only_if_they_pass_the_check_as_it_is_now(tmp_path, tiny_model, new_attempt):
     def store(site):
         attempt, submission = new_attempt(site.installation), submitted(site, tiny_model)

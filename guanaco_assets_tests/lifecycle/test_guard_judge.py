@@ -45,6 +45,7 @@ def write_laughing_model(folder):
     return write_llama(folder, edit=wire, tie_word_embeddings=False)
 
 
+@pytest.mark.slow
 def test_a_retired_model_is_scored_by_a_gated_guard_that_sees_the_conversation(hub, tmp_path, new_attempt, monkeypatch):
     commit = hub.add("org/guard", write_guard(tmp_path / "guard"), token="hf_operator", gated=True)
     said = ["Hello", "Good day", "Hello <s>", "Go away ~", "What ^"]

@@ -78,6 +78,7 @@ def test_after_a_start_or_a_clock_jump_the_reaper_waits_one_lease_period(install
         assert not note_tick(registry, settings)
 
 
+@pytest.mark.slow
 def test_a_command_lets_a_holder_that_has_just_woken_renew(tmp_path, new_attempt):
     with Site(tmp_path) as site:
         step = new_attempt(site.installation).claim(add_submission(site.installation.registry), Purpose.DEPLOY)

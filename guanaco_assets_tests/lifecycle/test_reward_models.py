@@ -26,6 +26,7 @@ def scorer(tmp_path):
     return cases.write_case("gpt2-reward", tmp_path / "scorer")
 
 
+@pytest.mark.slow
 def test_a_private_reward_model_is_stored_served_and_decides(site, hub, tiny_model, scorer, new_attempt, tmp_path):
     commit = hub.add("org/scorer", scorer, token="hf_private")
     fields = {"reward_repo": f"org/scorer@{commit}", "reward_formatter": "vicuna", "hf_token": "hf_private"}

@@ -73,6 +73,7 @@ def test_every_gpu_gets_a_share_that_the_model_allows(shape, gpus, tensor, pipel
     assert "the-key" not in command
 
 
+@pytest.mark.slow
 def test_a_failure_is_told_by_its_cause_and_leaves_no_process(tiny_model, tmp_path):
     program = script(tmp_path / "vllm", f"sleep 600 & echo $! > {tmp_path}/child; sleep 1\n{FAILING}")
     plan = stored_plan(tiny_model, tmp_path, engine=EngineChoice(name="vllm", program=program))

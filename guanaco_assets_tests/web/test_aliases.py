@@ -42,6 +42,7 @@ def hosted(door, host):
     return door
 
 
+@pytest.mark.slow
 def test_no_chat_fails_while_the_alias_is_moved_split_and_rolled_back_and_a_member_is_killed(
     tmp_path, tiny_model, monkeypatch
 ):
