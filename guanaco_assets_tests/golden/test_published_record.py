@@ -1,28 +1,10 @@
 """A model-written case. The names and figures in it are those of a submission's page that Chaiverse published."""
 
 from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.submission.chaiverse import SUBMITTED
 
 REPO, ID = "ChaiML/Yautja-Predator-Krah-met250629090305_sft", "chaiml-yautja-predator-_11198_v1"
-PARAMS = {
-    "temperature": 1.0,
-    "top_p": 1.0,
-    "min_p": 0.0,
-    "top_k": 40,
-    "presence_penalty": 0.0,
-    "frequency_penalty": 0.0,
-    "stopping_words": ["</s>", "####\n", "\n", "You:", "####"],
-    "max_input_tokens": 1024,
-    "best_of": 8,
-    "max_output_tokens": 64,
-}
-FORMATTER = {
-    "memory_template": "",
-    "prompt_template": "",
-    "bot_template": "{bot_name}: {message}</s>\n",
-    "user_template": "You: {message}\n",
-    "response_template": "{bot_name}:",
-    "truncate_by_message": True,
-}
+PARAMS, FORMATTER = SUBMITTED["empty memory and prompt"]
 PUBLISHED = {
     **dict.fromkeys(("submission_id", "model_name", "display_name"), ID),
     **dict.fromkeys(("model_repo", "language_model"), REPO),
