@@ -14,6 +14,7 @@ from guanaco_assets_tests.weights.fake_hub import FakeHub
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("kills")]
 
 TOKEN = "the-private-token"
+RUN_WORKER = "multiprocessing.spawn"
 STAGES = ["quantizing", "starting a live endpoint", "stress check", "profiling", "scoring"]
 UNFINISHED = {"NOT_STARTED", "QUEUED", "STARTING", "STARTED", "CANCELING"}
 
@@ -46,6 +47,8 @@ def model(request, site, hub, tiny_model):
     site.command("teardown", submission_id)
     eventually(lambda: not site.workers() and not site.leases(), site.leases)
     eventually(lambda: not UNFINISHED & {run["status"] for run in site.runs()}, site.runs)
+    # A run's process outlives the run by some seconds, and the next test would take it for its own.
+    eventually(lambda: not site.processes(RUN_WORKER), "the last run's process to end")
     eventually(lambda: not [*site.home.glob("scratch/*"), *site.home.glob("downloads/*")], "scratch to be cleared")
     assert all(entry.complete for entry in site.installation.store.entries())
     assert not [file for file in site.home.rglob("*") if TOKEN.encode() in content_of(file)]
@@ -59,7 +62,7 @@ def content_of(file):
 
 def victims(site, kind, stage):
     if kind == "run worker":
-        return site.processes("multiprocessing.spawn")
+        return site.processes(RUN_WORKER)
     if kind == "daemon":
         return site.processes("dagster._daemon.cli")
     owner = {"quantizing": "-quantize-", "profiling": "-profiler-"}.get(stage, "-live-")
@@ -146,7 +149,7 @@ def test_a_worker_paused_past_its_lease_overwrites_nothing(site, hub, model):
 def test_a_run_that_is_only_slow_to_start_is_not_ended(site, hub, model, monkeypatch):
     monkeypatch.setenv("DAGSTER_HOME", "")
     hub.stalled.clear()
-    [worker] = eventually(lambda: site.processes("multiprocessing.spawn"), "the run's process", every=0.01)
+    [worker] = eventually(lambda: site.processes(RUN_WORKER), "the run's process", every=0.01)
     worker.suspend()
     assert site.leases() == []
     with open_instance(site.installation.settings) as instance, monkeypatch.context() as patched:
