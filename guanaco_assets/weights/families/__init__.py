@@ -11,11 +11,13 @@ from guanaco_assets.validation import problems
 from guanaco_assets.weights.families.experts import Mixtral, Qwen3Moe
 from guanaco_assets.weights.families.gemma import Gemma2, Gemma3
 from guanaco_assets.weights.families.gpt2 import Gpt2
+from guanaco_assets.weights.families.granite import Granite, Granite4
 from guanaco_assets.weights.families.layout import OUTPUT_HEAD, SCORE_HEAD, Family, Layout, Weight
 from guanaco_assets.weights.families.llama import Llama
 from guanaco_assets.weights.families.mistral import Ministral3, Mistral, Mistral3
 from guanaco_assets.weights.families.phi import Phi3
 from guanaco_assets.weights.families.qwen import Qwen2, Qwen3
+from guanaco_assets.weights.families.smollm import SmolLm3
 
 Config = TypeVar("Config", bound=BaseModel)
 
@@ -32,6 +34,9 @@ LANGUAGE_MODELS: dict[str, type[Family]] = {
     "Gemma2ForCausalLM": Gemma2,
     "Gemma3ForCausalLM": Gemma3,
     "Gemma3ForConditionalGeneration": Gemma3,
+    "SmolLM3ForCausalLM": SmolLm3,
+    "GraniteForCausalLM": Granite,
+    "GraniteMoeHybridForCausalLM": Granite4,
     "GPT2LMHeadModel": Gpt2,
 }
 REWARD_MODELS: dict[str, type[Family]] = {

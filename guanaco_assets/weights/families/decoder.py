@@ -32,6 +32,7 @@ class Module(NamedTuple):
     target: str
     shape: tuple[int, ...]
     biased: bool = False
+    second_half: str | None = None
 
 
 class Decoder(Family):
@@ -69,9 +70,13 @@ class Decoder(Family):
             raise ValueError("the size of an attention head should be even, and at most 4096")
         if self.layer_types is not None and len(self.layer_types) != self.num_hidden_layers:
             raise ValueError("layer_types should have one entry for each of num_hidden_layers")
-        if self.rope.rope_type == "llama3" and not self.rotates_pairs:
+        if self.rope.rope_type == "llama3" and self.gguf_architecture not in ("llama", "mistral3"):
             raise ValueError("llama3 rope scaling works only for Llama and Mistral")
         return self
+
+    def require_heads_to_fill_the_width(self) -> None:
+        if self.head_size * self.num_attention_heads != self.hidden_size:
+            raise ValueError("the attention heads should add up to hidden_size")
 
     @property
     def kv_heads(self) -> int:
@@ -125,7 +130,10 @@ class Decoder(Family):
             for module in self.modules():
                 source, target = f"layers.{layer}.{module.source}", f"blk.{layer}.{module.target}"
                 rotary = self.head_size if self.rotates_pairs and module.target in ("attn_q", "attn_k") else None
-                yield Weight(f"{source}.weight", f"{target}.weight", module.shape, rotary_head_size=rotary)
+                second = module.second_half and f"blk.{layer}.{module.second_half}.weight"
+                yield Weight(
+                    f"{source}.weight", f"{target}.weight", module.shape, rotary_head_size=rotary, second_half=second
+                )
                 if module.biased:
                     yield Weight(f"{source}.bias", f"{target}.bias", module.shape[:1], rotary_head_size=rotary)
         yield Weight("norm.weight", "output_norm.weight", (self.hidden_size,))

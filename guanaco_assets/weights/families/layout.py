@@ -43,12 +43,22 @@ class Weight:
     # GGUF stacks the matrices of a layer's experts into one tensor.
     expert: int = 0
     experts: int = 0
+    # Where GGUF keeps a fused matrix as two, its name for the second half of the rows.
+    second_half: str | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target, self.second_half) if self.second_half else (self.target,)
+
+    @property
+    def rows_per_target(self) -> int:
+        return self.shape[0] // len(self.targets)
 
     @property
     def target_shape(self) -> tuple[int, ...]:
         if self.experts:
             return self.experts, *self.shape
-        return self.shape[::-1] if self.transposed else self.shape
+        return self.shape[::-1] if self.transposed else (self.rows_per_target, *self.shape[1:])
 
     @property
     def is_linear(self) -> bool:

@@ -58,8 +58,7 @@ class Phi3(Decoder):
 
     @model_validator(mode="after")
     def _heads_and_waves_fit(self) -> Self:
-        if self.head_size * self.num_attention_heads != self.hidden_size:
-            raise ValueError("the attention heads should add up to hidden_size")
+        self.require_heads_to_fill_the_width()
         if self.rotated % 2 or not self.rotated:
             raise ValueError("partial_rotary_factor should leave an even part of an attention head")
         rope, waves = self.rope, self.rotated // 2

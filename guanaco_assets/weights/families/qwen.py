@@ -31,8 +31,7 @@ class Qwen2(_Qwen):
 
     @model_validator(mode="after")
     def _heads_fill_the_width(self) -> Self:
-        if self.head_size * self.num_attention_heads != self.hidden_size:
-            raise ValueError("the attention heads should add up to hidden_size")
+        self.require_heads_to_fill_the_width()
         return self
 
     def modules(self) -> list[Module]:

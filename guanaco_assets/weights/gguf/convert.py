@@ -47,16 +47,19 @@ def convert(
     checkpoint: Checkpoint, source: RowReader, profile: Profile, output: OutputFile, report: Report
 ) -> tuple[GgufFile, WeightsCheck]:
     """Converts a checkpoint into the GGUF file `output`, which is of no use unless the check passed."""
-    computed = checkpoint.layout.computed
-    targets = {weight.target: _target(weight, checkpoint.layout, profile) for weight, _ in checkpoint.tensors}
+    layout, computed = checkpoint.layout, checkpoint.layout.computed
+    targets = {
+        name: _target(name, weight, layout, profile) for weight, _ in checkpoint.tensors for name in weight.targets
+    }
     extras = [TargetTensor(name, (len(values),), "F32") for name, values in computed.items()]
     offsets = _write_header(output, checkpoint, profile, [*extras, *targets.values()])
     for name, values in computed.items():
         output.write(offsets[name], np.array(values, "<f4").tobytes())
 
     copies = [
-        _TensorCopy(weight, tensor, targets[weight.target], output, offsets[weight.target])
+        _TensorCopy(weight, tensor, targets[name], output, offsets[name], place * weight.rows_per_target)
         for weight, tensor in checkpoint.tensors
+        for place, name in enumerate(weight.targets)
     ]
     check = judge_rounding(copy_tensors(copies, source, report), profile.error_limit)
     return GgufFile(output.path, targets, offsets), check
@@ -140,14 +143,14 @@ def _add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
         writer.add_uint32(f"tokenizer.ggml.{role}_token_id", token_id)
 
 
-def _target(weight: Weight, layout: Layout, profile: Profile) -> TargetTensor:
+def _target(name: str, weight: Weight, layout: Layout, profile: Profile) -> TargetTensor:
     shape = weight.target_shape
     if weight.full_precision or len(shape) == 1:
-        return TargetTensor(weight.target, shape, "F32")
-    type_name = profile.matrix_type(weight.target, layout)
+        return TargetTensor(name, shape, "F32")
+    type_name = profile.matrix_type(name, layout)
     while shape[-1] % GGML_QUANT_SIZES[GGMLQuantizationType[type_name]][0]:
         type_name = FALLBACKS[type_name]
-    return TargetTensor(weight.target, shape, type_name)
+    return TargetTensor(name, shape, type_name)
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,8 @@ class _TensorCopy:
     target: TargetTensor
     output: OutputFile
     offset: int
+    # The row of the source at which the target begins.
+    first_row: int
 
     @property
     def row_values(self) -> int:
@@ -165,7 +170,9 @@ class _TensorCopy:
     def blocks(self) -> list[range]:
         # A transposed matrix goes whole: only GPT-2 has them, and its largest is 40 MB.
         weight = self.weight
-        return row_blocks(weight.shape, weight.shape[0] if weight.transposed else weight.rotary_head_size or 1)
+        together = weight.shape[0] if weight.transposed else weight.rotary_head_size or 1
+        blocks = row_blocks((weight.rows_per_target, *weight.shape[1:]), together)
+        return [range(self.first_row + rows.start, self.first_row + rows.stop) for rows in blocks]
 
     def convert_rows(self, rows: range, read: Rows) -> Rounding:
         with np.errstate(all="ignore"):  # bad values are counted, not warned of
@@ -178,7 +185,7 @@ class _TensorCopy:
                 values = values.reshape(-1, 2, head // 2, self.row_values).swapaxes(1, 2)
             values = values.ravel()
             encoded, restored = ENCODERS[self.target.type_name](values)
-            first = self.weight.expert * self.weight.shape[0] + rows.start
+            first = self.weight.expert * self.weight.shape[0] + rows.start - self.first_row
             offset = self.offset + self.target.bytes_for(first * self.row_values)
             self.output.write(offset, encoded.tobytes())
             return Rounding.between(values, restored)

@@ -99,6 +99,8 @@ def _passages(checkpoint: Checkpoint, plan: FidelityPlan) -> list[list[int]]:
 def _logits(model: GgufFile, checkpoint: Checkpoint, passages: list[list[int]], report: Report) -> Iterator[Floats]:
     layout = checkpoint.layout
     states = _hidden_states(model.path, passages, layout.width, report)
+    if isinstance(divisor := layout.hyperparameters.get("logit_scale"), float):
+        states = states / np.float32(divisor)
     head, cap = model.tensors[layout.head], layout.hyperparameters.get("final_logit_softcapping")
     rows, row_bytes = max(1, _LOGITS_AT_ONCE // max(states.shape)), head.bytes_for(layout.width)
     with model.path.open("rb") as file:

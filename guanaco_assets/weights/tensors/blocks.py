@@ -37,7 +37,8 @@ def copy_tensors(copies: Sequence[TensorCopy], source: RowReader, report: Report
 
     The calling thread reads the source, file by file and from start to end, so that it can be a download.
     """
-    progress = Progress("Converting", sum(math.prod(copy.tensor.shape) for copy in copies), report)
+    total = sum(sum(map(len, copy.blocks())) * math.prod(copy.tensor.shape[1:]) for copy in copies)
+    progress = Progress("Converting", total, report)
     roundings: dict[str, Rounding] = {}
     under_way: deque[tuple[str, Future[Rounding]]] = deque()
     cores, begun, done, is_broken = usable_cores(), 0, 0, False
@@ -75,5 +76,5 @@ def _place(copy: TensorCopy) -> tuple[str, int]:
 
 
 def _blocks_of(sharers: Sequence[TensorCopy]) -> Iterator[tuple[TensorCopy, range]]:
-    """An adapter can make two tensors of one tied matrix, which passes only once."""
+    """A matrix passes only once, even if it becomes two: a fused one, or a tied one under an adapter."""
     return heapq.merge(*(zip(repeat(copy), copy.blocks()) for copy in sharers), key=lambda block: block[1].start)

@@ -114,7 +114,8 @@ def _pre_tokenizer(tokenizer: Json) -> str:
         case [{"type": "Digits"}, {"type": "ByteLevel"}]:
             return "smollm"
         case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"\p{L}+|\p{N}{1,3}" in pattern:
-            return "llama-bpe"
+            # The two split alike, but the first takes a word that is in the vocabulary whole, whatever the merges say.
+            return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
         case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"\p{L}+|\p{N}|" in pattern:
             return "qwen2"
         case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"[\p{Lu}\p{Lt}" in pattern:
