@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -147,13 +146,13 @@ class Chats:
             return await call.competitor.exchange(conversation, self._timeout)
 
     @asynccontextmanager
-    async def openai_chat(
-        self, model: Reachable, body: dict[str, Any], sampling: SamplingBody
+    async def openai_request(
+        self, model: Reachable, route: str, body: dict[str, Any], sampling: SamplingBody
     ) -> AsyncIterator[ClientResponse]:
         """A call that lasts until its context ends. `sampling` is the body's own."""
         async with (
             self._calling(model, sampling) as call,
-            call.competitor.openai_chat(body, sampling.unset, self._timeout) as response,
+            call.competitor.openai_request(route, body, sampling.unset, self._timeout) as response,
         ):
             call.succeeded = response.ok
             yield response
@@ -183,7 +182,6 @@ class Chats:
         params, call = submission.spec.generation_params, _Call(EndpointClient(endpoint.url, submission.id))
         gate = self._gates.setdefault(submission.id, Gate(submission.id, endpoint.conditions["slots"]))
         async with gate.turn(sampling.candidates(params), self._timeout) as turn:
-            started = time.monotonic()
             try:
                 yield call
             except ReplyTimeoutError:
@@ -194,7 +192,7 @@ class Chats:
                 if turn.alone and turn.slots <= params.best_of:
                     await to_thread.run_sync(note_timeout, self._installation, endpoint)
                 raise
-            if call.succeeded and time.monotonic() - started < self._timeout / 2:
+            if call.succeeded:
                 gate.widen()
             if not gate.is_narrowed:
                 self._narrowed.pop(submission.id, None)

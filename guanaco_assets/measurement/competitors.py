@@ -4,13 +4,14 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.background import run_coroutine
 from guanaco_assets.measurement.openai_client import (
-    CHAT,
     ChatClient,
     Messages,
     NoAnswerError,
@@ -26,9 +27,9 @@ from guanaco_assets.submission.reply import (
     Exchange,
     Likelihood,
     Reply,
-    ending_of,
     error_in,
     json_in,
+    reply_in,
     tokens_in,
 )
 
@@ -50,8 +51,8 @@ class Competitor(Protocol):
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         """For a person who is waiting, so it is asked only once."""
 
-    def openai_chat(
-        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    def openai_request(
+        self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
     ) -> AbstractAsyncContextManager["ClientResponse"]:
         """Passes on a client's own request. The values of the `unset` fields mean that none is given."""
 
@@ -78,14 +79,15 @@ class EndpointClient:
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         match await self._post("exchange", conversation.model_dump(), timeout, refusal=RefusedError):
             case {"model_output": str(text), "model_input": str(prompt), "reward_input": str(rewarded), **more}:
-                reply = Reply(text, ending_of(more.get("finish_reason")), tokens=tokens_in(more.get("usage")))
-                return Exchange(reply, prompt, rewarded)
+                reply = reply_in({"text": text, **more}, tokens_in(more.get("usage")), parsed=True)
+                assert reply
+                return Exchange(replace(reply, prompt_shortened=bool(more.get("prompt_shortened"))), prompt, rewarded)
         raise self._no_reply()
 
-    def openai_chat(
-        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    def openai_request(
+        self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
     ) -> AbstractAsyncContextManager["ClientResponse"]:
-        return self._server.call(CHAT, body, timeout)
+        return self._server.call(route, body, timeout, progress=partial(self.progress, timeout))
 
     def likelihood(self, after: Conversation | str, text: str, timeout: float) -> Likelihood:
         body = {"after": after if isinstance(after, str) else after.model_dump(), "text": text}
@@ -116,8 +118,17 @@ class EndpointClient:
             return isinstance(error, ReplyTimeoutError)
         return bool(re.search(rb"^guanaco_requests_running [1-9]", metrics, re.MULTILINE))
 
+    async def progress(self, timeout: float) -> float | None:
+        """A number that changes for as long as its engine works. None if it does not say."""
+        with suppress(NoAnswerError):
+            match json_in((await self._fetch("/guanaco/progress", None, timeout))[1]):
+                case {"progress": float(done)}:
+                    return done
+        return None
+
     async def _fetch(self, path: str, body: dict[str, Any] | None, timeout: float) -> tuple[int, bytes]:
-        async with self._server.call(path, body, timeout, self._headers) as response:
+        progress = partial(self.progress, timeout) if body else None
+        async with self._server.call(path, body, timeout, self._headers, progress) as response:
             return response.status, await response.read()
 
     async def _post(
@@ -152,20 +163,22 @@ class HostedClient:
 
     def reply(self, conversation: Conversation, timeout: float) -> Reply:
         with _refusal_as_failed_request():
-            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout)
+            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout, **conversation.options)
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         with _refusal_as_failed_request():
-            reply = await self._chat.ask_once(_user_first(conversation), _HOSTED_TOKENS, timeout)
+            reply = await self._chat.ask_once(
+                _user_first(conversation), _HOSTED_TOKENS, timeout, **conversation.options
+            )
         return Exchange(reply, json.dumps(as_messages(conversation), ensure_ascii=False, indent=2))
 
     @asynccontextmanager
-    async def openai_chat(
-        self, body: dict[str, Any], unset: Collection[str], timeout: float
+    async def openai_request(
+        self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
     ) -> AsyncIterator["ClientResponse"]:
-        # A host may refuse `max_tokens: -1`, or take `seed: -1` for a seed.
-        given = {name: value for name, value in body.items() if name not in unset}
-        async with self._server.call(CHAT, {**given, "model": self._chat.model}, timeout) as response:
+        # A host may refuse `max_tokens: -1` or `best_of: 1`, or take `seed: -1` for a seed.
+        given = {name: value for name, value in body.items() if name not in unset and (name, value) != ("best_of", 1)}
+        async with self._server.call(route, {**given, "model": self._chat.model}, timeout) as response:
             if not response.ok:
                 said = self._server.answered(response.status, await response.read())
                 if response.status in (400, 413, 422):  # The client gets this one, so it must not name the address.

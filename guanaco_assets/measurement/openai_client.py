@@ -1,11 +1,13 @@
 """The client for OpenAI's routes. Judges, hosted models, endpoints and the profiler are all called through it."""
 
+import asyncio
 import json
+import math
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -23,9 +25,10 @@ from guanaco_assets.submission.reply import Reply, replies_in
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
 
-Messages = Sequence[Mapping[str, str]]
+Messages = Sequence[Mapping[str, Any]]
+Progress = Callable[[], Awaitable[float | None]]
 
-CHAT = "/v1/chat/completions"
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 _WRONG_FOR_EVERY_MODEL = (401, 402, 403, 404)
 _BAD_REQUEST_STATUSES = (400, 422)
@@ -67,9 +70,11 @@ class Server:
         body: Mapping[str, Any] | None,
         within: "float | ClientSession",
         headers: Mapping[str, str] | None = None,
+        progress: Progress | None = None,
     ) -> AsyncIterator["ClientResponse"]:
-        """Posts the body, or else gets the path, within some seconds or in a session that has its own timeout.
+        """Posts the body, or else gets the path. `within` is the seconds that the server may be silent, or a session.
 
+        Until its answer begins, a server is not silent for as long as what `progress` returns keeps changing.
         Leaving the context early closes the connection, so that the server stops decoding.
         """
         import aiohttp  # It is slow to import, and most commands call no server.
@@ -82,26 +87,56 @@ class Server:
         proxy = None if self.direct else select_proxy(url, get_environ_proxies(url))
         bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
         session = within if isinstance(within, aiohttp.ClientSession) else None
-        timeout = within.timeout if isinstance(within, aiohttp.ClientSession) else aiohttp.ClientTimeout(total=within)
+        if isinstance(within, aiohttp.ClientSession):
+            timeout, seconds = within.timeout, within.timeout.total or within.timeout.sock_read or math.inf
+        else:
+            timeout, seconds = aiohttp.ClientTimeout(connect=within, sock_read=None if progress else within), within
+        request = (session.request if session else aiohttp.request)(
+            "GET" if body is None else "POST",
+            url,
+            data=None if body is None else payload,
+            headers=sent,
+            timeout=timeout,
+            proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+            allow_redirects=not self.direct,
+            ssl=_trusted(bundle) if url.startswith("https:") else True,
+        )
         try:
-            async with (session.request if session else aiohttp.request)(
-                "GET" if body is None else "POST",
-                url,
-                data=None if body is None else payload,
-                headers=sent,
-                timeout=timeout,
-                proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
-                allow_redirects=not self.direct,
-                ssl=_trusted(bundle) if url.startswith("https:") else True,
-            ) as response:
+            async with AsyncExitStack() as stack:
+                async with _while_it_works(progress, seconds) if progress else nullcontext():
+                    response = await stack.enter_async_context(request)
+                if progress and response.connection and (protocol := response.connection.protocol):
+                    protocol.read_timeout = seconds
+                    protocol.start_timeout()
                 yield response
         except TimeoutError:
-            raise ReplyTimeoutError(f"{self.name} gave no reply within {timeout.total:g} s.") from None
+            raise ReplyTimeoutError(f"{self.name} gave no reply within {seconds:g} s.") from None
         except aiohttp.ClientError as error:
             raise NoAnswerError(f"{self.name} refused or dropped the connection.") from error
 
     def answered(self, status: int, body: bytes) -> str:
         return f"{self.name} answered {status}: {redact(body.decode(errors='replace'), self.api_key)[:300]}"
+
+
+@asynccontextmanager
+async def _while_it_works(progress: Progress, seconds: float) -> AsyncIterator[None]:
+    """Raises `TimeoutError` once there has been no progress for `seconds`. A quick answer is never asked about."""
+
+    async def watch() -> None:
+        last = None
+        while True:
+            await asyncio.sleep(seconds / 4)
+            if (now := await progress()) is not None:
+                if last not in (None, now) and not deadline.expired():
+                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                last = now
+
+    async with asyncio.timeout(seconds) as deadline:
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
 
 
 @cache

@@ -9,8 +9,10 @@ from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_latest
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, read_body
-from guanaco_assets.predictor.engine import Candidate, Draw
+from guanaco_assets.predictor.answers import message_of
+from guanaco_assets.predictor.bodies import LikelihoodBody, PredictBody, SamplingBody, read_body
+from guanaco_assets.predictor.draws import Draw
+from guanaco_assets.predictor.engine import together
 from guanaco_assets.predictor.load import ChatsFirst, GiveWayError, LoadWatch
 from guanaco_assets.predictor.openai_routes import OpenAIRoutes
 from guanaco_assets.predictor.plan import CHAIVERSE_MODEL_NAME
@@ -29,6 +31,9 @@ def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:
         body = generate_latest(predictor.metrics) + await predictor.engine.metrics()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
+    async def progress(_: web.Request) -> web.Response:
+        return web.json_response({"progress": await predictor.engine.progress()})
+
     kserve, openai = KServeRoutes(predictor), OpenAIRoutes(predictor)
     middlewares = [watch.count, _measuring(predictor), _errors_as_json, ChatsFirst().middleware]
     app = web.Application(client_max_size=MAX_BYTES, middlewares=middlewares)
@@ -37,6 +42,7 @@ def build_app(predictor: Predictor, watch: LoadWatch) -> web.Application:
             _health(predictor.healthy),
             web.get("/metrics", metrics),
             web.get("/guanaco/load", watch.answer),
+            web.get("/guanaco/progress", progress),
             web.get("/v1/models", openai.models),
             web.post("/v1/completions", openai.completions, name="completions"),
             web.post("/v1/chat/completions", openai.chat_completions, name="chat"),
@@ -88,7 +94,7 @@ def _measuring(predictor: Predictor) -> Middleware:
         "guanaco_request_seconds",
         "How long requests for a reply took.",
         ["route", "status"],
-        buckets=(0.25, 0.5, 1, 2, 3.7, 5, 8, 12, 20, 60),
+        buckets=(0.25, 0.5, 1, 2, 3.7, 5, 8, 12, 20, 60, 180, 600),
         registry=predictor.metrics,
     )
     running = Gauge("guanaco_requests_running", "Requests for a reply in progress.", registry=predictor.metrics)
@@ -124,21 +130,22 @@ class KServeRoutes:
     async def predict(self, request: web.Request) -> web.Response:
         self._known_name(request)
         body = await read_body(request, PredictBody)
-        prompts = [await asyncio.to_thread(self._predictor.prompt, given) for given in body.instances]
-        drawn = await asyncio.gather(*map(self._candidates, body.instances, prompts))
+        draws = [(await self._prepared(given))[1] for given in body.instances]
+        drawn = await together(map(self._predictor.candidates, body.instances, draws))
         return web.json_response({"predictions": [best.text.strip() for best, *_ in drawn]})
 
     async def exchange(self, request: web.Request) -> web.Response:
         """A verb of our own: one conversation's reply, with what the model and the reward saw."""
         self._known_name(request)
         conversation = await read_body(request, Conversation)
-        prompt = await asyncio.to_thread(self._predictor.prompt, conversation)
-        candidates = await self._candidates(conversation, prompt)
+        prompt, draw = await self._prepared(conversation)
+        candidates = await self._predictor.candidates(conversation, draw)
         reply, tokens = candidates[0].text.strip(), sum(one.tokens for one in candidates)
         rewarded = await asyncio.to_thread(self._predictor.reward_input, conversation, prompt, reply)
         texts = {"model_input": prompt.text, "reward_input": rewarded, "model_output": reply}
         usage = {"prompt_tokens": len(prompt.token_ids), "completion_tokens": tokens}
-        return web.json_response({**texts, "finish_reason": candidates[0].finish_reason, "usage": usage})
+        choice = {"message": message_of(candidates[0]), "finish_reason": candidates[0].finish_reason}
+        return web.json_response({**texts, **choice, "usage": usage, "prompt_shortened": prompt.cut_to is not None})
 
     async def likelihood(self, request: web.Request) -> web.Response:
         """A verb of our own: how well the model predicts a text, after a conversation or another text."""
@@ -146,8 +153,8 @@ class KServeRoutes:
         body = await read_body(request, LikelihoodBody)
         return web.json_response((await self._predictor.likelihood(body.after, body.text)).model_dump())
 
-    async def _candidates(self, given: Given, prompt: Prompt) -> list[Candidate]:
-        return await self._predictor.candidates(given, Draw(prompt.token_ids, self._predictor.config.params))
+    async def _prepared(self, given: Given) -> tuple[Prompt, Draw]:
+        return await asyncio.to_thread(self._predictor.prepare, given, SamplingBody())
 
     def _known_name(self, request: web.Request) -> str:
         name, config = request.match_info["name"], self._predictor.config

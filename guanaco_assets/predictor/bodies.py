@@ -1,21 +1,49 @@
 """The bodies of the requests that an endpoint takes, and how one is read."""
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.chat_template import Turn
+from guanaco_assets.redaction import printable
 from guanaco_assets.submission import spec
 from guanaco_assets.submission.chat_forms import ChatMessage, OpenAiChat, as_conversation
 from guanaco_assets.submission.conversation import Conversation, Unfinished
 from guanaco_assets.submission.documents import MAX_NESTING
+from guanaco_assets.submission.reply_options import ReplyOptions
 from guanaco_assets.validation import HALF_A_CHARACTER, LONE_SURROGATE, deeper_than, no_boolean, problems
 
 _NOT_AN_OBJECT = f"The body must be a JSON object, nested at most {MAX_NESTING} deep."
+_MOST_PROMPTS = 256
+# These say who is asking, or how a host should bill, store or hasten the work. None changes the answer.
+_FOR_THE_HOST = (
+    *("user", "safety_identifier", "metadata", "store", "service_tier", "prediction"),
+    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt", "request_id"),
+)
+# Fields that clients send even when they are off, with the values that say so.
+_OFF: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("top_a", "mirostat", "mirostat_mode", "min_tokens", "use_beam_search", "dry_multiplier"), (0,)),
+    **dict.fromkeys(("typical_p", "tfs", "tfs_z", "length_penalty", "skip_special_tokens"), (1,)),
+    "add_generation_prompt": (True,),
+    "modalities": (["text"],),
+    "verbosity": ("medium",),
+    "response_format": ({"type": "text"},),
+}
 
+TopLogprobs = Annotated[int, Field(ge=0, le=20)]
 Body = TypeVar("Body", bound=BaseModel)
 Instance = Annotated[
     Annotated[str, Tag("text")] | Annotated[Conversation, Tag("conversation")],
@@ -47,6 +75,7 @@ class SamplingBody(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     model: str | None = None
+    echo: bool | None = False
     temperature: spec.Temperature | None = None
     top_p: spec.TopP | None = None
     min_p: spec.MinP | None = None
@@ -55,11 +84,12 @@ class SamplingBody(BaseModel):
     frequency_penalty: spec.Penalty | None = None
     repetition_penalty: spec.RepetitionPenalty | None = None
     stop: spec.StoppingWords | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(None, ge=0)
+    max_completion_tokens: int | None = Field(None, ge=0)
     n: spec.BestOf | None = None
     best_of: spec.BestOf | None = None
     seed: int | None = None
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
     ignore_eos: bool | None = False
     stream: bool | None = False
     stream_options: StreamOptions | None = None
@@ -72,9 +102,9 @@ class SamplingBody(BaseModel):
 
     @field_validator("max_tokens", "max_completion_tokens", mode="before")
     @classmethod
-    def _no_limit(cls, count: Any) -> Any:
-        """Open WebUI's slider goes down to -2, since llama.cpp and Ollama write it so."""
-        return None if type(count) is int and -2 <= count <= 0 else count
+    def _no_limit(cls, count: Any, field: ValidationInfo) -> Any:
+        """Open WebUI's slider goes down to -2, since llama.cpp and Ollama write it so. With `echo`, 0 is meant."""
+        return None if type(count) is int and -2 <= count < (0 if field.data.get("echo") else 1) else count
 
     @field_validator("seed")
     @classmethod
@@ -86,45 +116,97 @@ class SamplingBody(BaseModel):
         """The fields that were sent with a value that means "none given"."""
         return {name for name in self.model_fields_set if getattr(self, name) is None}
 
-    def candidates(self, submitted: spec.GenerationParams) -> int:
-        return self.best_of or self.n or submitted.best_of
+    @property
+    def wanted_logprobs(self) -> int | None:
+        """How many of the likeliest tokens to list beside each. None asks for no log-probabilities."""
+        return None
 
-    def over(self, submitted: spec.GenerationParams) -> spec.GenerationParams:
+    def candidates(self, submitted: spec.GenerationParams) -> int:
+        """Many clients always send `n: 1`, and mean nothing by it."""
+        return self.best_of or (self.n if self.n and self.n > 1 else submitted.best_of)
+
+    def over(self, submitted: spec.GenerationParams, room: int) -> spec.GenerationParams:
+        """`room` is what the prompt leaves of the endpoint's context."""
         changes = self.model_dump(include=set(spec.GenerationParams.model_fields), exclude_none=True)
         # Whoever sends ignore_eos wants every token, and knows nothing of the submission's stopping words.
         if self.stop is not None or self.ignore_eos:
             changes["stopping_words"] = self.stop or ()
-        if wanted := self.max_completion_tokens or self.max_tokens:
-            changes["max_output_tokens"] = min(wanted, submitted.max_output_tokens)
+        if (wanted := self.max_completion_tokens or self.max_tokens) is not None:
+            changes["max_output_tokens"] = min(wanted, room)
         changes["best_of"] = self.candidates(submitted)
         if changes["best_of"] < (self.n or 1):
             raise RefusedError("best_of must be at least n.")
         return submitted.model_copy(update=changes)
 
 
-class CompletionBody(SamplingBody):
-    prompt: str | list[int]
+class _WholeBody(SamplingBody):
+    """It refuses a field that it does not know, since that might have changed the answer."""
 
-    @field_validator("prompt", mode="plain")
+    @model_validator(mode="before")
     @classmethod
-    def _one_prompt(cls, given: Any) -> str | list[int]:
-        match given:
-            case [str() | list() as only]:  # Many clients send a batch of one.
-                given = only
-        if isinstance(given, str) or (isinstance(given, list) and all(type(token) is int for token in given)):
+    def _nothing_is_ignored(cls, given: Any) -> Any:
+        for name, value in given.items() if isinstance(given, dict) else ():
+            is_off = value in (None, "", [], {}, *_OFF.get(name, ()))
+            if name == "add_generation_prompt" and given.get("continue_final_message"):
+                continue  # vLLM's clients must switch it off to continue a message.
+            if not (name in cls.model_fields or name in _FOR_THE_HOST or is_off):
+                raise ValueError(f"{printable(name[:60])}: is not supported on this route. Leave it out")
+        return given
+
+
+class CompletionBody(_WholeBody):
+    prompt: list[str | list[int]]
+    logprobs: TopLogprobs | None = None
+
+    @field_validator("prompt", mode="plain", json_schema_input_type=str | list[int] | list[str] | list[list[int]])
+    @classmethod
+    def _one_or_several(cls, given: Any) -> list[str | list[int]]:
+        def is_prompt(one: Any) -> bool:
+            return isinstance(one, str) or (isinstance(one, list) and all(type(token) is int for token in one))
+
+        if is_prompt(given):
+            return [given]
+        if isinstance(given, list) and len(given) <= _MOST_PROMPTS and all(map(is_prompt, given)):
             return given
-        raise ValueError("should be one text, or one list of token ids")
+        raise ValueError(f"should be a text, a list of token ids, or a list of up to {_MOST_PROMPTS} of either")
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_is_off(cls, count: Any) -> Any:
+        return None if count is False else count
+
+    @property
+    def wanted_logprobs(self) -> int | None:
+        return self.logprobs
 
 
-class ChatBody(SamplingBody):
+class ChatBody(_WholeBody, ReplyOptions):
     messages: list[ChatMessage] = Field(min_length=1)
+    echo: Literal[False] | None = False
     continue_final_message: bool | None = False
+    logprobs: bool | None = False
+    top_logprobs: TopLogprobs | None = None
+    reasoning_effort: str | None = None
+
+    @model_validator(mode="after")
+    def _top_needs_logprobs(self) -> Self:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs: needs `logprobs: true`")
+        return self
+
+    @property
+    def wanted_logprobs(self) -> int | None:
+        return (self.top_logprobs or 0) if self.logprobs else None
 
     def turns(self) -> tuple[Turn, ...]:
         return tuple(Turn(message.role, message.text) for message in self.messages)
 
     def conversation(self) -> Conversation:
-        conversation, last = as_conversation(OpenAiChat(messages=self.messages)), self.messages[-1]
+        options, last = self.options, self.messages[-1]
+        if effort := self.reasoning_effort:
+            variables = {"enable_thinking": False} if effort == "none" else {"reasoning_effort": effort}
+            options["chat_template_kwargs"] = variables | (self.chat_template_kwargs or {})
+        conversation = as_conversation(OpenAiChat(messages=self.messages, **options))
         if not (self.continue_final_message and last.role == "assistant" and last.content):
             return conversation
         return Unfinished(**dict(conversation))

@@ -1,43 +1,29 @@
 """What the predictor needs of an inference engine, and what every engine's HTTP server has in common."""
 
+import asyncio
 import json
 import re
+import secrets
+import string
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
 
 import aiohttp
 
-from guanaco_assets.errors import TransientError
-from guanaco_assets.submission.spec import GenerationParams
+from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.predictor.draws import Candidate, Draw, FinishReason, Scored
+from guanaco_assets.submission.reply import error_in
+from guanaco_assets.submission.reply_options import Json
 
-
-@dataclass(frozen=True)
-class Draw:
-    """`params.best_of` candidates on one shared prefill."""
-
-    token_ids: list[int]
-    params: GenerationParams
-    ignore_eos: bool = False
-    seed: int | None = None
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A whole candidate or, in a stream, its next stretch: then only the last has tokens and a finish."""
-
-    index: int
-    text: str
-    tokens: int = 0
-    finish_reason: Literal["stop", "length"] | None = None
-    log_probabilities: tuple[float, ...] = ()
-
+Result = TypeVar("Result")
 
 # Engines divide by the temperature and the repetition penalty in 32-bit floats, which overflow.
 LEAST_DIVISOR = 1e-5
 _GREATEST_DIVISOR = 1e5
+_CHAT = "/v1/chat/completions"
 _QUICK_ANSWER = aiohttp.ClientTimeout(total=5)
 
 
@@ -45,7 +31,19 @@ def safe_divisor(value: float) -> float:
     return min(max(value, LEAST_DIVISOR), _GREATEST_DIVISOR)
 
 
+async def together(work: Iterable[Awaitable[Result]]) -> list[Result]:
+    """When one fails, the others stop, so that the engine decodes for nobody. The error is raised as it is."""
+    tasks = list(map(asyncio.ensure_future, work))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 class EngineServer(ABC):
+    _work_done: ClassVar[re.Pattern[bytes]]  # Finds the counters in its metrics that rise while it works.
+
     def __init__(self, session: aiohttp.ClientSession, control_tokens: Collection[str]) -> None:
         self._session = session
         self._control_tokens = control_tokens
@@ -54,15 +52,35 @@ class EngineServer(ABC):
     @abstractmethod
     async def version(self) -> str: ...
 
-    @abstractmethod
-    async def complete(self, draw: Draw) -> list[Candidate]: ...
+    async def complete(self, draw: Draw) -> list[Candidate]:
+        if not draw.parsing:
+            return await self._complete(draw)
+        # One request for each, since a chat route counts the tokens of all its choices together.
+        return await together(self._parsed(draw, index) for index in range(draw.params.best_of))
+
+    def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
+        return self._parsed_stream(draw) if draw.parsing else self._stream(draw)
+
+    def can_stream(self, draw: Draw) -> bool:
+        """The engines stream no log-probabilities for what their parsers hold back."""
+        return not draw.parsing or (draw.params.best_of == 1 and draw.top_logprobs is None)
 
     @abstractmethod
-    def stream(self, draw: Draw) -> AsyncGenerator[Candidate]: ...
+    async def _complete(self, draw: Draw) -> list[Candidate]: ...
 
     @abstractmethod
-    async def log_probabilities(self, token_ids: Sequence[int], start: int) -> list[float | None]:
-        """Of each token from `start` on, given those before it. None stands for one that is not a number."""
+    def _stream(self, draw: Draw) -> AsyncGenerator[Candidate]: ...
+
+    @abstractmethod
+    def _chatting(self, draw: Draw) -> AbstractAsyncContextManager[tuple[Json, int]]:
+        """The engine's own fields for a chat request of one candidate, and how many tokens it drew to find them."""
+
+    def _check_answer(self, draw: Draw, usage: Json) -> None:  # noqa: B027
+        """Raises if the chat route read another prompt than the draw's."""
+
+    @abstractmethod
+    async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
+        """Each token from `start` on, given those before it, with the `top` likeliest at its place."""
 
     @abstractmethod
     async def last_hidden_states(self, inputs: Sequence[Sequence[int]]) -> list[list[float]]: ...
@@ -82,6 +100,53 @@ class EngineServer(ABC):
         except (aiohttp.ClientError, TimeoutError):
             return b""
 
+    async def progress(self) -> float | None:
+        """A number that changes for as long as the engine works. None when it does not say."""
+        return sum(map(float, counters)) if (counters := self._work_done.findall(await self.metrics())) else None
+
+    async def _parsed(self, draw: Draw, index: int) -> Candidate:
+        seed = None if draw.seed is None else draw.seed + index
+        top = 0 if draw.top_logprobs is None and draw.params.best_of > 1 else draw.top_logprobs
+        one = replace(draw, params=draw.params.model_copy(update={"best_of": 1}), seed=seed, top_logprobs=top)
+        async with self._chatting(one) as (own, drawn):
+            answer = await self._ask(_CHAT, _chat_body(one) | own, one.constraint)
+        self._check_answer(one, answer["usage"])
+        choice = answer["choices"][0]
+        found = self._read_message(choice["message"], one)
+        return replace(
+            found,
+            index=index,
+            tokens=drawn + answer["usage"]["completion_tokens"],
+            finish_reason=_finish(choice["finish_reason"], called=bool(found.tool_calls)),
+            scored=tuple(map(Scored.read, (choice.get("logprobs") or {}).get("content") or ())),
+        )
+
+    async def _parsed_stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
+        finish, called, streaming = None, False, {"stream": True, "stream_options": {"include_usage": True}}
+        async with (
+            self._chatting(draw) as (own, tokens),
+            aclosing(self._events(_CHAT, _chat_body(draw) | own | streaming, draw.constraint)) as events,
+        ):
+            async for event in events:
+                if usage := event.get("usage"):
+                    self._check_answer(draw, usage)
+                    tokens += usage["completion_tokens"]
+                for choice in event["choices"]:
+                    stretch, finish = self._read_message(choice["delta"], draw), choice.get("finish_reason")
+                    called = called or bool(stretch.tool_calls)
+                    if stretch.text or stretch.thinking or stretch.tool_calls:
+                        yield stretch
+        if finish is None:
+            raise TransientError("The engine's stream ended before the reply did.")
+        yield Candidate(0, "", tokens, _finish(finish, called=called))
+
+    def _read_message(self, message: Json, draw: Draw) -> Candidate:
+        calls = [call | {"id": _call_id()} if call.get("id") else call for call in message.get("tool_calls") or ()]
+        thinking = message.get("reasoning_content") or message.get("reasoning") or ""
+        return Candidate(
+            0, self._without_controls(message.get("content") or ""), thinking=thinking, tool_calls=(*calls,)
+        )
+
     def _controls_in_stopping_words(self, draw: Draw) -> list[str]:
         """An engine hides control tokens from its search for stopping words, unless told to keep them."""
         words = "\0".join(draw.params.stopping_words)
@@ -90,12 +155,12 @@ class EngineServer(ABC):
     def _without_controls(self, text: str) -> str:
         return self._control.sub("", text)
 
-    async def _ask(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        async with self._request(route, body) as response:
+    async def _ask(self, route: str, body: Json | None = None, constraint: str | None = None) -> Any:
+        async with self._request(route, body, constraint) as response:
             return json.loads((await response.read()).decode(errors="replace"))
 
-    async def _events(self, route: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
-        async with self._request(route, body) as response:
+    async def _events(self, route: str, body: Json, constraint: str | None) -> AsyncGenerator[Json]:
+        async with self._request(route, body, constraint) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     event = json.loads(line.removeprefix(b"data: ").decode(errors="replace"))
@@ -104,11 +169,41 @@ class EngineServer(ABC):
                     yield event
 
     @asynccontextmanager
-    async def _request(self, route: str, body: dict[str, Any] | None) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _request(
+        self, route: str, body: Json | None, constraint: str | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._session.request("POST" if body else "GET", route, json=body) as response:
+                if constraint and response.status == 400:
+                    said = (error_in(await response.read()) or "")[:300].rstrip(".")
+                    raise RefusedError(f"{constraint}: the engine cannot follow it: {said}. Simplify the schema.")
                 if not response.ok:
                     raise TransientError(f"The engine answered {response.status}: {await response.text()}")
                 yield response
         except aiohttp.ClientError as error:
             raise TransientError(f"The engine did not answer: {error}") from error
+
+
+def _chat_body(draw: Draw) -> Json:
+    """The messages are never read, since each engine is given the prompt in a field of its own."""
+    assert draw.parsing
+    options, body = draw.parsing.options, {"messages": [{"role": "user", "content": "."}]}
+    asked: Json = {}
+    if tools := options.callable_tools:
+        # llama.cpp takes no tool by name, and a choice of one comes to the same.
+        asked |= {"tools": tools, "tool_choice": "required" if options.must_call else "auto"}
+        asked["parallel_tool_calls"] = options.parallel_tool_calls is not False and not isinstance(
+            options.tool_choice, dict
+        )
+    if draw.json_schema:
+        asked["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": draw.json_schema}}
+    return body | asked
+
+
+def _finish(reason: str, *, called: bool) -> FinishReason:
+    return "length" if reason == "length" else "tool_calls" if called else "stop"
+
+
+def _call_id() -> str:
+    """Nine letters or digits, as Mistral's templates demand when the call comes back in the history."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))

@@ -3,82 +3,30 @@
 import asyncio
 import json
 import time
-import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 from aiohttp import web
 
-from guanaco_assets.errors import GuanacoError, RefusedError
+from guanaco_assets.errors import GuanacoError
+from guanaco_assets.predictor.answers import Answer, ChatAnswer
 from guanaco_assets.predictor.bodies import ChatBody, CompletionBody, SamplingBody, read_body
-from guanaco_assets.predictor.engine import Candidate, Draw
+from guanaco_assets.predictor.draws import Candidate, Draw
+from guanaco_assets.predictor.engine import together
 from guanaco_assets.predictor.predictor import Given, Predictor
+from guanaco_assets.predictor.prompt import Prompt
 from guanaco_assets.submission.conversation import Unfinished
 from guanaco_assets.submission.reply import error_body
+from guanaco_assets.submission.reply_options import Json
 
 
-@dataclass
-class _Answer:
-    """Spells one answer in OpenAI's forms."""
-
-    model: str
-    chat: bool
-    prompt_tokens: int
-    continues: bool
-    completion_tokens: int = 0
-    id: str = field(default_factory=lambda: f"cmpl-{uuid.uuid4().hex}")
-    created: int = field(default_factory=lambda: int(time.time()))
-    # What each streamed choice has written so far.
-    texts: dict[int, str] = field(default_factory=dict)
-
-    def whole(self, chosen: list[Candidate]) -> dict[str, Any]:
-        choices = [
-            self._choice(one, {"message": {"role": "assistant", "content": self._message(one.text)}}) for one in chosen
-        ]
-        return {**self._envelope("chat.completion", choices), "usage": self._usage()}
-
-    def chunk(self, stretch: Candidate) -> dict[str, Any]:
-        # Clients join the texts of all deltas, roles too, so only the first names one.
-        role = {} if stretch.index in self.texts else {"role": "assistant"}
-        before = self.texts.get(stretch.index, "")
-        self.texts[stretch.index] = before + stretch.text
-        content = self._message(self.texts[stretch.index])[len(self._message(before)) :]
-        return self._envelope("chat.completion.chunk", [self._choice(stretch, {"delta": {**role, "content": content}})])
-
-    def usage_chunk(self) -> dict[str, Any]:
-        return {**self._envelope("chat.completion.chunk", []), "usage": self._usage()}
-
-    def _message(self, text: str) -> str:
-        """Space around a reply, as after "Name:", is no part of it. That before the rest of a message is."""
-        return text.rstrip() if self.continues else text.strip()
-
-    def _choice(self, candidate: Candidate, as_chat: dict[str, Any]) -> dict[str, Any]:
-        content = as_chat if self.chat else {"text": candidate.text}
-        return {
-            "index": candidate.index,
-            **content,
-            "logprobs": None,
-            "finish_reason": candidate.finish_reason,
-        }
-
-    def _envelope(self, chat_kind: str, choices: list[dict[str, Any]]) -> dict[str, Any]:
-        kind = chat_kind if self.chat else "text_completion"
-        return {
-            "id": self.id,
-            "object": kind,
-            "created": self.created,
-            "model": self.model,
-            "choices": choices,
-        }
-
-    def _usage(self) -> dict[str, int]:
-        return {
-            "prompt_tokens": self.prompt_tokens,
-            "completion_tokens": self.completion_tokens,
-            "total_tokens": self.prompt_tokens + self.completion_tokens,
-        }
+class _Job(NamedTuple):
+    given: Given
+    prompt: Prompt
+    draw: Draw
 
 
 class OpenAIRoutes:
@@ -99,52 +47,79 @@ class OpenAIRoutes:
 
     async def completions(self, request: web.Request) -> web.StreamResponse:
         body = await read_body(request, CompletionBody)
-        return await self._answer(request, body, body.prompt)
+        jobs = await asyncio.to_thread(lambda: [self._job(given, body) for given in body.prompt])
+        read = sum(len(job.prompt.token_ids) for job in jobs)
+        answer = Answer(self._predictor.config.submission_id, read, body.wanted_logprobs)
+        return await self._respond(request, body, jobs, answer)
 
     async def chat_completions(self, request: web.Request) -> web.StreamResponse:
-        body = await read_body(request, ChatBody)
-        given = body.turns() if self._predictor.config.chat_template else body.conversation()
-        return await self._answer(request, body, given)
-
-    async def _answer(self, request: web.Request, body: SamplingBody, given: Given) -> web.StreamResponse:
-        config = self._predictor.config
-        prompt = await asyncio.to_thread(self._predictor.prompt, given)
-        draw = Draw(prompt.token_ids, body.over(config.params), bool(body.ignore_eos), body.seed)
-        if draw.params.best_of > config.slots:
-            raise RefusedError(f"This endpoint draws at most {config.slots} candidates. Lower n or best_of.")
-        answer = _Answer(
-            config.submission_id, isinstance(body, ChatBody), len(prompt.token_ids), isinstance(given, Unfinished)
+        body, config = await read_body(request, ChatBody), self._predictor.config
+        job = await asyncio.to_thread(self._job, body.turns() if config.chat_template else body.conversation(), body)
+        answer = ChatAnswer(
+            config.submission_id,
+            len(job.prompt.token_ids),
+            body.wanted_logprobs,
+            self._predictor.is_control,
+            continues=isinstance(job.given, Unfinished),
+            shortened=job.prompt.cut_to is not None,
         )
+        return await self._respond(request, body, [job], answer)
+
+    def _job(self, given: Given, body: SamplingBody) -> _Job:
+        return _Job(given, *self._predictor.prepare(given, body))
+
+    async def _respond(
+        self, request: web.Request, body: SamplingBody, jobs: list[_Job], answer: Answer
+    ) -> web.StreamResponse:
         if not body.stream:
-            return web.json_response(answer.whole(await self._chosen(given, draw, body.n or 1, answer)))
+            # llama.cpp scores a prompt on its cached prefix, which prompts that ran side by side would evict.
+            at_once = 1 if body.echo and self._predictor.config.engine.name == "llama.cpp" else len(jobs)
+            chosen: list[Candidate] = []
+            for first in range(0, len(jobs), at_once):
+                wanted = (self._chosen(job, body, answer) for job in jobs[first : first + at_once])
+                chosen += chain.from_iterable(await together(wanted))
+            return web.json_response(answer.whole([replace(one, index=place) for place, one in enumerate(chosen)]))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(request)
-        async with aclosing(self._chunks(given, draw, body, answer)) as chunks:
-            async for chunk in chunks:
-                await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+        async def send(event: Json) -> None:
+            await response.prepare(request)  # Not sooner, so that a refusal by the engine still has its status.
+            await response.write(f"data: {json.dumps(event)}\n\n".encode())
+
+        try:
+            for place, job in enumerate(jobs):
+                async with aclosing(self._stretches(job, body, answer)) as stretches:
+                    async for one in stretches:
+                        await send(
+                            answer.chunk(replace(one, index=place * (body.n or 1) + one.index) if place else one)
+                        )
+            if body.stream_options and body.stream_options.include_usage:
+                await send(answer.usage_chunk())
+        except GuanacoError as error:
+            if not response.prepared:
+                raise
+            await send(error_body(str(error), 503))
         await response.write(b"data: [DONE]\n\n")
         return response
 
-    async def _chosen(self, given: Given, draw: Draw, count: int, answer: _Answer) -> list[Candidate]:
-        candidates = await self._predictor.candidates(given, draw)
-        answer.completion_tokens = sum(candidate.tokens for candidate in candidates)
-        return [replace(candidate, index=rank) for rank, candidate in enumerate(candidates[:count])]
+    async def _chosen(self, job: _Job, body: SamplingBody, answer: Answer) -> list[Candidate]:
+        count = body.n or 1
+        echo = await self._predictor.echo(job.prompt, body.wanted_logprobs) if body.echo else Candidate(0, "")
+        if not job.draw.params.max_output_tokens:
+            return [replace(echo, index=rank, finish_reason="length") for rank in range(count)]
+        candidates = await self._predictor.candidates(job.given, job.draw)
+        answer.completion_tokens += sum(candidate.tokens for candidate in candidates)
+        return [
+            replace(one, index=rank, text=echo.text + one.text, scored=echo.scored + one.scored)
+            for rank, one in enumerate(candidates[:count])
+        ]
 
-    async def _chunks(
-        self, given: Given, draw: Draw, body: SamplingBody, answer: _Answer
-    ) -> AsyncGenerator[dict[str, Any]]:
-        try:
-            if draw.params.best_of > (body.n or 1):
-                # The best is known only when all have ended.
-                for candidate in await self._chosen(given, draw, body.n or 1, answer):
-                    yield answer.chunk(candidate)
-            else:
-                async with aclosing(self._predictor.stream(draw)) as stretches:
-                    async for stretch in stretches:
-                        answer.completion_tokens += stretch.tokens
-                        yield answer.chunk(stretch)
-        except GuanacoError as error:
-            yield error_body(str(error), 503)
+    async def _stretches(self, job: _Job, body: SamplingBody, answer: Answer) -> AsyncGenerator[Candidate]:
+        # The best is known only when all have ended.
+        if body.echo or job.draw.params.best_of > (body.n or 1) or not self._predictor.engine.can_stream(job.draw):
+            for candidate in await self._chosen(job, body, answer):
+                yield candidate
             return
-        if body.stream_options and body.stream_options.include_usage:
-            yield answer.usage_chunk()
+        async with aclosing(self._predictor.stream(job.draw)) as stretches:
+            async for stretch in stretches:
+                answer.completion_tokens += stretch.tokens
+                yield stretch

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.settings.engines import EngineName
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate
 from guanaco_assets.submission.spec import GenerationParams
@@ -80,6 +81,7 @@ class PredictorConfig(BaseModel):
     threads: int | None = None
     host: str = "127.0.0.1"
     port: int = 0
+    parsers: Parsers = Parsers()
     reward: RewardConfig | None = None
     # If set, OpenAI's chat route uses it in place of the formatter.
     chat_template: str | None = None
@@ -102,6 +104,8 @@ class EnginePlan(BaseModel):
     threads: int
     api_key: str
     for_scoring: bool = False
+    parsers: Parsers = Parsers()
+    parsers_template: str | None = None  # For llama.cpp.
     choice: EngineChoice = EngineChoice()
     shape: ModelShape = ModelShape()
     port: int = 0

@@ -9,15 +9,18 @@ from dataclasses import dataclass, replace
 from prometheus_client import CollectorRegistry, Counter
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
-from guanaco_assets.predictor.engine import Candidate, Draw, EngineServer
+from guanaco_assets.predictor.draws import Candidate, Draw, Scored
+from guanaco_assets.predictor.engine import EngineServer
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
 from guanaco_assets.predictor.reward import RewardModel, best_first
+from guanaco_assets.predictor.shaping import require_possible, shaped
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.formatter import Piece
-from guanaco_assets.submission.reply import Likelihood
+from guanaco_assets.submission.reply import Likelihood, tool_call_in, with_calls
 
 # Messages for the model's own chat template are a tuple, and token ids a list.
 Given = Conversation | str | list[int] | tuple[Turn, ...]
@@ -47,6 +50,7 @@ class Predictor:
 
     def prompt(self, given: Given) -> Prompt:
         if isinstance(given, Conversation):
+            require_possible(given, self._prompts.formatter, self.config.parsers)
             prompt = self._prompts.from_conversation(given)
         elif isinstance(given, str):
             prompt = self._prompts.from_text(given)
@@ -58,9 +62,38 @@ class Predictor:
         self._require_known(prompt.token_ids)
         return prompt
 
-    def _require_known(self, token_ids: list[int]) -> None:
+    def prepare(self, given: Given, asked: SamplingBody) -> tuple[Prompt, Draw]:
+        """It runs the template, so it is for a thread."""
+        prompt, submitted = self.prompt(given), self.config.params
+        if isinstance(given, Conversation) and (given.response_format or given.shown_tools):
+            submitted = submitted.model_copy(update={"stopping_words": ()})  # They would end the JSON half-way.
+        params = asked.over(submitted, room=submitted.context - len(prompt.token_ids))
+        if params.best_of > self.config.slots:
+            raise RefusedError(f"This endpoint draws at most {self.config.slots} candidates. Lower n or best_of.")
+        bias = asked.logit_bias or {}
+        self._require_known(list(bias), "logit_bias: token")
+        draw = Draw(prompt.token_ids, params, bool(asked.ignore_eos), asked.seed, bias, asked.wanted_logprobs)
+        if isinstance(given, Conversation):
+            draw = shaped(draw, given, prompt, self._prompts, self.config.parsers)
+        return prompt, draw
+
+    async def echo(self, prompt: Prompt, top: int | None) -> Candidate:
+        """The prompt as the first stretch of a completion. Nothing predicts its first token."""
+        text, first = (
+            prompt.text or self._tokenizer.spell(prompt.token_ids),
+            self._tokenizer.spell(prompt.token_ids[:1]),
+        )
+        if top is None:
+            return Candidate(0, text)
+        return Candidate(0, text, scored=(Scored.of(first, None), *await self.engine.score(prompt.token_ids, 1, top)))
+
+    def is_control(self, token: Scored) -> bool:
+        """llama.cpp spells a control token as nothing."""
+        return not token.spelling or token.text in self._tokenizer.control_tokens
+
+    def _require_known(self, token_ids: list[int], what: str = "Token") -> None:
         if not all(0 <= token < self.config.vocab_size for token in token_ids):
-            raise RefusedError(f"Token ids must be from 0 to {self.config.vocab_size - 1}.")
+            raise RefusedError(f"{what} ids must be from 0 to {self.config.vocab_size - 1}.")
 
     async def candidates(self, given: Given, draw: Draw) -> list[Candidate]:
         """Best first."""
@@ -70,7 +103,7 @@ class Predictor:
         if self._reward is None or len(candidates) == 1:
             return best_first(candidates)
         read = given if isinstance(given, Conversation | str) else self._tokenizer.decode(draw.token_ids)
-        return best_first(candidates, await self._reward.scores(read, [one.text for one in candidates]))
+        return best_first(candidates, await self._reward.scores(read, [_as_text(one) for one in candidates]))
 
     async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         self._tokens.labels("prompt").inc(len(draw.token_ids))
@@ -80,14 +113,17 @@ class Predictor:
                 yield stretch
 
     async def likelihood(self, after: Conversation | str, text: str) -> Likelihood:
-        context = self.config.params.max_input_tokens + self.config.params.max_output_tokens
-        scored = await asyncio.to_thread(continuation, self._prompts, context, after, text)
+        scored = await asyncio.to_thread(continuation, self._prompts, self.config.params.context, after, text)
         self._require_known(scored.token_ids)
         self._tokens.labels("prompt").inc(len(scored.token_ids))
-        return scored.likelihood(await self.engine.log_probabilities(scored.token_ids, scored.start))
+        return scored.likelihood([one.logprob for one in await self.engine.score(scored.token_ids, scored.start)])
 
     def reward_input(self, conversation: Conversation, prompt: Prompt, reply: str) -> str:
         return self._reward.prompts.build(conversation, [reply])[0].text if self._reward else prompt.text
+
+
+def _as_text(candidate: Candidate) -> str:
+    return with_calls(candidate.text, list(filter(None, map(tool_call_in, candidate.tool_calls))))
 
 
 @dataclass(frozen=True)

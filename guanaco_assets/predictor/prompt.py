@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.predictor.chat_template import OwnFormat
+from guanaco_assets.predictor.own_format import OwnFormat
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation, Message, Unfinished
@@ -21,6 +21,7 @@ class Prompt:
     text: str
     token_ids: list[int]
     pieces: Sequence[Piece] = ()
+    cut_to: Conversation | None = None  # What is left of a conversation that was too long.
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], tokenizer: PromptTokenizer) -> "Prompt":
@@ -49,7 +50,10 @@ class PromptBuilder:
         return self.checked(Prompt.of([Piece(text, from_template=True)], self.tokenizer))
 
     def from_conversation(self, conversation: Conversation) -> Prompt:
-        return self.checked(self._fitting(conversation) or self._render(self._truncate(conversation)))
+        if whole := self._fitting(conversation):
+            return self.checked(whole)
+        kept = self._truncate(conversation)
+        return self.checked(replace(self._render(kept), cut_to=kept))
 
     def checked(self, prompt: Prompt) -> Prompt:
         if not prompt.token_ids:
@@ -92,8 +96,9 @@ class PromptBuilder:
                 return self._longest(size, keeping)
             conversation = keeping(0)
         raise RefusedError(
-            f"The formatter's templates and the names alone take {len(self._render(conversation).token_ids)} "
-            f"tokens, and max_input_tokens is {self.window}. Shorten them, or raise max_input_tokens."
+            f"The formatter's templates and the {'tools' if conversation.shown_tools else 'names'} alone take "
+            f"{len(self._render(conversation).token_ids)} tokens, and max_input_tokens is {self.window}. "
+            "Shorten them, or raise max_input_tokens."
         )
 
     def _longest(self, size: int, keeping: Callable[[int], Conversation]) -> Conversation:
@@ -104,8 +109,9 @@ class PromptBuilder:
         old = conversation.chat_history[: -len(newest)]
 
         def with_old(messages: tuple[Message, ...]) -> Conversation:
-            if len(messages) < len(old) and isinstance(self.formatter, OwnFormat) and not self.formatter.takes_greeting:
-                messages = tuple(dropwhile(lambda turn: conversation.role_of(turn) == "assistant", messages))
+            if len(messages) < len(old) and isinstance(self.formatter, OwnFormat):
+                no_start = ("tool",) if self.formatter.takes_greeting else ("tool", "assistant")
+                messages = tuple(dropwhile(lambda turn: conversation.role_of(turn) in no_start, messages))
             return conversation.model_copy(update={"chat_history": messages + newest})
 
         if self.formatter.truncate_by_message:

@@ -12,7 +12,8 @@ from aiohttp import web
 from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.bodies import ScoreBody, read_body
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
-from guanaco_assets.predictor.engine import Candidate, EngineServer
+from guanaco_assets.predictor.draws import Candidate
+from guanaco_assets.predictor.engine import EngineServer
 from guanaco_assets.predictor.plan import ModelFiles, PredictorConfig, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, RewardPrompts, most_that_fits
 from guanaco_assets.predictor.tokens import PromptTokenizer
@@ -25,8 +26,9 @@ _PLAIN_TEMPLATE = (
 
 def best_first(candidates: Sequence[Candidate], scores: Sequence[float] | None = None) -> list[Candidate]:
     """With no scores, by mean token log-probability. Empty replies come last either way."""
-    scores = scores or [fmean(one.log_probabilities or [-math.inf]) for one in candidates]
-    ranks = [(bool(one.text.strip()), score) for one, score in zip(candidates, scores, strict=True)]
+    known = ([token.logprob for token in one.scored if token.logprob is not None] for one in candidates)
+    scores = scores or [fmean(logprobs or [-math.inf]) for logprobs in known]
+    ranks = [(bool(one.text.strip() or one.tool_calls), score) for one, score in zip(candidates, scores, strict=True)]
     return [candidates[place] for place in sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True)]
 
 
@@ -90,7 +92,7 @@ class Scorer:
         """All begin alike. To fit, the oldest turns go first, and then the question's start and each reply's end."""
 
         def prompts(context: Sequence[Turn], characters: int) -> list[Prompt]:
-            opening = [Turn(role, text[max(len(text) - characters, 0) :]) for role, text in context]
+            opening = [Turn(role, text[max(len(text) - characters, 0) :]) for role, text, _ in context]
             chats = ([*opening, Turn("assistant", reply[:characters])] for reply in replies)
             return [Prompt.of(self._template.pieces(chat, to_answer=False), self._tokenizer) for chat in chats]
 

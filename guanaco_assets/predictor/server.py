@@ -9,7 +9,7 @@ from aiohttp import web
 from guanaco_assets.errors import TransientError
 from guanaco_assets.predictor.app import build_app, build_scoring_app
 from guanaco_assets.predictor.chat_template import Turn
-from guanaco_assets.predictor.engine import Draw
+from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.commands import engine_plans
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.load import LoadWatch

@@ -14,6 +14,7 @@ from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.validation import LONE_SURROGATE
 
 _TURN_MARKER = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]")
+JOINT = "\N{WORD JOINER}"
 # llama.cpp ends a reply at a token with one of these names, whatever the model's configs say.
 END_NAMES = (
     *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"),
@@ -51,6 +52,20 @@ class PromptTokenizer:
 
     def decode(self, token_ids: list[int]) -> str:
         return self._tokenizer.decode(token_ids, skip_special_tokens=True)
+
+    def spell(self, token_ids: list[int]) -> str:
+        return self._tokenizer.decode(token_ids, skip_special_tokens=False)
+
+    def id_of(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    def as_safe_text(self, pieces: Sequence[Piece]) -> str:
+        """For an engine that takes no token ids. A control token that a person typed gets an invisible joint."""
+        text = "".join(piece.text for piece in pieces)
+        meant = {match.start() for match in _within_templates(list(self.control_pattern.finditer(text)), pieces)}
+        return self.control_pattern.sub(
+            lambda match: match[0] if match.start() in meant else match[0][0] + JOINT + match[0][1:], text
+        )
 
     def encode(self, pieces: Sequence[Piece]) -> list[int]:
         text = "".join(piece.text for piece in pieces)

@@ -4,28 +4,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up
 from guanaco_assets.registry.tables import conversations, replies
+from guanaco_assets.submission.reply import Reply
+
+_REPLY = TypeAdapter(Reply)
 
 
 class StoredReply(NamedTuple):
     position: int  # In the order of asking, from 0.
     conversation_id: str
-    reply: str | None  # None if the request failed.
+    reply: Reply | None  # None if the request failed.
     seconds: float  # How long the sampling had taken when it came.
 
 
 class Replies(Queries):
     def of(self, submission_id: str, set_version: str) -> list[StoredReply]:
-        query = sa.select(*(replies.c[name] for name in StoredReply._fields)).where(*_of(submission_id, set_version))
-        return [StoredReply(*row) for row in self._connection.execute(query.order_by(replies.c.position))]
+        query = sa.select(replies).where(*_of(submission_id, set_version)).order_by(replies.c.position)
+        return [
+            StoredReply(row.position, row.conversation_id, _read(row.reply, row.details), row.seconds)
+            for row in self._connection.execute(query)
+        ]
 
     def add(self, submission_id: str, set_version: str, new: Sequence[StoredReply]) -> None:
         """A position that another run has filled meanwhile keeps that run's reply."""
         filled = self._count(replies, *_of(submission_id, set_version))
         owner = {"submission_id": submission_id, "set_version": set_version}
-        if rows := [{**owner, **one._asdict()} for one in new if one.position >= filled]:
+        if rows := [{**owner, **one._asdict(), **_columns(one.reply)} for one in new if one.position >= filled]:
             self._connection.execute(replies.insert(), rows)
 
     def conversations(self, set_version: str) -> dict[str, dict[str, Any]]:
@@ -46,3 +53,13 @@ class Replies(Queries):
 
 def _of(submission_id: str, set_version: str) -> list[Condition]:
     return [replies.c.submission_id == submission_id, replies.c.set_version == set_version]
+
+
+def _columns(reply: Reply | None) -> dict[str, Any]:
+    if reply is None:
+        return {"reply": None, "details": None}
+    return {"reply": reply.text, "details": _REPLY.dump_python(reply, exclude={"text"}, exclude_defaults=True)}
+
+
+def _read(text: str | None, details: Mapping[str, Any] | None) -> Reply | None:
+    return None if text is None else _REPLY.validate_python({**(details or {}), "text": text})

@@ -20,7 +20,7 @@ from sqlalchemy.schema import SchemaItem
 
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0011"
+LATEST_REVISION = "0012"
 _BATTLE_NUMBER = BigInteger().with_variant(Integer, "sqlite")
 
 
@@ -192,6 +192,7 @@ replies = _table(
     # JSON, since a model can write a NUL, which PostgreSQL's text refuses. Null for a request that failed.
     Column("reply", JSON(none_as_null=True)),
     Column("seconds", Double, nullable=False),
+    Column("details", JSON(none_as_null=True)),  # The rest of a `Reply`, where that is known.
 )
 
 # A row for each judge and conversation set, since verdicts on different conversations do not add up.

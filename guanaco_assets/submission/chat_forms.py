@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.reply import ToolCall, tool_call_in
+from guanaco_assets.submission.reply_options import Json, ReplyOptions
 
 _SYSTEM = "System"
 
@@ -17,19 +19,28 @@ class TextPart(BaseModel):
 
 
 class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[TextPart]
+    name: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    reasoning_content: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
 
     @model_validator(mode="before")
     @classmethod
-    def _after_a_tool_call(cls, given: Any) -> Any:
-        """No tools are called here, but a chat may have begun with a model that did."""
+    def _may_only_call_tools(cls, given: Any) -> Any:
         match given:
             case {"role": "assistant"} if given.get("content") is None:
                 return {**given, "content": []}
-            case {"role": "tool", "tool_call_id": _}:
-                return {**given, "role": "system"}
         return given
+
+    @field_validator("tool_calls", mode="before", json_schema_input_type=list[Json] | None)
+    @classmethod
+    def _in_openais_form(cls, given: Any) -> Any:
+        calls = [tool_call_in(call) for call in given] if isinstance(given, list) else [None] * bool(given)
+        if None in calls:
+            raise ValueError('should be a list of {"id": "…", "function": {"name": "…", "arguments": "…"}}')
+        return calls
 
     @field_validator("content", mode="before", json_schema_input_type=str | list[TextPart] | None)
     @classmethod
@@ -43,8 +54,20 @@ class ChatMessage(BaseModel):
     def text(self) -> str:
         return "".join(part.text for part in self.content)
 
+    def said_by(self, sender: str) -> Message:
+        is_result = self.role == "tool"
+        return Message(
+            sender=sender,
+            message=self.text,
+            system=is_result,
+            tool_calls=self.tool_calls,
+            tool_call_id=(self.tool_call_id or "") if is_result else None,
+            reasoning_content=self.reasoning_content or None,
+            name=self.name or None,
+        )
 
-class OpenAiChat(BaseModel):
+
+class OpenAiChat(ReplyOptions):
     """A conversation as OpenAI's API takes it. The system messages that open it become the memory."""
 
     messages: list[ChatMessage] = Field(min_length=1)
@@ -65,24 +88,34 @@ def form_of(fields: Mapping[str, Any]) -> type[Conversation | OpenAiChat]:
 def as_conversation(given: Conversation | OpenAiChat) -> Conversation:
     if isinstance(given, Conversation):
         return given
-    names = {"assistant": given.bot_name, "user": given.user_name}
-    with_text = (turn for turn in given.messages if turn.content or turn.role == "user")
+    names = {"assistant": given.bot_name, "user": given.user_name, "tool": _SYSTEM}
+    with_text = (turn for turn in given.messages if turn.content or turn.tool_calls or turn.role == "user")
     history: list[Message] = []
     for spoken, turns in groupby(with_text, key=lambda turn: turn.role in names):
         if spoken:
-            history += [Message(sender=names[turn.role], message=turn.text) for turn in turns]
+            history += [turn.said_by(names[turn.role]) for turn in turns]
         else:
             history.append(Message(sender=_SYSTEM, message="\n".join(turn.text for turn in turns), system=True))
+    opens_with_system = history and history[0].system and history[0].tool_call_id is None
     return Conversation(
-        memory=history.pop(0).message if history and history[0].system else "",
+        **given.options,
+        memory=history.pop(0).message if opens_with_system else "",
         bot_name=given.bot_name,
         user_name=given.user_name,
         chat_history=tuple(history),
     )
 
 
-def as_messages(conversation: Conversation) -> list[dict[str, str]]:
+def as_messages(conversation: Conversation) -> list[Json]:
     """The memory and the prompt become one system message."""
     system = "\n".join(filter(None, [conversation.memory, conversation.prompt]))
-    turns = [{"role": conversation.role_of(turn), "content": turn.message} for turn in conversation.chat_history]
+    turns = [
+        {
+            "role": conversation.role_of(turn),
+            "content": turn.message,
+            **turn.model_dump(include={"tool_call_id", "reasoning_content", "name"}),
+            **({"tool_calls": [call.as_openai() for call in turn.tool_calls]} if turn.tool_calls else {}),
+        }
+        for turn in conversation.chat_history
+    ]
     return [{"role": "system", "content": system}, *turns] if system else turns

@@ -10,8 +10,10 @@ from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.validation import HALF_A_CHARACTER, LONE_SURROGATE, nearest
 
 _PLACEHOLDER = re.compile(r"\{(memory|prompt|bot_name|user_name|message)\}")
+_NAMED = {"memory", "prompt", "bot_name", "user_name"}
 
 AUTO: Final = "auto"
+CUSTOM = "custom"
 PRESETS: dict[str, dict[str, str | bool]] = {
     "pygmalion": {},
     "vicuna": {
@@ -107,9 +109,11 @@ class Formatter(BaseModel):
         return " " if spaced and not self.response_template[-1:].isspace() else ""
 
     def pieces(self, conversation: Conversation) -> list[Piece]:
-        values = conversation.model_dump(exclude={"chat_history"})
+        values = conversation.model_dump(include=_NAMED)
         pieces = [*_fill(self.memory_template, values), *_fill(self.prompt_template, values)]
         for turn in conversation.chat_history:
+            if turn.tool_calls and not turn.message:
+                continue
             template = self.bot_template if conversation.role_of(turn) == "assistant" else self.user_template
             # memory_template will not do for a late system message: it may hold the BOS, or leave its turn open.
             speaker = {"user_name": turn.sender} if turn.system else {}
@@ -119,7 +123,7 @@ class Formatter(BaseModel):
     def closing(self, conversation: Conversation) -> list[Piece]:
         """What follows a message of the bot's, such as an end-of-turn token. A mere line break does not count."""
         ending = self.bot_template.partition("{message}")[2]
-        return list(_fill(ending, conversation.model_dump(exclude={"chat_history"}))) if ending.strip() else []
+        return list(_fill(ending, conversation.model_dump(include=_NAMED))) if ending.strip() else []
 
     def render(self, conversation: Conversation) -> str:
         return "".join(piece.text for piece in self.pieces(conversation))
@@ -132,9 +136,15 @@ class OwnTemplate(BaseModel):
 
     source: str
     special_tokens: dict[str, str] = {}
+    variables: dict[str, Any] = {}  # The submission's `chat_template_kwargs`.
 
 
 FormatterChoice = Formatter | Literal["auto"]
+
+
+def name_of(formatter: FormatterChoice) -> str:
+    presets = (name for name in PRESETS if Formatter.model_validate(name) == formatter)
+    return AUTO if formatter == AUTO else next(presets, CUSTOM)
 
 
 def read_choice(given: Any) -> FormatterChoice:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 BACKGROUND = {"Priority": "u=7"}
 # The opening tag may be in the server's template, and so not in the answer.
 _THINKING = re.compile(r"\A.*</think>|<think>.*", re.S)
+_LEADING_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.S)
 
 
 class Ending(StrEnum):
@@ -25,10 +27,19 @@ class Ending(StrEnum):
 _ENDINGS = {"length": Ending.CUT_OFF, "content_filter": Ending.FILTERED, "error": Ending.FAILED}
 
 
-class ToolCall(NamedTuple):
+@dataclass(frozen=True)
+class ToolCall:
     id: str
     name: str
     arguments: str  # JSON as the model wrote it, so it may be invalid.
+
+    def as_openai(self) -> dict[str, Any]:
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
+
+
+def with_calls(text: str, calls: Sequence[ToolCall]) -> str:
+    """A message as text alone, for a reader or a judge."""
+    return "\n".join(filter(None, [text, *(f"[Calls {call.name} with {call.arguments}]" for call in calls)]))
 
 
 class Tokens(NamedTuple):
@@ -45,6 +56,11 @@ class Reply:
     thinking: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tokens: Tokens | None = None
+    prompt_shortened: bool = False
+
+    @property
+    def shown(self) -> str:
+        return with_calls(self.text, self.tool_calls)
 
 
 class Exchange(NamedTuple):
@@ -67,7 +83,7 @@ def replies_in(body: bytes) -> list[Reply]:
     match json_in(body):
         case {"choices": list(choices)} as answer:
             tokens = tokens_in(answer.get("usage"))
-            return [reply for choice in choices if (reply := _reply_in(choice, tokens))]
+            return [reply for choice in choices if (reply := reply_in(choice, tokens))]
     return []
 
 
@@ -91,7 +107,8 @@ def json_in(body: bytes) -> Any:
         return None
 
 
-def _reply_in(choice: Any, tokens: Tokens | None) -> Reply | None:
+def reply_in(choice: Any, tokens: Tokens | None, *, parsed: bool = False) -> Reply | None:
+    """`parsed` says that the server knows whether its template opened the thinking."""
     match choice:
         case {"message": dict(message)}:
             pass
@@ -101,16 +118,19 @@ def _reply_in(choice: Any, tokens: Tokens | None) -> Reply | None:
             return None
     content = message.get("content")
     written, ending = _text_of(content), ending_of(choice.get("finish_reason"))
+    apart = _text_of(message.get("reasoning_content") or message.get("reasoning"))
+    # An answer may speak of the tags, if the server has already set the thinking apart or would have.
+    tags = _LEADING_THINKING if apart or parsed else _THINKING
     thoughts = [
-        _text_of(message.get("reasoning_content") or message.get("reasoning")),
+        apart,
         *(_text_of(part.get("thinking")) for part in _objects_in(content)),
-        *(re.sub("</?think>", "", found) for found in _THINKING.findall(written)),
+        *(re.sub("</?think>", "", found) for found in tags.findall(written)),
     ]
     return Reply(
-        text=_THINKING.sub("", written).strip(),
+        text=tags.sub("", written).strip(),
         ending=Ending.REFUSED if message.get("refusal") else ending,
         thinking="".join(thoughts).strip(),
-        tool_calls=tuple(filter(None, map(_tool_call_in, _objects_in(message.get("tool_calls"))))),
+        tool_calls=tuple(filter(None, map(tool_call_in, _objects_in(message.get("tool_calls"))))),
         tokens=tokens,
     )
 
@@ -129,10 +149,11 @@ def _objects_in(given: Any) -> list[dict[str, Any]]:
     return [one for one in given if isinstance(one, dict)] if isinstance(given, list) else []
 
 
-def _tool_call_in(call: dict[str, Any]) -> ToolCall | None:
+def tool_call_in(call: Any) -> ToolCall | None:
     match call:
-        case {"function": {"name": str(name), "arguments": given}}:
-            return ToolCall(str(call.get("id") or ""), name, given if isinstance(given, str) else json.dumps(given))
+        case {"function": {"name": str(name), "arguments": given}} | {"name": str(name), "arguments": given}:
+            arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+            return ToolCall(str(call.get("id") or ""), name, arguments)
     return None
 
 

@@ -1,5 +1,6 @@
 """What a developer submits, and the checks that need no model."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from pydantic import (
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
 from guanaco_assets.submission.formatter import NAMES, Formatter, FormatterChoice, read_choice
+from guanaco_assets.submission.reply_options import TemplateVariables
 from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
@@ -47,6 +49,7 @@ Penalty = Annotated[float, Field(ge=-2, le=2)]
 # It divides, so 0 can only mean "off".
 RepetitionPenalty = Annotated[float, Field(ge=0), AfterValidator(lambda penalty: penalty or 1.0)]
 StoppingWords = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_listed)]
+ParserName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 BestOf = Annotated[int, Field(ge=1, le=MAX_BEST_OF)]
 
 
@@ -64,6 +67,8 @@ class _Section(BaseModel):
 
 
 class GenerationParams(_Section):
+    """These defaults are those of a role-play formatter. A model's own template has others."""
+
     temperature: Temperature = 1.0
     top_p: TopP = 1.0
     min_p: MinP = 0.0
@@ -72,9 +77,14 @@ class GenerationParams(_Section):
     frequency_penalty: Penalty = 0.0
     repetition_penalty: RepetitionPenalty = 1.0
     stopping_words: StoppingWords = ("\n",)
-    max_input_tokens: int = Field(1024, ge=1, le=8192)
-    max_output_tokens: int = Field(64, ge=1, le=512)
+    max_input_tokens: int = Field(1024, ge=1, lt=2**31)
+    max_output_tokens: int = Field(64, ge=1, lt=2**31)
     best_of: BestOf = 8
+
+    @property
+    def context(self) -> int:
+        """The tokens that an endpoint holds for one request."""
+        return self.max_input_tokens + self.max_output_tokens
 
     def fitted_to(self, context_length: int) -> "GenerationParams":
         """An input length that was left out shrinks to fit the model. One set by hand must fit."""
@@ -98,7 +108,10 @@ class SubmissionSpec(_Section):
     model_name: str | None = Field(None, max_length=MAX_NAME_LENGTH)
     quantization: Literal["q8", "q4", "f16"] = "q8"
     generation_params: GenerationParams = GenerationParams()
-    formatter: FormatterChoice = Formatter()
+    formatter: FormatterChoice = Field(Formatter(), description="Left out: `auto`, if the model has a chat template.")
+    chat_template_kwargs: TemplateVariables = None
+    tool_call_parser: ParserName | None = None
+    reasoning_parser: ParserName | None = None
     reward_repo: str | None = Field(None, max_length=300)
     reward_formatter: FormatterChoice | None = None
     hf_token: SecretStr | None = Field(None, exclude=True)
@@ -122,6 +135,15 @@ class SubmissionSpec(_Section):
         if _NOT_IN_A_NAME.search(text.strip()):
             raise ValueError("should be one line, with no control characters")
         return text.strip() or None
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _can_be_stored(cls, variables: Any) -> Any:
+        """YAML has dates and infinities, which JSON has not."""
+        try:
+            return json.loads(json.dumps(variables, default=str, ensure_ascii=False, allow_nan=False).encode())
+        except (ValueError, TypeError):
+            raise ValueError("should hold only text, finite numbers, true, false, lists and mappings") from None
 
     @field_validator("reward_repo")
     @classmethod

@@ -60,7 +60,7 @@ def parse_json(body: bytes | str, *, bulk: bool = False) -> Any:
     except ValueError as error:
         raise RefusedError(f"The body is not valid JSON in UTF-8: {error}.") from None
     if not bulk:
-        _require_few_values(given)
+        require_few_values(given)
     if deeper_than(given, MAX_NESTING):
         raise RefusedError(_TOO_DEEP)
     if _SURROGATE_ESCAPE.search(text) and LONE_SURROGATE.search(json.dumps(given, ensure_ascii=False)):
@@ -68,7 +68,7 @@ def parse_json(body: bytes | str, *, bulk: bool = False) -> Any:
     return given
 
 
-def _require_few_values(given: Any) -> None:
+def require_few_values(given: Any) -> None:
     values = [given]
     for value in values:
         if isinstance(value, dict | list):
@@ -90,8 +90,8 @@ def ignored_fields(given: Iterable[str], used: Iterable[str]) -> list[str]:
     return sorted({printable(name)[:80] for name in set(given) - set(used)})[:_MAX_KEYS]
 
 
-async def read_object(request: Request) -> dict[str, Any]:
-    given = parse_json(await read_bytes(request))
+async def read_object(request: Request, *, bulk: bool = False) -> dict[str, Any]:
+    given = parse_json(await read_bytes(request), bulk=bulk)
     if not isinstance(given, dict):
         raise RefusedError("The body should be a JSON object.")
     return given

@@ -1,4 +1,4 @@
-"""Passes a client's chat on to a competitor or an alias, and turns its answer into the server's, whole or streamed."""
+"""Passes a client's request on to a competitor or an alias, and its answer back, whole or streamed."""
 
 import json
 from collections.abc import AsyncIterator
@@ -28,13 +28,13 @@ class Relay:
     async def exchange(self, submission_id: str, conversation: Conversation) -> Exchange:
         return await self._chats.exchange(await self._find(submission_id), conversation)
 
-    async def to_model(self, submission_id: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
-        return await _passed_on(self._chats.openai_chat(await self._find(submission_id), body, sampling))
+    async def to_model(self, submission_id: str, route: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
+        return await _passed_on(self._chats.openai_request(await self._find(submission_id), route, body, sampling))
 
-    async def to_alias(self, split: Split, body: dict[str, Any], sampling: SamplingBody) -> Response:
+    async def to_alias(self, split: Split, route: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
         async def ask(member: Reachable) -> Response:
             name = member.submission.id
-            answer = await _passed_on(self._chats.openai_chat(member, body, sampling), name)
+            answer = await _passed_on(self._chats.openai_request(member, route, body, sampling), name)
             if (status := answer.status_code) < 400:
                 return answer
             said = error_in(bytes(getattr(answer, "body", b""))) or f"It answered {status}."

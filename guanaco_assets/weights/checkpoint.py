@@ -8,6 +8,7 @@ from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
+from guanaco_assets.submission.defaults import sampling_in
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, read_lora_config
 from guanaco_assets.weights.adapter.merging import with_adapter
 from guanaco_assets.weights.families import describe
@@ -38,6 +39,7 @@ class Checkpoint:
     vocabulary: Vocabulary
     chat_template: str | None
     special_tokens: dict[str, str]
+    sampling: dict[str, float]
     # The content of the files that are stored beside the weights.
     companions: dict[str, bytes]
     file_sizes: dict[str, int]
@@ -118,6 +120,7 @@ def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> 
         vocabulary=vocabulary,
         chat_template=chat_template(files, settings),
         special_tokens=special_tokens(settings, vocabulary),
+        sampling=sampling_in(model_configs[0]),
         companions={TOKENIZER_FILE: without_stray_padding(tokenizer.content, parsed, layout.vocab_size), **companions},
         file_sizes={name: len(data) for name, data in files.contents.items()} | sizes,
         warnings=tuple(map(printable, (*layout.warnings, *warnings, *tokenizer.warnings))),

@@ -91,6 +91,7 @@ def _inspect(
         kv_heads=checkpoint.layout.kv_heads,
         chat_template=checkpoint.chat_template,
         special_tokens=checkpoint.special_tokens,
+        sampling=checkpoint.sampling,
         bos_token_id=checkpoint.vocabulary.bos_id,
         eos_token_ids=checkpoint.vocabulary.eos_ids,
         source_files=files,

@@ -62,6 +62,7 @@ class ModelFacts(_Value):
     kv_heads: int = 0
     chat_template: str | None = None
     special_tokens: dict[str, str] = Field(default={}, description="Those a template may name, such as eos_token.")
+    sampling: dict[str, float] = Field(default={}, description="What generation_config.json chooses.")
     bos_token_id: int | None = Field(default=None, description="What goes first in a prompt, if anything.")
     eos_token_ids: tuple[int, ...] = ()
     source_files: dict[str, int] = Field(default={}, description="The size of each file that is needed.")

@@ -43,6 +43,8 @@ def main() -> None:
     elif sys.platform == "linux":  # There the wheel runs on the CPU, where these make a long request a quarter quicker.
         params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.n_ubatch = 128
+    if plan.parsers_template:
+        params.use_jinja, params.chat_template = True, plan.parsers_template
     params.endpoint_metrics = True
     server = xllamacpp.Server(params)
     started = {"url": server.listening_address, "version": f"llama.cpp (xllamacpp {xllamacpp.__version__})"}

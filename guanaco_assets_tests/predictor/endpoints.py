@@ -6,19 +6,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import openai
 import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from guanaco_assets.lifecycle.stages.engines import shape_of
+from guanaco_assets.lifecycle.stages.intake import check_request, formatter_of, parsers_of
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.serving.local import LocalServing
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
-from guanaco_assets.submission.spec import GenerationParams
+from guanaco_assets.submission.spec import GenerationParams, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.workers.plans import PredictPlan
 from guanaco_assets_tests.predictor.engines import BUNDLED, format_for, quickest_profile
-from guanaco_assets_tests.weights.plans import plan_for
+from guanaco_assets_tests.weights.plans import plan_for, ref_to
 
 ID, SERVICE, WORKER = "org-model_v1", "org-model-v1", "endpoint"
 PREDICT = f"/v1/models/{SERVICE}:predict"
@@ -74,6 +77,24 @@ def stored_plan(model: Path, work: Path, formatter="pygmalion", slots=4, engine=
     return PredictPlan(predictor=config, store=stored.store, weights_key=stored.key)
 
 
+def submitted_plan(model: Path, work: Path, engine=BUNDLED, profile=None, **values):
+    """With what intake makes of these values of a submission."""
+    spec = SubmissionSpec(model_repo="local/model", **values)
+    intake = check_request(SubmissionRequest(spec=spec, places={"model_repo": ref_to(model)}), Settings(home=work))
+    spec, facts = intake.spec, intake.facts
+    plan = stored_plan(model, work, slots=2, engine=engine, profile=profile, **spec.generation_params.model_dump())
+    plan.predictor.formatter = formatter_of(spec.formatter, facts, spec.chat_template_kwargs)
+    plan.predictor.parsers = parsers_of(spec, facts)
+    return plan
+
+
+@contextmanager
+def openai_client(url, key="none"):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, http_client=direct) as client:
+        yield client
+
+
 @contextmanager
 def running(plan, work):
     serving = LocalServing(work / "workers", "test")
@@ -81,7 +102,7 @@ def running(plan, work):
     try:
         url = serving.result(WORKER, print, lambda: None)["url"]
         predictor = psutil.Process(int((work / "workers" / WORKER / "pid").read_text()))
-        yield Endpoint(url, serving, predictor, *predictor.children())
+        yield Endpoint(url, serving, predictor, predictor.children()[0])
     finally:
         wait_until(lambda: serving.remove(WORKER))
 

@@ -35,11 +35,12 @@ def set_(
     name: Name,
     members: Annotated[list[str], typer.Argument(metavar="ID[=WEIGHT]...", help="One model, or a split: A=90 B=10.")],
     reason: Reason = "",
+    force: Annotated[bool, typer.Option("--force", help="Add a model even if it is not coherent.")] = False,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Point an alias at a model, or split its chats. It moves once the new models are deployed."""
-    _change(name, SetAlias, {"members": _weights(members), "reason": reason}, as_json, wait=wait)
+    _change(name, SetAlias, {"members": _weights(members), "reason": reason, "force": force}, as_json, wait=wait)
 
 
 @alias.command()

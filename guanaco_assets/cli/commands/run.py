@@ -95,7 +95,11 @@ def run(
         say(f"\nRequirements met: {len(requirements) - len(missed)} of {len(requirements)}", "bold")
     for one in missed:
         say(f"Missed {one}", "red")
-    if missed or record.latencies is None or record.family_friendly_score is None:
+    broken = settings.require_coherent and not (record.coherence and record.coherence.passed)
+    if broken:
+        found = "is not coherent" if record.coherence else "has no coherence result"
+        say(f"\n{submission_id} {found}, so the run fails. GUANACO_REQUIRE_COHERENT=false lets it pass.", "red")
+    if missed or broken or record.latencies is None or record.family_friendly_score is None:
         raise typer.Exit(1)
 
 

@@ -14,6 +14,7 @@ from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.stages.intake import check_request, inspect_request
 from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan, wanted_format
 from guanaco_assets.settings import load_settings
+from guanaco_assets.submission.defaults import settings_line
 from guanaco_assets.submission.sources import read_source
 from guanaco_assets.submission.spec import parse_spec
 from guanaco_assets.weights.quantize import quantize_to_folder
@@ -71,6 +72,7 @@ def check(source: Source, as_json: AsJson = False) -> None:
         return show_json({**spec.model_dump(mode="json"), **found})
     show(f"{spec.model_repo} at {facts.commit[:12]} can be submitted.", "bold")
     show(f"{facts.architecture}, {model_size(facts.num_parameters)} parameters, {facts.download_bytes / 1e6:,.0f} MB")
+    show(settings_line(spec.formatter, params, spec.chat_template_kwargs))
     show(f"{params.max_input_tokens} tokens in, {params.max_output_tokens} out, of a context of {facts.context_length}")
     show(f"\nA sample conversation, formatted ({len(intake.sample_prompt.token_ids)} tokens):\n", "bold")
     show(intake.sample_prompt.text)

@@ -23,7 +23,11 @@ def change_alias(
             raise RefusedError(f"{name} had changed since you saw it, so nothing was done. Look again.")
         match request:
             case SetAlias():
-                mover.set(name, request.members, request.reason, names_of=actor if from_afar else None)
+                whose, checked = (
+                    actor if from_afar else None,
+                    installation.settings.require_coherent and not request.force,
+                )
+                mover.set(name, request.members, request.reason, names_of=whose, only_coherent=checked)
             case RollBackAlias():
                 mover.roll_back(name, request.reason)
             case RemoveAlias():

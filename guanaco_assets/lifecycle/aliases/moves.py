@@ -14,6 +14,7 @@ from guanaco_assets.lifecycle.leases.teardown import queue_again, running_endpoi
 from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.aliases import Action, Alias, Change, Members, State
+from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.submission.status import Status
@@ -30,9 +31,22 @@ class Mover:
     actor: str
     running: Collection[str]  # The leases of the endpoints that were running just before the transaction.
 
-    def set(self, name: str, weights: Mapping[str, float], reason: str, *, names_of: str | None = None) -> None:
+    def set(
+        self,
+        name: str,
+        weights: Mapping[str, float],
+        reason: str,
+        *,
+        names_of: str | None = None,
+        only_coherent: bool = False,
+    ) -> None:
         members = _shares(self.registry, weights, names_of)
         alias = self.registry.aliases.find(name) or self.registry.aliases.add(_new_name(self.registry, name))
+        joining = [one for one in members if one not in alias.members] if only_coherent else []
+        for broken in self.registry.measurements.failing(COHERENCE, joining):
+            raise RefusedError(
+                f"{broken} is not coherent, and `guanaco show {broken}` says why. To send it chats anyway, add --force."
+            )
         if any(_alike(members, move.members) for move in self.registry.aliases.waiting(name)):
             return
         self._cancel_waiting(name, f"{self.actor} set the alias again")

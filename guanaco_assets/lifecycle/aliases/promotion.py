@@ -12,6 +12,7 @@ from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
 from guanaco_assets.registry.aliases import Action, Alias, State
+from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -36,6 +37,10 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
     # Nothing sends users' chats to someone else's server unasked.
     ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if one.has_weights}
     fit = ours - being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)  # `guanaco run` may tear them down.
+    if settings.require_coherent:  # The arena holds none that failed the check, but some may yet fail it.
+        fit = {
+            one for one in fit if any(made.kind == COHERENCE and made.result for made in registry.measurements.of(one))
+        }
     found = []
     for alias in following:
         [incumbent] = alias.members

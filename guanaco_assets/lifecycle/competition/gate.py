@@ -8,7 +8,7 @@ from guanaco_assets.lifecycle.competition.judged_board import current_judge, jud
 from guanaco_assets.lifecycle.competition.leaderboard import as_rating
 from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
-from guanaco_assets.registry.evaluations import JUDGED, asset_of
+from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -79,6 +79,8 @@ def why_kept_out(registry: Transaction, settings: Settings, submission: Submissi
         return "it was submitted only to be measured"
     if not submission.open_to_voters:
         return "it was registered without --arena"
+    if settings.require_coherent and registry.measurements.failing(COHERENCE, [submission.id]):
+        return "it is not coherent"
     if unmet := shortfalls_of(registry, settings, submission):
         return f"it needs {'; '.join(map(str, unmet))}"
     if (needed := settings.min_family_friendly) is None:

@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 class Check(NamedTuple):
-    """A verdict that stops nothing. The evaluation's result gives it, as `passed` and `reason`."""
+    """A verdict that stops no later asset. The evaluation's result gives it, as `passed` and `reason`."""
 
     name: str
     passes_when: str

@@ -46,7 +46,7 @@ class Endpoint:
         fields = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
         form = form_of(fields)
         try:
-            return self._client.reply(as_conversation(form.model_validate(fields)), self._timeout).text
+            return self._client.reply(as_conversation(form.model_validate(fields)), self._timeout).shown
         except ValidationError as error:
             raise RefusedError(f"The conversation is not valid: {' '.join(problems(error, form)[:3])}") from None
 

@@ -9,13 +9,15 @@ from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, 
 from guanaco_assets.lifecycle.leases.failures import work_on
 from guanaco_assets.lifecycle.leases.removal import begin_removal, remove
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
+from guanaco_assets.measurement.background import run_coroutine
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
-_POLL_SECONDS, _PROBE_SECONDS = 0.1, 2
+_POLL_SECONDS, _LONGEST_DRAIN_SECONDS = 600
+_PROBE_SECONDS = 0.1, 2
 
 
 def deactivate(
@@ -164,14 +166,18 @@ def require_replaceable(registry: Transaction, submission: Submission) -> None:
 
 
 def _let_replies_finish(step: Step) -> None:
-    """Waits until the endpoint of an alias's present or former member is idle, for as long as a reply may take."""
+    """Waits until the endpoint of an alias's present or former member is idle, or has stopped working."""
     with step.read() as registry:
         endpoint = endpoint_of(registry.leases.unreleased(), step.submission.id)
         if not (endpoint and endpoint.url and step.submission.id in registry.aliases.ever_members()):
             return
     step.show("letting running replies finish")
-    deadline = time.monotonic() + step.settings.reply_timeout_seconds
-    client = EndpointClient(endpoint.url, step.submission.service_name)
-    while client.is_replying(_PROBE_SECONDS) and time.monotonic() < deadline:
+    client, patience = EndpointClient(endpoint.url, step.submission.service_name), step.settings.reply_timeout_seconds
+    started = moved_at = time.monotonic()
+    done = None
+    while client.is_replying(_PROBE_SECONDS) and time.monotonic() - moved_at < patience:
+        if (now := run_coroutine(client.progress(_PROBE_SECONDS))) not in (None, done):
+            # Requests sent straight to the endpoint could keep it busy for good.
+            done, moved_at = now, min(time.monotonic(), started + _LONGEST_DRAIN_SECONDS)
         step.check()
         time.sleep(_POLL_SECONDS)

@@ -50,7 +50,7 @@ def _fault(
         _note_disruption(installation, submission, endpoint, trouble)
         return None
     if endpoint.timeouts >= TIMEOUTS_IN_A_ROW:
-        return f"{endpoint.timeouts} replies in a row took more than {limit:g} s"
+        return f"{endpoint.timeouts} replies in a row made no progress for {limit:g} s"
     healthy = EndpointClient(endpoint.url, submission.service_name).healthy(_PROBE_SECONDS)
     if healthy and endpoint.unhealthy_since is None:
         return None

@@ -8,7 +8,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
-from guanaco_assets.lifecycle.stages.intake import formatter_of
+from guanaco_assets.lifecycle.stages.intake import formatter_of, parsers_of
 from guanaco_assets.lifecycle.stages.places import give_back
 from guanaco_assets.lifecycle.stages.workers import Order, StartWatch, hardware_of, run_worker
 from guanaco_assets.predictor.plan import EndpointInfo, PredictorConfig, RewardConfig
@@ -167,7 +167,8 @@ def predict_order(
         submission_id=submission.id,
         service_name=submission.service_name,
         params=params,
-        formatter=formatter_of(submission.spec.formatter, facts),
+        formatter=formatter_of(submission.spec.formatter, facts, submission.spec.chat_template_kwargs),
+        parsers=parsers_of(submission.spec, facts),
         bos_token_id=facts.bos_token_id,
         vocab_size=facts.vocab_size,
         slots=max(installation.settings.engine_slots or DEFAULT_SLOTS, params.best_of),

@@ -18,6 +18,7 @@ from guanaco_assets.predictor.engines.memory import (
     cache_bytes,
     gpu_share,
     is_left_to_the_operator,
+    slots_in_host_memory,
 )
 from guanaco_assets.predictor.plan import EngineChoice, EnginePlan, ModelShape, PredictorConfig
 from guanaco_assets.serving.backend import EngineContainer
@@ -76,7 +77,8 @@ def endpoint_order(
     """Describes the worker that serves stored weights, and the memory and disk that it needs.
 
     `stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's.
-    On GPUs the config's slots are lowered to what fits or, if they `may_grow`, raised to it.
+    On GPUs the config's slots are lowered to what fits or, if they `may_grow`, raised to it. Without GPUs, a long
+    context gets fewer of those that `may_grow`.
     """
     settings, keys, sizes = installation.settings, [one["key"] for one in stored], [one["size_bytes"] for one in stored]
     choice, store = choose_engine(settings, stored[0]["file_format"], hardware), installation.store_location(worker)
@@ -94,6 +96,8 @@ def endpoint_order(
         demand, wanted = Demand(engines_at, sizes, config.params.best_of), None if may_grow else config.slots
         sharers = 1 if profile else settings.max_live + settings.max_temporary
         config.slots, note = find_room(demand, gpus, wanted, sharers=sharers, smaller=smaller or {})
+    elif may_grow and not gpus:
+        config.slots = slots_in_host_memory(engines_at(config.slots)[0])
     engines, container = engines_at(config.slots), None
     if profile and (image := profile.engine_image(choice.name)):
         container = EngineContainer(image, list(map(command_of, engines)), variables_of(engines[0]), CAUSE_PATTERN)

@@ -1,23 +1,28 @@
 """Checks that a submitted model can be served, before anything is stored or downloaded."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
-from guanaco_assets.predictor.chat_template import formatter_warnings
+from guanaco_assets.predictor.formatter_checks import formatter_warnings
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, RewardPrompts
+from guanaco_assets.predictor.shaping import may_think, require_read
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
+from guanaco_assets.submission.defaults import for_own_template
 from guanaco_assets.submission.formatter import AUTO, PRESETS, Formatter, FormatterChoice, OwnTemplate
+from guanaco_assets.submission.reply_options import Json
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
 from guanaco_assets.weights.values import InspectedModel, ModelFacts
 
+_PARSERS = ("tool_call_parser", "reasoning_parser")
 _SAMPLE = Conversation(
     memory="Mara keeps the lighthouse on a small island.",
     prompt="A storm is coming in.",
@@ -32,7 +37,7 @@ _SAMPLE = Conversation(
 
 @dataclass(frozen=True)
 class Intake:
-    """A request that passed, with its input length fitted to the model."""
+    """A request that passed, with the defaults that suit its model."""
 
     spec: SubmissionSpec
     ref: ModelRef
@@ -118,13 +123,13 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
     facts, tokenizer = reader.read(request, ref)
     if facts.base:
         _require_readable(facts.base.ref, settings)
-    params = spec.generation_params.fitted_to(facts.context_length)
-    formatter = formatter_of(spec.formatter, facts)
-    sample = PromptBuilder.of(formatter, tokenizer, params.max_input_tokens).from_conversation(_SAMPLE)
+    spec, prompts = _with_defaults(spec, facts, tokenizer)
+    request, params = request.model_copy(update={"spec": spec}), spec.generation_params
+    sample = prompts.from_conversation(_SAMPLE)
     warnings = [
         *request.warnings,
         *facts.warnings,
-        *formatter_warnings(formatter, facts.chat_template, tokenizer),
+        *formatter_warnings(prompts.formatter, facts.chat_template, tokenizer),
     ]
     if settings.engine == "vllm":
         warnings += _vllm_warnings(spec, facts)
@@ -133,7 +138,30 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
         reward, reward_warnings = _check_reward(request, reward_ref, params, reader)
         warnings += reward_warnings
     facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
-    return Intake(spec.model_copy(update={"generation_params": params}), ref, facts, sample, warnings)
+    return Intake(spec, ref, facts, sample, warnings)
+
+
+def _with_defaults(
+    spec: SubmissionSpec, facts: ModelFacts, tokenizer: PromptTokenizer
+) -> tuple[SubmissionSpec, PromptBuilder]:
+    """Every setting is then spelt out, so a later change of a default leaves a stored submission as it was measured."""
+    chosen = "formatter" in spec.model_fields_set
+    if facts.chat_template and not chosen:
+        spec = spec.model_copy(update={"formatter": AUTO})
+    if spec.formatter != AUTO and (named := [name for name in _PARSERS if getattr(spec, name)]):
+        raise RefusedError(f"{named[0]}: needs the model's own chat template. Leave it out, or use `formatter: auto`.")
+    formatter, parsers = formatter_of(spec.formatter, facts, spec.chat_template_kwargs), parsers_of(spec, facts)
+    try:
+        prompts = PromptBuilder.of(formatter, tokenizer, facts.context_length)
+    except RefusedError as error:
+        raise RefusedError(str(error) if chosen else f"{error} Or name a formatter: {', '.join(PRESETS)}.") from None
+    require_read(spec.chat_template_kwargs, prompts.formatter, parsers)
+    params = spec.generation_params
+    if spec.formatter == AUTO:
+        thinks = may_think(prompts.from_conversation(_SAMPLE), parsers)
+        params = for_own_template(params, facts.sampling, facts.context_length, facts.kv_bytes_per_token, thinks=thinks)
+    params = params.fitted_to(facts.context_length)
+    return spec.model_copy(update={"generation_params": params}), replace(prompts, window=params.max_input_tokens)
 
 
 def _vllm_warnings(spec: SubmissionSpec, facts: ModelFacts) -> Iterator[str]:
@@ -154,14 +182,23 @@ def _check_reward(
         RewardPrompts(config, tokenizer).build(_SAMPLE, ["All my life."])
     except RefusedError as error:
         raise RefusedError(f"reward_repo: {error}") from None
-    found = [*facts.warnings, *formatter_warnings(config.formatter, facts.chat_template, tokenizer, "reward_formatter")]
+    used = PromptBuilder.of(formatter, tokenizer, config.window).formatter
+    found = [*facts.warnings, *formatter_warnings(used, facts.chat_template, tokenizer, "reward_formatter")]
     if params.best_of == 1:
         found.append("With best_of 1 it has nothing to choose from. Raise best_of.")
     facts = facts.to_record(with_template=spec.reward_formatter == AUTO)
     return InspectedModel(ref=ref, facts=facts), [f"reward_repo: {warning}" for warning in found]
 
 
-def formatter_of(choice: FormatterChoice | None, facts: ModelFacts) -> Formatter | OwnTemplate:
+def parsers_of(spec: SubmissionSpec, facts: ModelFacts) -> Parsers:
+    if spec.formatter != AUTO:
+        return Parsers()
+    return Parsers.of(facts.chat_template or "", spec.tool_call_parser, spec.reasoning_parser)
+
+
+def formatter_of(
+    choice: FormatterChoice | None, facts: ModelFacts, variables: Json | None = None
+) -> Formatter | OwnTemplate:
     if not isinstance(choice, str):
         return choice or Formatter()
     if not facts.chat_template:
@@ -169,4 +206,4 @@ def formatter_of(choice: FormatterChoice | None, facts: ModelFacts) -> Formatter
             "The formatter `auto` follows the model's chat template, and it has none that can be read. Add a "
             f"chat_template.jinja of at most 100,000 characters, or name one of {', '.join(PRESETS)}."
         )
-    return OwnTemplate(source=facts.chat_template, special_tokens=facts.special_tokens)
+    return OwnTemplate(source=facts.chat_template, special_tokens=facts.special_tokens, variables=variables or {})

@@ -68,7 +68,7 @@ def _last_turns(conversation: Conversation, room: int) -> list[tuple[str, str]]:
     """The role and the text of each turn at the conversation's end. Neighbours of one side are joined."""
     told = [("user", conversation.memory), ("user", conversation.prompt)]
     told += [
-        ("assistant" if conversation.role_of(turn) == "assistant" else "user", turn.message)
+        ("assistant" if conversation.role_of(turn) == "assistant" else "user", turn.shown)
         for turn in conversation.chat_history
     ]
     kept: list[tuple[str, str]] = []

@@ -120,8 +120,8 @@ class _Scorer:
         if answer.reply is None:
             self._update(failed_requests=self.tally.failed_requests + 1)
         else:
-            if answer.reply.strip():
-                self._count_verdict(self._sampler.conversations.at(answer.position).conversation, answer.reply)
+            if (text := answer.reply.shown).strip():
+                self._count_verdict(self._sampler.conversations.at(answer.position).conversation, text)
             else:
                 self._update(empty_replies=self.tally.empty_replies + 1)
             if not score_rules.too_many_unusable(self.tally.samples, self.tally.attempts, self._settings):

@@ -110,7 +110,9 @@ def _entry(line: _HistoryLine | _MessagesLine) -> Entry:
         conversation = Conversation.model_validate(line.model_dump(exclude={"id"}))
     else:
         # Training data ends with the reply that is wanted, so the model is asked what came before it.
-        reference = line.messages.pop().text if line.messages[-1].role == "assistant" else None
+        if line.messages[-1].role == "assistant":
+            wanted = line.messages.pop()
+            reference = None if wanted.tool_calls else wanted.text
         conversation = as_conversation(line)
     entry = Entry("" if line.id is None else printable(str(line.id))[:_LONGEST_ID], conversation, reference)
     return entry if entry.id else replace(entry, id=_content_hash(entry))

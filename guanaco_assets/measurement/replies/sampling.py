@@ -23,7 +23,7 @@ MAX_LEAD = 16
 
 class Answer(NamedTuple):
     position: int
-    reply: str | None  # None if the request failed.
+    reply: Reply | None  # None if the request failed.
     seconds: float  # How long sampling had taken when it came, earlier runs included.
 
 
@@ -114,7 +114,7 @@ class Sampler:
 
     def _take(self, asked: Future[Reply], seconds: float) -> None:
         try:
-            self.answers.append(Answer(len(self.answers), asked.result().text, seconds))
+            self.answers.append(Answer(len(self.answers), asked.result(), seconds))
         except OutageError:
             raise  # No fault of the model's, so it counts as no failed request.
         except TransientError as error:
@@ -196,4 +196,4 @@ def _stop_reason(answers: Sequence[Answer], size: int, settings: Settings) -> st
 
 
 def _usable(answers: Sequence[Answer]) -> int:
-    return sum(bool(answer.reply and answer.reply.strip()) for answer in answers)
+    return sum(bool(answer.reply and answer.reply.shown.strip()) for answer in answers)

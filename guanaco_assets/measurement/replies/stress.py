@@ -17,7 +17,7 @@ PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 
 def run_stress(reply: Ask, settings: Settings, report: Report) -> StressReport:
     conversations = stress_conversations(settings.stress_requests)
-    # A model that is slower than a chat may be would be deployed only to time out, and be restarted until it failed.
+    # A model that is silent for longer than a chat allows would only time out, and be restarted until it failed.
     limits = {"STRESS": settings.stress_timeout_seconds, "REPLY": settings.reply_timeout_seconds}
     timeout = min(limits.values())
     rounds: list[StressRound] = []
@@ -32,11 +32,11 @@ def run_stress(reply: Ask, settings: Settings, report: Report) -> StressReport:
             return StressReport(passed=True, reason=None, rounds=rounds)
         report(f"Stress round {number} failed: {_fault(latest)}")
     reason = f"No stress round passed. In round {len(rounds)}, {_fault(rounds[-1])}"
-    if max(rounds[-1].latencies) >= timeout:
+    if rounds[-1].errors and max(rounds[-1].latencies) >= timeout:
         named = " and ".join(f"GUANACO_{name}_TIMEOUT_SECONDS (now {limit:g})" for name, limit in limits.items())
         reason += (
-            " A reply must meet the lower of the limits for this check and for chats. If the model is just slow on "
-            f"this hardware, lower best_of or max_input_tokens, or raise {named}."
+            " The engine may be silent for the lower of the limits for this check and for chats. If it is just slow "
+            f"to read a prompt on this hardware, lower max_input_tokens, or raise {named}."
         )
     return StressReport(passed=False, reason=reason, rounds=rounds)
 
@@ -65,15 +65,11 @@ def _run_round(reply: Ask, conversations: Sequence[Conversation], timeout: float
             next_report = time.monotonic() + PROGRESS_SECONDS
         started = time.monotonic()
         try:
-            text = reply(conversation, timeout).text
+            answer = reply(conversation, timeout)
         except TransientError as error:
             errors.append(str(error))
         else:
-            # An HTTP client's timeout restarts with each byte, so a late reply can still arrive.
-            if time.monotonic() - started > timeout:
-                errors.append(f"The reply took longer than {timeout:g} s.")
-            elif not text.strip():
-                empty_replies += 1
+            empty_replies += not (answer.shown.strip() or answer.thinking)
         latencies.append(time.monotonic() - started)
     return summarize_round(latencies, errors, empty_replies)
 

@@ -9,8 +9,10 @@ from pathlib import Path
 import psutil
 
 from guanaco_assets.predictor.engines.memory import cache_bytes, parallelism
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.plan import HTTP_THREADS, SPARE_TOKENS, EnginePlan, ModelFiles, PredictorConfig
 from guanaco_assets.process import usable_cores
+from guanaco_assets.submission.formatter import OwnTemplate
 
 # vLLM's last words only point to an earlier error. The first line like this one is the cause.
 CAUSE_PATTERN = r"[A-Za-z]+Error: .+"
@@ -73,6 +75,10 @@ def _vllm(plan: EnginePlan) -> list[object]:
     if plan.shares_memory:
         # Left alone it takes nearly all of each GPU. Given a cache size, it only checks that this share is free.
         options += ["--kv-cache-memory-bytes", cache_bytes(plan), "--gpu-memory-utilization", 0.02]
+    if plan.parsers.tool_calls:
+        options += ["--enable-auto-tool-choice", "--tool-call-parser", plan.parsers.tool_calls]
+    if plan.parsers.thinking:
+        options += ["--reasoning-parser", plan.parsers.thinking]
     if plan.for_scoring:
         options += ["--runner", "pooling", "--convert", "embed", "--pooler-config", '{"seq_pooling_type": "LAST"}']
     return options
@@ -90,6 +96,8 @@ def _llama_server(plan: EnginePlan) -> list[object]:
         *("--log-verbosity", 1),
         *("--swa-full", "--metrics", "--no-webui", "--offline"),
     ]
+    if plan.parsers_template:
+        options += ["--jinja", "--chat-template", plan.parsers_template]
     if plan.choice.gpus:
         options += ["--n-gpu-layers", "all"]
     if plan.for_scoring:
@@ -102,15 +110,18 @@ def engine_plans(
 ) -> list[EnginePlan]:
     """The model's, then the reward model's if there is one."""
     params, choice = config.params, config.engine
+    own = config.formatter.source if isinstance(config.formatter, OwnTemplate) else ""
     plan = EnginePlan(
         model_path=model.weights,
         slots=config.slots,
-        tokens_per_slot=params.max_input_tokens + params.max_output_tokens + SPARE_TOKENS,
+        tokens_per_slot=params.context + SPARE_TOKENS,
         candidates=params.best_of,
         prompt_tokens=params.max_input_tokens,
         threads=config.threads or _default_threads(),
         # In a Pod, loopback is the Pod's alone, and the key would be on show in its manifest.
         api_key="pod" if choice.own_container else secrets.token_hex(16),
+        parsers=config.parsers,
+        parsers_template=config.parsers.template_for_llama_cpp(own),
         choice=choice,
         shape=config.shape,
         port=config.port + 1 if choice.own_container else 0,
@@ -130,6 +141,8 @@ def engine_plans(
         "shape": config.reward.shape,
         "port": plan.port and plan.port + 1,
         "for_scoring": True,
+        "parsers": Parsers(),
+        "parsers_template": None,
     }
     return [plan, plan.model_copy(update=scoring)]
 

@@ -1,17 +1,22 @@
 """Requests to llama.cpp's server."""
 
 import asyncio
+import hashlib
+import json
 import math
-from collections import Counter
+import re
+from collections import Counter, OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import aiohttp
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.predictor.engine import LEAST_DIVISOR, Candidate, Draw, EngineServer, safe_divisor
+from guanaco_assets.predictor.draws import Candidate, Draw, Scored
+from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.tokens import JOINT
+from guanaco_assets.submission.reply_options import Json
 
 # vLLM applies the temperature before min_p and top_p; llama.cpp's default applies it after.
 _SAMPLERS = ["penalties", "top_k", "temperature", "min_p", "top_p"]
@@ -19,25 +24,39 @@ _SAMPLERS = ["penalties", "top_k", "temperature", "min_p", "top_p"]
 _COMPLETION = "/completion"
 # A bias that outweighs any logit, and a lesser one at which the loser's share still fits a 32-bit float.
 _FORCING, _FAVOURING = 1000, 45
+_SCORES_KEPT = 20_000
 
 
 class LlamaCppServer(EngineServer):
+    _work_done = re.compile(rb"^llamacpp:n_decode_total (\S+)", re.MULTILINE)
+
     def __init__(self, session: aiohttp.ClientSession, control_tokens: Collection[str], slots: int) -> None:
         super().__init__(session, control_tokens)
         self._slots, self._free_slots, self._first_in_line = slots, asyncio.Semaphore(slots), asyncio.Lock()
+        self._scores: OrderedDict[bytes, Scored] = OrderedDict()
 
     async def version(self) -> str:
         return f"llama.cpp {(await self._ask('/props'))['build_info']}"
 
-    async def complete(self, draw: Draw) -> list[Candidate]:
+    async def _complete(self, draw: Draw) -> list[Candidate]:
         async with self._turn(draw):
-            answer = await self._ask(_COMPLETION, self._body(draw, stream=False))
-        return [self._candidate(choice) for choice in (answer if isinstance(answer, list) else [answer])]
+            answer = await self._ask(_COMPLETION, self._body(draw, stream=False), draw.constraint)
+            choices = answer if isinstance(answer, list) else [answer]
+            return [await self._with_every_score(draw, choice) for choice in choices]
 
-    async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
+    async def _with_every_score(self, draw: Draw, choice: Json) -> Candidate:
+        """The engine lists no stopping word's tokens, and joins those that are parts of one character."""
+        candidate = self._candidate(choice)
+        if draw.top_logprobs is None or len(candidate.scored) == len(choice["tokens"]):
+            return candidate
+        scored = await self.score([*draw.token_ids, *choice["tokens"]], len(draw.token_ids), draw.top_logprobs)
+        return replace(candidate, scored=tuple(scored))
+
+    async def _stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         # Tokens that may begin a stopping word. The engine drops their text if the reply ends at its limit first.
         held: dict[int, list[int]] = {}
-        async with self._turn(draw), aclosing(self._events(_COMPLETION, self._body(draw, stream=True))) as choices:
+        body = self._body(draw, stream=True)
+        async with self._turn(draw), aclosing(self._events(_COMPLETION, body, draw.constraint)) as choices:
             async for choice in choices:
                 stretch = self._candidate(choice)
                 earlier = held.pop(stretch.index, [])
@@ -48,28 +67,56 @@ class LlamaCppServer(EngineServer):
                     held[stretch.index] = earlier + choice["tokens"]
                 yield stretch
 
-    async def log_probabilities(self, token_ids: Sequence[int], start: int) -> list[float | None]:
+    @asynccontextmanager
+    async def _chatting(self, draw: Draw) -> AsyncIterator[tuple[Json, int]]:
+        assert draw.parsing
+        prompt = {"guanaco_history": draw.parsing.history, "guanaco_opening": draw.parsing.opening}
+        variables = prompt | {"enable_thinking": draw.parsing.thinks}
+        async with self._turn(draw):
+            yield self._sampling(draw, ranked=False) | {"chat_template_kwargs": variables}, 0
+
+    def _read_message(self, message: Json, draw: Draw) -> Candidate:
+        assert draw.parsing
+        if JOINT in draw.parsing.history:  # The model may copy the joints that its prompt was given.
+            message = json.loads(json.dumps(message, ensure_ascii=False).replace(JOINT, ""))
+        return super()._read_message(message, draw)
+
+    async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
         """The engine scores only what it writes, so it is made to write each token in turn, on its cached prefix.
 
-        A grammar could force them all in one request, but a part of a character in it aborts the engine.
+        A grammar could force them all in one request, but a part of a character in it aborts the engine. Scores are
+        kept, since the choices of a question share all but their last tokens.
         """
-        return [await self._log_probability(token_ids[:at], token_ids[at]) for at in range(start, len(token_ids))]
+        found, prefix = [], hashlib.blake2b(repr([top, *token_ids[:start]]).encode().rstrip(b"]"), digest_size=16)
+        for at in range(start, len(token_ids)):
+            prefix.update(b", %d" % token_ids[at])
+            key = prefix.digest()
+            if key not in self._scores:
+                self._scores[key] = await self._scored(token_ids[:at], token_ids[at], top)
+            self._scores.move_to_end(key)
+            found.append(self._scores[key])
+            if len(self._scores) > _SCORES_KEPT:
+                self._scores.popitem(last=False)
+        return found
 
-    async def _log_probability(self, before: Sequence[int], token: int) -> float | None:
+    async def _scored(self, before: Sequence[int], token: int, top: int) -> Scored:
         # It reports nothing for a token that is part of a character, and older builds fail the request.
         with suppress(TransientError):
-            if written := await self._write_one(before, {token: _FORCING}):
-                return written["logprob"] if written["id"] == token else None
+            if written := await self._write_one(before, {token: _FORCING}, top):
+                scored = Scored.read(written)
+                return scored if written["id"] == token else scored._replace(logprob=None)
         # So such a token is weighed against a whole character, which is written in its place.
         whole = (await self._ask("/tokenize", {"content": "a"}))["tokens"][-1]
-        alone = await self._write_one(before, {whole: _FORCING})
-        both = await self._write_one(before, {whole: _FORCING + _FAVOURING, token: _FORCING}, shares=True)
-        shares = {one["id"]: one["prob"] for one in both.get("top_probs", ())}
-        if alone.get("logprob") is None or not (shares.get(token) and shares.get(whole)):
-            return None
-        return float(alone["logprob"]) + math.log(shares[token] / shares[whole]) + _FAVOURING
+        alone = await self._write_one(before, {whole: _FORCING}, top)
+        both = await self._write_one(before, {whole: _FORCING + _FAVOURING, token: _FORCING}, 2, shares=True)
+        shares, logprob = {one["id"]: one for one in both.get("top_probs", ()) if one["prob"]}, None
+        if alone.get("logprob") is not None and token in shares and whole in shares:
+            logprob = alone["logprob"] + math.log(shares[token]["prob"] / shares[whole]["prob"]) + _FAVOURING
+        listed = {one["id"]: one["logprob"] for one in alone.get("top_logprobs", ())}
+        likeliest = Scored.read(alone).likeliest if alone else ()
+        return Scored("", listed.get(token, logprob), shares.get(token, {}).get("bytes", []), likeliest)
 
-    async def _write_one(self, before: Sequence[int], bias: dict[int, int], *, shares: bool = False) -> dict[str, Any]:
+    async def _write_one(self, before: Sequence[int], bias: dict[int, int], top: int, *, shares: bool = False) -> Json:
         """The token written, with its log-probability before the bias, or with the biased tokens' `shares` after it."""
         body = {
             "prompt": before,
@@ -77,7 +124,7 @@ class LlamaCppServer(EngineServer):
             "logit_bias": list(bias.items()),
             "samplers": ["top_k"],
             "top_k": len(bias),
-            "n_probs": len(bias),
+            "n_probs": max(top, 1),
             "post_sampling_probs": shares,
             "response_fields": ["completion_probabilities"],
         }
@@ -102,14 +149,23 @@ class LlamaCppServer(EngineServer):
                     await held.enter_async_context(self._free_slots)
             yield
 
-    def _body(self, draw: Draw, *, stream: bool) -> dict[str, Any]:
+    def _body(self, draw: Draw, *, stream: bool) -> Json:
+        return {
+            **self._sampling(draw, ranked=draw.params.best_of > 1 and not stream),
+            **({"json_schema": draw.json_schema} if draw.json_schema else {}),
+            "prompt": draw.token_ids,
+            "n": draw.params.best_of,
+            "preserved_tokens": self._controls_in_stopping_words(draw),
+            "return_tokens": draw.top_logprobs is not None,
+            "stream": stream,
+        }
+
+    def _sampling(self, draw: Draw, *, ranked: bool) -> Json:
         params = draw.params
         repeat_penalty = safe_divisor(params.repetition_penalty)
         return {
-            "prompt": draw.token_ids,
-            "n": params.best_of,
             "n_predict": params.max_output_tokens,
-            "n_probs": int(params.best_of > 1 and not stream),
+            "n_probs": int(ranked) if draw.top_logprobs is None else max(draw.top_logprobs, 1),
             "samplers": _SAMPLERS,
             "temperature": safe_divisor(params.temperature) if params.temperature >= LEAST_DIVISOR else 0,
             "top_k": params.top_k,
@@ -118,28 +174,26 @@ class LlamaCppServer(EngineServer):
             "presence_penalty": params.presence_penalty,
             "frequency_penalty": params.frequency_penalty,
             "repeat_penalty": repeat_penalty,
-            "logit_bias": _refund_for_the_prompt(draw, repeat_penalty),
+            "logit_bias": [*_refund_for_the_prompt(draw, repeat_penalty), *draw.logit_bias.items()],
             "repeat_last_n": len(draw.token_ids) + params.max_output_tokens,
             "stop": params.stopping_words,
-            "preserved_tokens": self._controls_in_stopping_words(draw),
             "ignore_eos": draw.ignore_eos,
             "seed": -1 if draw.seed is None else draw.seed % 2**31,
-            "stream": stream,
         }
 
-    def _candidate(self, choice: dict[str, Any]) -> Candidate:
+    def _candidate(self, choice: Json) -> Candidate:
         if "error" in choice:
             raise TransientError(f"The engine failed: {choice['error']}")
         text = self._without_controls(choice["content"])
+        scored = tuple(map(Scored.read, choice.get("completion_probabilities", ())))
         if not choice["stop"]:
-            return Candidate(choice["index"], text)
-        scored = choice.get("completion_probabilities", ())
+            return Candidate(choice["index"], text, scored=scored)
         return Candidate(
             index=choice["index"],
             text=text,
             tokens=choice["tokens_predicted"],
             finish_reason="length" if choice["stop_type"] == "limit" else "stop",
-            log_probabilities=tuple(token["logprob"] for token in scored if token["logprob"] is not None),
+            scored=scored,
         )
 
 

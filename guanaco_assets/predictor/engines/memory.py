@@ -11,6 +11,9 @@ GIB = 2**30
 USABLE_SHARE = 0.92
 _GPU_BLOCK, _CPU_BLOCK = 16, 128  # Tokens in a block of vLLM's cache.
 _LLAMA_CPP_BLOCK = 256
+# Few requests fill a long context. vLLM shares its cache among them, and makes some wait when it is full.
+_USUAL_TOKENS, _SHORT_TOKENS = 2048, 1024
+_HOST_CACHE_BYTES = 2 * GIB
 _OF_MEMORY = re.compile(
     r"--[\w-]*(offload|kv.cache|cache.type|memory|gpu.layers|cpu.moe|override.tensor)|-(ngl|ot|ct[kv]|nkvo|n?cmoe)$"
 )
@@ -45,6 +48,14 @@ def cache_bytes(plan: EnginePlan) -> int:
     return math.ceil(_cache_tokens(plan) * plan.shape.kv_bytes_per_token * _largest_stage(plan) / parts)
 
 
+def slots_in_host_memory(plan: EnginePlan) -> int:
+    """llama.cpp reserves every slot's whole context, which for long ones would take most of a laptop's memory."""
+    if plan.choice.name != "llama.cpp" or plan.tokens_per_slot <= _USUAL_TOKENS:
+        return plan.slots
+    tokens = max(_HOST_CACHE_BYTES // max(plan.shape.kv_bytes_per_token, 1), plan.slots * _SHORT_TOKENS)
+    return max(min(plan.slots, tokens // plan.tokens_per_slot), plan.candidates)
+
+
 def gpu_share(plan: EnginePlan, weights_bytes: int) -> Share:
     across, _ = parallelism(plan)
     # The first stage holds all of the embedding, and the last all of the head.
@@ -62,13 +73,18 @@ def _largest_stage(plan: EnginePlan) -> float:
 def _cache_tokens(plan: EnginePlan) -> int:
     if plan.choice.name == "llama.cpp":  # Each slot has a copy of the prompt.
         return plan.slots * _rounded_up(plan.tokens_per_slot, _LLAMA_CPP_BLOCK)
-    # Candidates share the whole blocks before the prompt's last token. Requests that share less wait for room.
-    block = _GPU_BLOCK if plan.choice.gpus else _CPU_BLOCK
-    shared = max(plan.prompt_tokens - 1, 0) // block * block
-    own = _rounded_up(plan.tokens_per_slot - SPARE_TOKENS - shared, block)
-    requests = math.ceil(plan.slots / plan.candidates)
+    longest = _shared_tokens(plan, plan.candidates, 1)
+    usual = _shared_tokens(plan, plan.slots, min(_USUAL_TOKENS / plan.tokens_per_slot, 1))
     # vLLM keeps one block empty, and must hold one whole sequence even if the operator asks for its largest blocks.
-    return requests * shared + plan.slots * own + 2 * _CPU_BLOCK
+    return max(usual, longest) + 2 * _CPU_BLOCK
+
+
+def _shared_tokens(plan: EnginePlan, slots: int, filled: float) -> int:
+    """In vLLM's cache, where candidates share the whole blocks before the prompt's last token."""
+    block = _GPU_BLOCK if plan.choice.gpus else _CPU_BLOCK
+    shared = max(int(plan.prompt_tokens * filled) - 1, 0) // block * block
+    own = _rounded_up(int((plan.tokens_per_slot - SPARE_TOKENS) * filled) - shared, block)
+    return math.ceil(slots / plan.candidates) * shared + slots * own
 
 
 def _working_bytes(plan: EnginePlan) -> int:

@@ -1,20 +1,26 @@
 """Requests to vLLM's server."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, Collection, Sequence
-from contextlib import aclosing
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 
 import aiohttp
 
-from guanaco_assets.predictor.engine import LEAST_DIVISOR, Candidate, Draw, EngineServer, safe_divisor
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.draws import Candidate, Draw, FinishReason, Scored
+from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE
+from guanaco_assets.submission.reply_options import Json
 
 _COMPLETIONS = "/v1/completions"
 
 
 class VllmServer(EngineServer):
+    _work_done = re.compile(rb"^vllm:(?:generation|prompt)_tokens_total\S* (\S+)", re.MULTILINE)
+
     def __init__(
         self, session: aiohttp.ClientSession, control_tokens: Collection[str], end_tokens: Collection[int]
     ) -> None:
@@ -25,39 +31,72 @@ class VllmServer(EngineServer):
     async def version(self) -> str:
         return f"vLLM {(await self._ask('/version'))['version']}"
 
-    async def complete(self, draw: Draw) -> list[Candidate]:
-        answer = await self._ask(_COMPLETIONS, self._body(draw, stream=False))
+    async def _complete(self, draw: Draw) -> list[Candidate]:
+        answer = await self._ask(_COMPLETIONS, self._body(draw, stream=False), draw.constraint)
         return [
             Candidate(
                 index=choice["index"],
                 text=self._without_controls(choice["text"]),
                 tokens=len(choice["token_ids"]),
                 finish_reason="length" if choice["finish_reason"] == "length" else "stop",
-                log_probabilities=tuple(choice["logprobs"]["token_logprobs"]) if choice["logprobs"] else (),
+                scored=_scored_in(choice),
             )
             for choice in answer["choices"]
         ]
 
-    async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
+    async def _stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         tokens: Counter[int] = Counter()
         held: dict[int, str] = defaultdict(str)
-        async with aclosing(self._events(_COMPLETIONS, self._body(draw, stream=True))) as events:
+        async with aclosing(self._events(_COMPLETIONS, self._body(draw, stream=True), draw.constraint)) as events:
             async for event in events:
                 for choice in event["choices"]:
                     index, finish = choice["index"], choice["finish_reason"]
                     tokens[index] += len(choice["token_ids"])
                     text = self._without_controls(held[index] + choice["text"])
                     if finish:
-                        yield Candidate(index, text, tokens[index], "length" if finish == "length" else "stop")
+                        ending: FinishReason = "length" if finish == "length" else "stop"
+                        yield Candidate(index, text, tokens[index], ending, _scored_in(choice))
                     else:
                         text, held[index] = _split_before_start_of(self._control_tokens, text)
-                        yield Candidate(index, text)
+                        yield Candidate(index, text, scored=_scored_in(choice))
 
-    async def log_probabilities(self, token_ids: Sequence[int], start: int) -> list[float | None]:
-        # With 0 it lists no likelier tokens beside each of the prompt's own.
-        answer = await self._ask(_COMPLETIONS, {"prompt": token_ids, "max_tokens": 1, "prompt_logprobs": 0})
-        listed = answer["choices"][0]["prompt_logprobs"]
-        return [listed[place][str(token_ids[place])]["logprob"] for place in range(start, len(token_ids))]
+    @asynccontextmanager
+    async def _chatting(self, draw: Draw) -> AsyncIterator[tuple[Json, int]]:
+        """vLLM's parsers take all for thinking until it is closed, even if the model answers at once.
+
+        So where the model is free to, its first token is drawn alone, and the parser is told which way it went.
+        """
+        assert draw.parsing
+        thinks, opening, drawn = draw.parsing.thinks, draw.parsing.opening_token, []
+        if opening is not None:
+            first = replace(draw, params=draw.params.model_copy(update={"max_output_tokens": 1}), json_schema=None)
+            choice = (await self._ask(_COMPLETIONS, self._body(first, stream=False)))["choices"][0]
+            if choice["token_ids"] == [opening] and draw.params.max_output_tokens > 1:
+                drawn = [opening]
+            elif choice["token_ids"] != [opening] and not choice["text"].isspace():
+                thinks, draw = False, replace(draw, logit_bias={**draw.logit_bias, opening: -100})
+        own = {
+            **self._sampling(draw),
+            "kv_transfer_params": {"prompt_token_ids": [*draw.token_ids, *drawn]},  # In place of the messages.
+            "chat_template_kwargs": {"enable_thinking": thinks},
+            "max_tokens": draw.params.max_output_tokens - len(drawn),
+            "logprobs": draw.top_logprobs is not None,
+            "top_logprobs": draw.top_logprobs,
+        }
+        yield own, len(drawn)
+
+    def _check_answer(self, draw: Draw, usage: Json) -> None:
+        if usage["prompt_tokens"] - len(draw.token_ids) not in (0, 1):
+            raise RefusedError("This vLLM takes no token ids on its chat route. Tools and thinking need vLLM 0.32.")
+
+    async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
+        answer = await self._ask(_COMPLETIONS, {"prompt": token_ids, "max_tokens": 1, "prompt_logprobs": top})
+        found = []
+        for token, listed in list(zip(token_ids, answer["choices"][0]["prompt_logprobs"], strict=True))[start:]:
+            ranked = sorted(listed.values(), key=lambda one: one["rank"])[:top]
+            likeliest = tuple(Scored.of(one["decoded_token"], one["logprob"]) for one in ranked)
+            found.append(Scored.of(listed[str(token)]["decoded_token"], listed[str(token)]["logprob"], likeliest))
+        return found
 
     async def last_hidden_states(self, inputs: Sequence[Sequence[int]]) -> list[list[float]]:
         # The activation would scale each state to a length of 1.
@@ -65,16 +104,25 @@ class VllmServer(EngineServer):
         states = [one["embedding"] for one in sorted(answer["data"], key=lambda one: one["index"])]
         return [[math.nan if value is None else value for value in state] for state in states]
 
-    def _body(self, draw: Draw, *, stream: bool) -> dict[str, Any]:
+    def _body(self, draw: Draw, *, stream: bool) -> Json:
+        ranked = draw.params.best_of > 1 and not stream
+        return {
+            **self._sampling(draw),
+            **({"structured_outputs": {"json": draw.json_schema}} if draw.json_schema else {}),
+            "prompt": draw.token_ids,
+            "n": draw.params.best_of,
+            "max_tokens": draw.params.max_output_tokens,
+            "logprobs": 0 if ranked and draw.top_logprobs is None else draw.top_logprobs,
+            "return_token_ids": True,
+            "stream": stream,
+        }
+
+    def _sampling(self, draw: Draw) -> Json:
         params = draw.params
         # At a temperature of 0 vLLM refuses more than one candidate. The likeliest token alone comes to the same.
         greedy = params.temperature < LEAST_DIVISOR
         return {
-            "prompt": draw.token_ids,
-            "n": params.best_of,
-            "max_tokens": params.max_output_tokens,
-            "logprobs": 0 if params.best_of > 1 and not stream else None,
-            "return_token_ids": True,
+            "logit_bias": dict(draw.logit_bias) or None,
             "temperature": 1 if greedy else min(params.temperature, VLLM_MAX_TEMPERATURE),
             "top_k": 1 if greedy else params.top_k,
             "top_p": max(params.top_p, LEAST_DIVISOR),  # It refuses 0, which leaves the likeliest token too.
@@ -88,8 +136,16 @@ class VllmServer(EngineServer):
             "spaces_between_special_tokens": False,
             "ignore_eos": draw.ignore_eos,
             "seed": None if draw.seed is None else draw.seed % 2**31,
-            "stream": stream,
         }
+
+
+def _scored_in(choice: Json) -> tuple[Scored, ...]:
+    if not (listed := choice.get("logprobs")):
+        return ()
+    return tuple(
+        Scored.of(text, logprob, tuple(Scored.of(*one) for one in sorted(top.items(), key=lambda one: -one[1])))
+        for text, logprob, top in zip(listed["tokens"], listed["token_logprobs"], listed["top_logprobs"], strict=True)
+    )
 
 
 def _split_before_start_of(control_tokens: Collection[str], text: str) -> tuple[str, str]:

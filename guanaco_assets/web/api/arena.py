@@ -39,7 +39,7 @@ async def hold_duel(state: ServerState, conversation: Conversation) -> Duel:
 
     async def ask(name: str) -> None:
         try:
-            replies[name] = (await state.relay.exchange(name, conversation)).reply.text
+            replies[name] = (await state.relay.exchange(name, conversation)).reply.shown
         except (TransientError, RefusedError, HTTPException) as fault:
             faults[name] = fault
 

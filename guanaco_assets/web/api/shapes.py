@@ -135,12 +135,14 @@ class ModelList(BaseModel):
 class CompletionMessage(BaseModel):
     role: Literal["assistant"]
     content: str | None
+    reasoning_content: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
 
 
 class CompletionChoice(BaseModel):
     index: int
     message: CompletionMessage
-    logprobs: None = None
+    logprobs: dict[str, Any] | None = None
     finish_reason: str | None
 
 
@@ -156,6 +158,22 @@ class Completion(BaseModel):
     created: int
     model: str
     choices: list[CompletionChoice] = Field(description="With `stream`, each event has a `delta` for its `message`.")
+    usage: Usage
+
+
+class TextChoice(BaseModel):
+    index: int
+    text: str
+    logprobs: dict[str, Any] | None = None
+    finish_reason: str | None
+
+
+class TextCompletion(BaseModel):
+    id: str
+    object: Literal["text_completion"]
+    created: int
+    model: str
+    choices: list[TextChoice]
     usage: Usage
 
 

@@ -1,0 +1,66 @@
+"""Decides how a conversation's reply is drawn: freely, under a grammar, or through the engine's parsers."""
+
+from dataclasses import replace
+from os.path import commonprefix
+
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.predictor.draws import Draw, Parsing
+from guanaco_assets.predictor.own_format import OwnFormat
+from guanaco_assets.predictor.parsers import CLOSE_THINKING, OPEN_THINKING, Parsers
+from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
+from guanaco_assets.redaction import printable
+from guanaco_assets.submission.conversation import Conversation, Unfinished
+from guanaco_assets.submission.formatter import Formatter
+from guanaco_assets.submission.reply_options import Json
+
+_NEEDS_OWN_TEMPLATE = "it needs the model's own chat template, and this submission has a role-play formatter"
+
+
+def require_possible(conversation: Conversation, formatter: Formatter | OwnFormat, parsers: Parsers) -> None:
+    require_read(conversation.chat_template_kwargs, formatter, parsers)
+    if conversation.shown_tools:
+        if not isinstance(formatter, OwnFormat):
+            raise RefusedError(f"tools: {_NEEDS_OWN_TEMPLATE}. Leave tools out, or submit it with `formatter: auto`.")
+        if not formatter.shows_tools:
+            raise RefusedError("tools: this model's chat template has no place for tools. Leave them out.")
+        if not parsers.tool_calls:
+            raise RefusedError("tools: the form of this model's calls is not known. Submit it with a tool_call_parser.")
+        if conversation.json_schema_of_reply:
+            raise RefusedError(
+                "response_format: the engines would then call none of the tools. Send it with `tool_choice: none`."
+            )
+    if isinstance(conversation, Unfinished) and (conversation.shown_tools or conversation.response_format):
+        raise RefusedError("continue_final_message: cannot go with tools or response_format. Leave one out.")
+
+
+def require_read(variables: Json | None, formatter: Formatter | OwnFormat, parsers: Parsers) -> None:
+    for name, value in (variables or {}).items():
+        if name in ("enable_thinking", "thinking") and value is False and not parsers.thinking:
+            continue  # It is off already.
+        if not isinstance(formatter, OwnFormat):
+            raise RefusedError(f"chat_template_kwargs: {_NEEDS_OWN_TEMPLATE}. Leave it out, or use `formatter: auto`.")
+        if not formatter.reads(name):
+            raise RefusedError(
+                f"chat_template_kwargs: the model's chat template does not read {printable(name[:60])}, so it would "
+                "change nothing. Leave it out."
+            )
+
+
+def may_think(prompt: Prompt, parsers: Parsers) -> bool:
+    """A template switches thinking off by closing it in the prompt."""
+    return parsers.thinking is not None and not prompt.text.rstrip().endswith(CLOSE_THINKING)
+
+
+def shaped(draw: Draw, conversation: Conversation, prompt: Prompt, prompts: PromptBuilder, parsers: Parsers) -> Draw:
+    draw = replace(draw, json_schema=conversation.json_schema_of_reply)
+    thinks = may_think(prompt, parsers) and not isinstance(conversation, Unfinished)
+    if not (thinks or conversation.shown_tools):
+        return draw
+    assert isinstance(prompts.formatter, OwnFormat)
+    tokenizer = prompts.tokenizer
+    whole = tokenizer.as_safe_text(prompt.pieces)
+    before = tokenizer.as_safe_text(prompts.formatter.pieces(prompt.cut_to or conversation, to_answer=False))
+    history = commonprefix([whole, before])  # noqa: RUF071
+    is_free = thinks and parsers.reads_think_tags and not whole.rstrip().endswith(OPEN_THINKING)
+    opening_token = tokenizer.id_of(OPEN_THINKING) if is_free else None
+    return replace(draw, parsing=Parsing(conversation, thinks, opening_token, history, whole[len(history) :]))
