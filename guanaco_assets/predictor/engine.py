@@ -15,6 +15,7 @@ import aiohttp
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, FinishReason, Scored
+from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.reply import error_in
 from guanaco_assets.submission.reply_options import Json
 
@@ -74,6 +75,9 @@ class EngineServer(ABC):
     @abstractmethod
     def _chatting(self, draw: Draw) -> AbstractAsyncContextManager[tuple[Json, int]]:
         """The engine's own fields for a chat request of one candidate, and how many tokens it drew to find them."""
+
+    async def prepare_parsers(self, tokenizer: PromptTokenizer) -> None:  # noqa: B027
+        """Called once, before any draw that needs the parsers."""
 
     def _check_answer(self, draw: Draw, usage: Json) -> None:  # noqa: B027
         """Raises if the chat route read another prompt than the draw's."""
@@ -164,6 +168,8 @@ class EngineServer(ABC):
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     event = json.loads(line.removeprefix(b"data: ").decode(errors="replace"))
+                    if constraint and event.get("error", {}).get("code") == 400:
+                        raise _refusal(constraint, event["error"].get("message"))
                     if "error" in event:
                         raise TransientError(f"The engine failed: {event['error']}")
                     yield event
@@ -175,8 +181,7 @@ class EngineServer(ABC):
         try:
             async with self._session.request("POST" if body else "GET", route, json=body) as response:
                 if constraint and response.status == 400:
-                    said = (error_in(await response.read()) or "")[:300].rstrip(".")
-                    raise RefusedError(f"{constraint}: the engine cannot follow it: {said}. Simplify the schema.")
+                    raise _refusal(constraint, error_in(await response.read()))
                 if not response.ok:
                     raise TransientError(f"The engine answered {response.status}: {await response.text()}")
                 yield response
@@ -198,6 +203,10 @@ def _chat_body(draw: Draw) -> Json:
     if draw.json_schema:
         asked["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": draw.json_schema}}
     return body | asked
+
+
+def _refusal(constraint: str, said: str | None) -> RefusedError:
+    return RefusedError(f"{constraint}: the engine cannot follow it: {(said or '')[:300].rstrip('.')}. Simplify it.")
 
 
 def _finish(reason: str, *, called: bool) -> FinishReason:

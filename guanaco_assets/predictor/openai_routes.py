@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from guanaco_assets.errors import GuanacoError
+from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.predictor.answers import Answer, ChatAnswer
 from guanaco_assets.predictor.bodies import ChatBody, CompletionBody, SamplingBody, read_body
 from guanaco_assets.predictor.draws import Candidate, Draw
@@ -97,7 +97,7 @@ class OpenAIRoutes:
         except GuanacoError as error:
             if not response.prepared:
                 raise
-            await send(error_body(str(error), 503))
+            await send(error_body(str(error), 400 if isinstance(error, RefusedError) else 503))
         await response.write(b"data: [DONE]\n\n")
         return response
 

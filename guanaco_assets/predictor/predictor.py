@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from guanaco_assets.predictor.engine import EngineServer
 from guanaco_assets.predictor.plan import PredictorConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
 from guanaco_assets.predictor.reward import RewardModel, best_first
+from guanaco_assets.predictor.schemas import require_fit
 from guanaco_assets.predictor.shaping import require_possible, shaped
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
@@ -100,6 +102,8 @@ class Predictor:
         candidates = await self.engine.complete(draw)
         self._tokens.labels("prompt").inc(len(draw.token_ids))
         self._tokens.labels("completion").inc(sum(candidate.tokens for candidate in candidates))
+        for candidate in candidates:
+            await _require_fit(draw, candidate)
         if self._reward is None or len(candidates) == 1:
             return best_first(candidates)
         read = given if isinstance(given, Conversation | str) else self._tokenizer.decode(draw.token_ids)
@@ -107,9 +111,13 @@ class Predictor:
 
     async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         self._tokens.labels("prompt").inc(len(draw.token_ids))
+        texts: dict[int, list[str]] = defaultdict(list)
         async with aclosing(self.engine.stream(draw)) as stretches:
             async for stretch in stretches:
-                self._tokens.labels("completion").inc(stretch.tokens)
+                texts[stretch.index].append(stretch.text)
+                if stretch.finish_reason:
+                    self._tokens.labels("completion").inc(stretch.tokens)
+                    await _require_fit(draw, replace(stretch, text="".join(texts[stretch.index])))
                 yield stretch
 
     async def likelihood(self, after: Conversation | str, text: str) -> Likelihood:
@@ -120,6 +128,12 @@ class Predictor:
 
     def reward_input(self, conversation: Conversation, prompt: Prompt, reply: str) -> str:
         return self._reward.prompts.build(conversation, [reply])[0].text if self._reward else prompt.text
+
+
+async def _require_fit(draw: Draw, candidate: Candidate) -> None:
+    """A reply that the limit or the request's own stopping word ended early is the caller's to judge."""
+    if draw.json_schema and candidate.finish_reason == "stop" and not draw.params.stopping_words:
+        await asyncio.to_thread(require_fit, candidate.text, draw.json_schema)
 
 
 def _as_text(candidate: Candidate) -> str:

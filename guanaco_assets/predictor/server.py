@@ -39,6 +39,7 @@ async def serve(
             app = build_scoring_app(scorer)
         else:
             await engine.server.complete(Draw([0], params.model_copy(update={"max_output_tokens": 2}), ignore_eos=True))
+            await engine.server.prepare_parsers(tokenizer)
             if config.reward:
                 assert reward_model
                 encoder = await stack.enter_async_context(running_engine(scoring[0], ()))

@@ -8,6 +8,7 @@ from guanaco_assets.predictor.draws import Draw, Parsing
 from guanaco_assets.predictor.own_format import OwnFormat
 from guanaco_assets.predictor.parsers import CLOSE_THINKING, OPEN_THINKING, Parsers
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
+from guanaco_assets.predictor.schemas import require_valid
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.conversation import Conversation, Unfinished
 from guanaco_assets.submission.formatter import Formatter
@@ -18,6 +19,8 @@ _NEEDS_OWN_TEMPLATE = "it needs the model's own chat template, and this submissi
 
 def require_possible(conversation: Conversation, formatter: Formatter | OwnFormat, parsers: Parsers) -> None:
     require_read(conversation.chat_template_kwargs, formatter, parsers)
+    if schema := conversation.json_schema_of_reply:
+        require_valid(schema)
     if conversation.shown_tools:
         if not isinstance(formatter, OwnFormat):
             raise RefusedError(f"tools: {_NEEDS_OWN_TEMPLATE}. Leave tools out, or submit it with `formatter: auto`.")
@@ -25,7 +28,7 @@ def require_possible(conversation: Conversation, formatter: Formatter | OwnForma
             raise RefusedError("tools: this model's chat template has no place for tools. Leave them out.")
         if not parsers.tool_calls:
             raise RefusedError("tools: the form of this model's calls is not known. Submit it with a tool_call_parser.")
-        if conversation.json_schema_of_reply:
+        if schema:
             raise RefusedError(
                 "response_format: the engines would then call none of the tools. Send it with `tool_choice: none`."
             )

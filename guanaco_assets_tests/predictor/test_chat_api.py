@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 
 from guanaco_assets.measurement.competitors import EndpointClient
@@ -137,8 +138,8 @@ def test_a_measurement_gets_the_whole_reply(endpoint):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nonsense"}}}},
         {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nonsense"}}}, **OFF},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"$ref": "#/$defs/missing"}}}},
         {"response_format": {"type": "regex"}},
         {"response_format": AS_CITY, "tools": [WEATHER]},
         {"tools": [{"type": "web_search"}]},
@@ -162,6 +163,12 @@ def test_a_measurement_gets_the_whole_reply(endpoint):
 def test_what_cannot_be_honoured_is_refused_by_name(endpoint, fields, stream):
     response = endpoint.call("POST", "/v1/chat/completions", json={"messages": ASKED, "stream": stream, **fields})
     assert (response.status_code, next(iter(fields)) in response.text) == (400, True), response.text
+
+
+def test_a_reply_that_breaks_a_rule_which_the_grammar_skips_is_not_passed_on(chat):
+    schema = CITY | {"not": {"required": ["city"]}}
+    with pytest.raises(openai.APIError, match="response_format"):
+        chat(response_format={"type": "json_schema", "json_schema": {"name": "city", "schema": schema}}, **OFF)
 
 
 def test_fields_that_change_nothing_are_taken(chat):

@@ -12,10 +12,11 @@ from dataclasses import replace
 
 import aiohttp
 
-from guanaco_assets.errors import TransientError
+from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
 from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
-from guanaco_assets.predictor.tokens import JOINT
+from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
+from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.submission.reply_options import Json
 
 # vLLM applies the temperature before min_p and top_p; llama.cpp's default applies it after.
@@ -25,6 +26,9 @@ _COMPLETION = "/completion"
 # A bias that outweighs any logit, and a lesser one at which the loser's share still fits a 32-bit float.
 _FORCING, _FAVOURING = 1000, 45
 _SCORES_KEPT = 20_000
+_TRIAL_TEXT = (
+    'Tools:\n\n{"name": "getCafé_2", "n": 1234567}\n    I\'ll go.\nIT\'S  late!\n\n<think>\n</think><tool_call>\n'
+)
 
 
 class LlamaCppServer(EngineServer):
@@ -34,6 +38,7 @@ class LlamaCppServer(EngineServer):
         super().__init__(session, control_tokens)
         self._slots, self._free_slots, self._first_in_line = slots, asyncio.Semaphore(slots), asyncio.Lock()
         self._scores: OrderedDict[bytes, Scored] = OrderedDict()
+        self._splits_text_rightly = False
 
     async def version(self) -> str:
         return f"llama.cpp {(await self._ask('/props'))['build_info']}"
@@ -67,9 +72,19 @@ class LlamaCppServer(EngineServer):
                     held[stretch.index] = earlier + choice["tokens"]
                 yield stretch
 
+    async def prepare_parsers(self, tokenizer: PromptTokenizer) -> None:
+        """The chat route takes only text, and a model whose text is split otherwise writes nonsense."""
+        own = tokenizer.without_bos().encode([Piece(_TRIAL_TEXT, from_template=False)])
+        self._splits_text_rightly = (await self._ask("/tokenize", {"content": _TRIAL_TEXT}))["tokens"] == own
+
     @asynccontextmanager
     async def _chatting(self, draw: Draw) -> AsyncIterator[tuple[Json, int]]:
         assert draw.parsing
+        if not self._splits_text_rightly:
+            raise RefusedError(
+                "llama.cpp cannot take tools or set thinking apart for this model, since it splits text otherwise than "
+                "the model's tokenizer. Serve it on vLLM, or send no tools and submit it with `reasoning_parser: none`."
+            )
         prompt = {"guanaco_history": draw.parsing.history, "guanaco_opening": draw.parsing.opening}
         variables = prompt | {"enable_thinking": draw.parsing.thinks}
         async with self._turn(draw):
