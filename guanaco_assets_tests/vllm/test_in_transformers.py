@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Piece
-from guanaco_assets.weights.safetensors.schemes import number_type
+from guanaco_assets.weights.tensors.encodings import number_type
 from guanaco_assets_tests.predictor.engines import SERVICES
 from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted
@@ -63,7 +63,7 @@ def test_in_16_bits_each_family_is_the_model_that_was_submitted(tiny, name):
 def test_compressed_tensors_reads_the_values_that_were_checked(tiny, name, profile):
     folders, read = tiny
     ours = first_layer(folders[name, profile])
-    assert len(ours) == {"phi3": 4, "phi4-mini": 4, "mixtral": 16, "qwen3-moe": 16}.get(name, 7)
+    assert len(ours) == {"phi3": 4, "phi4-mini": 4, "granite4": 6, "mixtral": 16, "qwen3-moe": 16}.get(name, 7)
     for tensor, values in ours.items():
         # Transformers unpacks experts into 16 bits, whatever type it is asked for.
         unpacked = values.astype(number_type("BF16")).astype(np.float32) if ".experts." in tensor else values

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, number_type
+from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8
+from guanaco_assets.weights.tensors.encodings import number_type
 
 
 def tensors_in(folder):

@@ -33,6 +33,17 @@ def test_log_probabilities_match_transformers(name, tmp_path):
             assert log_probabilities(post, cases.IDS[:length]) == pytest.approx(expected, abs=0.02), length
 
 
+def test_granite_4s_feed_forward_may_pass_the_range_of_f16(tmp_path):
+    def enlarge(tensors):
+        """The two factors cancel."""
+        tensors["model.layers.0.shared_mlp.input_linear.weight"][160:] *= 2**15
+        tensors["model.layers.0.shared_mlp.output_linear.weight"] /= 2**15
+
+    with engine(converted(cases.write_case("granite4", tmp_path / "model", edit=enlarge), tmp_path, "f16"), 2) as post:
+        found = log_probabilities(post, cases.IDS)
+    assert found == pytest.approx(cases.recorded("granite4")["log_probabilities"][-1], abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "context"), [("phi3", {}, 200), ("phi4-mini", {}, 128), ("mixtral", {"sliding_window": 64}, 64)]
 )

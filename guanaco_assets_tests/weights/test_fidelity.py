@@ -29,8 +29,10 @@ def test_the_two_figures_agree_with_scipy(blocks):
     assert divergence == pytest.approx(entropy(softmax(expected, 0), softmax(actual, 0)).mean(), rel=1e-3)
 
 
-def test_the_divergence_is_that_of_the_engines_own_probabilities(tmp_path):
-    folder, text = cases.write_case("gemma2", tmp_path / "model"), "The mill by the river has stood for years."
+# One caps its logits, and the other scales them.
+@pytest.mark.parametrize("name", ["gemma2", "granite4"])
+def test_the_divergence_is_that_of_the_engines_own_probabilities(name, tmp_path):
+    folder, text = cases.write_case(name, tmp_path / "model"), "The mill by the river has stood for years."
     plan = verified(folder, tmp_path / "verified", "q4")
     plan = plan.model_copy(update={"fidelity": plan.fidelity.model_copy(update={"texts": (text, text)})})
     check, distributions = quantize(plan, print).check, []

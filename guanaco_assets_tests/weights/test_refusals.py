@@ -76,6 +76,26 @@ def test_a_broken_repo_costs_only_its_headers(damage, cause, mend, hub, tmp_path
     assert sum(one.length for one in hub.transfers if not one.name.endswith(".json")) < 5000
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("smollm3-yarn", {"no_rope_layers": [1, 0, 1, 0, 1]}, "every fourth layer .* should repeat 1, 1, 1, 0"),
+        ("smollm3-yarn", {"no_rope_layers": None, "no_rope_layer_interval": 2}, "every fourth layer"),
+        ("smollm3-yarn", {"use_sliding_window": True, "sliding_window": 16}, "no sliding window .* should be false"),
+        ("smollm3-yarn", {"layer_types": ["sliding_attention"] * 5}, "no sliding window .* all full_attention"),
+        ("smollm3-yarn", {"rope_scaling": cases.LLAMA3_ROPE}, "llama3 rope scaling works only for"),
+        ("granite4", {"layer_types": ["mamba", "attention"]}, "has Mamba layers.* such as granite-4.0-micro"),
+        ("granite4", {"layer_types": None}, "has Mamba layers"),
+        ("granite4", {"num_local_experts": 4}, "has experts.* such as granite-4.0-micro"),
+        ("granite4", {"position_embedding_type": "nope"}, "position_embedding_type: should be 'rope'"),
+        ("granite4", {"head_dim": 16}, "heads should add up to hidden_size"),
+    ],
+)
+def test_a_variant_that_an_engine_would_run_wrongly(name, changes, message, tmp_path):
+    with pytest.raises(RefusedError, match=message):
+        facts_of(cases.write_case(name, tmp_path, **changes))
+
+
 def test_copies_of_the_weights_are_not_downloaded(hub, tmp_path):
     folder = write_llama(tmp_path / "model", shards=2)
     needed = {file.name for file in folder.iterdir()}

@@ -90,6 +90,14 @@ def test_a_tied_matrix_that_an_adapter_makes_two_of_is_downloaded_once(hub, tmp_
     assert sum(one.length for one in hub.transfers if one.name == FILE) < (base / FILE).stat().st_size + 5000
 
 
+def test_a_fused_matrix_is_split_as_it_streams_whatever_the_blocks(hub, tmp_path, monkeypatch):
+    hub.add(REPO, base := cases.write_case("granite4", tmp_path / "base"))
+    near, far = (write_adapter("lora-fused", tmp_path / one, of) for one, of in (("a", base), ("b", REPO)))
+    in_one_block, _ = stored_files(plan_for(near, tmp_path))
+    monkeypatch.setattr("guanaco_assets.weights.tensors.blocks.BLOCK_VALUES", 7 * 64)  # 7 rows divide neither half.
+    assert stored_files(plan_for(far, tmp_path))[0] == in_one_block
+
+
 def test_ranges_come_over_several_connections_and_spare_the_hub(plan, expected, hub):
     def release():
         eventually(lambda: sum(one.length == RANGE for one in hub.transfers) == ranges.CONNECTIONS, "all to be open")

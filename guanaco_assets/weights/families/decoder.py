@@ -33,6 +33,7 @@ class Module(NamedTuple):
     shape: tuple[int, ...]
     biased: bool = False
     second_half: str | None = None
+    large_inputs: bool = False
 
 
 class Decoder(Family):
@@ -132,7 +133,12 @@ class Decoder(Family):
                 rotary = self.head_size if self.rotates_pairs and module.target in ("attn_q", "attn_k") else None
                 second = module.second_half and f"blk.{layer}.{module.second_half}.weight"
                 yield Weight(
-                    f"{source}.weight", f"{target}.weight", module.shape, rotary_head_size=rotary, second_half=second
+                    f"{source}.weight",
+                    f"{target}.weight",
+                    module.shape,
+                    rotary_head_size=rotary,
+                    second_half=second,
+                    large_inputs=module.large_inputs,
                 )
                 if module.biased:
                     yield Weight(f"{source}.bias", f"{target}.bias", module.shape[:1], rotary_head_size=rotary)

@@ -40,6 +40,7 @@ class Granite4(Granite):
     """With no experts, the feed-forward that they would share is the only one."""
 
     transformers_names = ("GraniteMoeHybridForCausalLM", "granitemoehybrid")
+    half_type = "BF16"  # At a text's first token, the 350M's feed-forward passes F16's largest number.
 
     shared_intermediate_size: Size = 1024
     position_embedding_type: Literal["rope"]
@@ -73,7 +74,7 @@ class Granite4(Granite):
         return [
             *(module for module in super().modules() if not module.source.startswith("mlp.")),
             Module("shared_mlp.input_linear", "ffn_gate", (2 * inner, width), second_half="ffn_up"),
-            Module("shared_mlp.output_linear", "ffn_down", (width, inner)),
+            Module("shared_mlp.output_linear", "ffn_down", (width, inner), large_inputs=True),
         ]
 
     def transformers_config(self, theta: float) -> dict[str, Any]:

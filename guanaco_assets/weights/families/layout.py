@@ -37,6 +37,8 @@ class Weight:
     # Transformers rotates the two halves of each head, GGUF neighbouring pairs, so the rows are interleaved.
     rotary_head_size: int | None = None
     full_precision: bool = False
+    # llama.cpp rounds what it multiplies an F16 matrix by to F16, and these inputs can pass its range.
+    large_inputs: bool = False
     # The engine is given (value + plus) * times.
     plus: float = 0
     times: float = 1

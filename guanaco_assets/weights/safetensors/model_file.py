@@ -16,10 +16,10 @@ from guanaco_assets.weights.families.layout import OUTPUT_HEAD, Layout, Weight
 from guanaco_assets.weights.output import OutputFile, read_at
 from guanaco_assets.weights.profiles import profile_named
 from guanaco_assets.weights.progress import Report
-from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, Plain, Scheme, number_type
+from guanaco_assets.weights.safetensors.schemes import W4A16, Fp8, Plain, Scheme
 from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks
-from guanaco_assets.weights.tensors.encodings import Floats
+from guanaco_assets.weights.tensors.encodings import Floats, number_type
 from guanaco_assets.weights.tensors.reading import RowReader, Rows
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
 from guanaco_assets.weights.values import WeightsCheck

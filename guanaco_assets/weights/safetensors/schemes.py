@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from guanaco_assets.weights.tensors.encodings import Floats
+from guanaco_assets.weights.tensors.encodings import Floats, number_type
 
 # Keyed by what follows the tensor's own name.
 Parts = Mapping[str, NDArray[Any]]
@@ -16,15 +16,6 @@ Parts = Mapping[str, NDArray[Any]]
 _FP8_MAX = 448
 # Shares of the scale at which a group's extreme just fits. Clipping that one often serves the rest better.
 _TRIED_SCALES = (1, 0.93, 0.86, 0.79)
-
-
-@cache
-def number_type(name: str) -> np.dtype[Any]:
-    import ml_dtypes  # It takes most of a second, which a conversion to GGUF is spared.
-
-    types = {"BF16": ml_dtypes.bfloat16, "F16": "<f2", "F8_E4M3": ml_dtypes.float8_e4m3fn, "I32": "<i4", "I64": "<i8"}
-    found: np.dtype[Any] = np.dtype(types[name])
-    return found
 
 
 @cache

@@ -53,7 +53,9 @@ def read_vocabulary(
                 continue
             if added.get("special"):
                 entries[added["id"]] = text, TokenType.CONTROL
-            elif entries.get(added["id"], ("",))[0] != text:
+            # llama.cpp finds a token whole in a text only if it is marked so, and then writes it out as it is spelt.
+            # That is wrong for a piece of the model's own, unless its spelling is its text, as Granite's <tool_call>.
+            elif entries.get(added["id"], ("",))[0] != text or (byte_level and text.isascii()):
                 entries[added["id"]] = text, TokenType.USER_DEFINED
         if max(entries) >= size:
             raise RefusedError(

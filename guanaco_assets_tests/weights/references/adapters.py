@@ -27,6 +27,7 @@ ADAPTERS = {
     "lora-trained-tokens": ("llama3", {"trainable_token_indices": [cases.IDS[7], 15, cases.IDS[39]]}),
     "lora-biases": ("qwen2", {"bias": "all"}),
     "lora-gpt2": ("gpt2", {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
+    "lora-fused": ("granite4", {"target_modules": "all-linear"}),
     "lora-with-vision": ("gemma3-with-vision", {}),
 }
 

@@ -52,6 +52,13 @@ MINISTRAL = SMALL | {
 PHI = SMALL | {"pad_token_id": 0, "rope_theta": 500.0}
 LONG_ROPE = {"type": "longrope", "short_factor": [1 + n / 2 for n in range(12)], "long_factor": [*range(2, 50, 4)]}
 EXPERTS = SMALL | {"head_dim": 32, "rope_theta": 1e4, "num_experts_per_tok": 2}
+GRANITE = SMALL | {
+    "rope_theta": 500.0,
+    "embedding_multiplier": 3,
+    "attention_multiplier": 0.4,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 2,
+}
 GPT2 = {"vocab_size": 288, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "eos_token_id": 2}
 ONE_LABEL = {"id2label": {"0": "LABEL_0"}}
 
@@ -127,6 +134,32 @@ LANGUAGE_MODELS = {
         num_experts=4,
         moe_intermediate_size=32,
         norm_topk_prob=True,
+    ),
+    # Only its fourth layer has no rope.
+    "smollm3-yarn": _case(
+        "SmolLM3ForCausalLM",
+        "smollm3",
+        SMALL,
+        num_hidden_layers=5,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        no_rope_layers=[1, 1, 1, 0, 1],
+        rope_theta=1e4,
+        rope_scaling=YARN,
+        pad_token_id=0,
+    ),
+    "granite3": _case("GraniteForCausalLM", "granite", GRANITE, head_dim=32, attention_bias=True, mlp_bias=True),
+    "granite4": _case(
+        "GraniteMoeHybridForCausalLM",
+        "granitemoehybrid",
+        GRANITE,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        shared_intermediate_size=160,
+        layer_types=["attention"] * 2,
+        num_local_experts=0,
+        position_embedding_type="rope",
+        tie_word_embeddings=True,
     ),
     "gpt2": _case("GPT2LMHeadModel", "gpt2", GPT2, "F32"),
 }
