@@ -1,6 +1,6 @@
 """How well the `quick` preset measures capacity, on simulated servers whose true capacity is known.
 
-Run: python -m benchmarks.capacity [coverage] [error] [disturbed]
+Run: python -m benchmarks.capacity [coverage] [streamed] [error] [disturbed]
 """
 
 import json
@@ -9,9 +9,10 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from benchmarks.simulated_servers import Batches, Continuous, Server, Slots, simulated_profile, true_capacity
 from guanaco_assets.settings import Settings
@@ -33,6 +34,17 @@ SERVERS = {
     "continuous batching, ± 20%": Continuous(0.2, 1, 0.05),
     "continuous, 8 slots, ± 10%": Continuous(0.1, 0.9, 0.1, slots=8),
 }
+STREAMED_TARGETS = {
+    "ttft_mean<=0.5": (None, 0.5, "ttft"),
+    "ttft_p90<=0.5": (0.9, 0.5, "ttft"),
+    "tokens_per_second>=40": (None, 1 / 40, "token_seconds"),
+}
+STREAMING_SERVERS = {
+    "256 slots, ± 20%": Continuous(0.2, 1, 0.05, prefill=0.15),
+    "6 slots, ± 10%": Continuous(0.1, 0.6, 0.25, slots=6, prefill=0.1),
+    "12 slots, ± 20%": Continuous(0.2, 1, 0.08, slots=12, prefill=0.05),
+    "24 slots, ± 30%": Continuous(0.3, 1.2, 0.03, slots=24, prefill=0.05),
+}
 
 
 def held_share(server: Server, target: str, seeds: Sequence[int], truth: float) -> tuple[float, float, int]:
@@ -49,12 +61,20 @@ def held_share(server: Server, target: str, seeds: Sequence[int], truth: float) 
 
 
 def coverage() -> None:
-    for name, server in SERVERS.items():
-        for target, (share, seconds) in TARGETS.items():
-            truth = true_capacity(server, share, seconds)
+    _print_coverage(SERVERS, TARGETS)
+
+
+def streamed() -> None:
+    _print_coverage(STREAMING_SERVERS, STREAMED_TARGETS)
+
+
+def _print_coverage(servers: Mapping[str, Server], targets: Mapping[str, tuple[Any, ...]]) -> None:
+    for name, server in servers.items():
+        for target, limit in targets.items():
+            truth = true_capacity(server, *limit)
             held, width, open_ended = held_share(server, target, range(RUNS), truth)
             print(
-                f"{name:28} {target:10} truth {truth:5.2f}: held in {held:.1%}, ± {width:.1%}, {open_ended} open-ended"
+                f"{name:28} {target:21} truth {truth:5.2f}: held in {held:.1%}, ± {width:.1%}, {open_ended} open-ended"
             )
 
 
@@ -95,6 +115,6 @@ def disturbed() -> None:
 
 
 if __name__ == "__main__":
-    for part in (coverage, error, disturbed):
+    for part in (coverage, streamed, error, disturbed):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

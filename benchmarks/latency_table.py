@@ -4,6 +4,7 @@ Run: python -m benchmarks.latency_table [guidellm] [adaptive] [overhead]
 """
 
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -22,16 +23,17 @@ from guanaco_assets.submission.results import LatencyProfile, Workload
 from guanaco_assets_tests.harness import COMMAND
 from guanaco_assets_tests.measurement.queue_server import QueueServer
 
-PAIRS, STREAMS, REQUESTS, TOKENS_IN, TOKENS_OUT = 5, 2, 20, 128, 16
+PAIRS, STREAMS, REQUESTS, TOKENS_IN, TOKENS_OUT = 5, (1, 2), 20, 128, 16
+GUIDELLM_METRICS = ("request_latency", "requests_per_second", "time_to_first_token_ms", "inter_token_latency_ms")
 ANY_WORKLOAD = Workload(input_tokens=1024, output_tokens=64, best_of=8)
 
 
 class UnevenServer(QueueServer):
     """Its service times vary by a tenth, as a standard deviation."""
 
-    async def _serve(self) -> None:
+    async def _serve(self, write: Any = None) -> None:
         self.service_seconds = 0.82 * random.lognormvariate(0, 0.1)  # 1.22 requests a second, as in Chaiverse's table.
-        await super()._serve()
+        await super()._serve(write)
 
 
 def profile_command(url: str, *options: object) -> dict[str, Any]:
@@ -40,10 +42,10 @@ def profile_command(url: str, *options: object) -> dict[str, Any]:
     return row
 
 
-def guidellm_row(url: str, model: str) -> dict[str, float]:
+def guidellm_row(url: str, model: str, streams: int) -> dict[str, float]:
     options = {
         "backend": f"kind=openai_http,target={url},model={model},request_format=/v1/completions",
-        "profile": f"kind=concurrent,streams={STREAMS}",
+        "profile": f"kind=concurrent,streams={streams}",
         "constraint": f"kind=max_requests,count={REQUESTS}",
         "data": f"kind=synthetic_text,prompt_tokens={TOKENS_IN},output_tokens={TOKENS_OUT}",
         "tokenizer": f"kind=huggingface_auto,model={cached(SMALL)}",
@@ -54,23 +56,31 @@ def guidellm_row(url: str, model: str) -> dict[str, float]:
         done = subprocess.run(command, cwd=work, env=QUIET_PEERS, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         metrics = json.loads(Path(work, "out.json").read_text())["benchmarks"][0]["metrics"]
-    names = {"latency_mean": "request_latency", "throughput": "requests_per_second"}
-    return {ours: metrics[theirs]["successful"]["mean"] for ours, theirs in names.items()}
+    means = {name: metrics[name]["successful"]["mean"] for name in GUIDELLM_METRICS}
+    return {
+        "latency_mean": means["request_latency"],
+        "throughput": means["requests_per_second"],
+        "ttft_mean": means["time_to_first_token_ms"] / 1000,
+        "tokens_per_second": 1000 / means["inter_token_latency_ms"],
+    }
 
 
 def guidellm() -> None:
-    """They take turns, since a machine's speed drifts by more than they differ."""
-    options = ("--batches", STREAMS, "--samples", REQUESTS, "--input_tokens", TOKENS_IN, "--output_tokens", TOKENS_OUT)
     # The engine leaves a core to the load generator, whose own work would otherwise slow it.
-    with endpoint(STREAMS, threads=1, max_input_tokens=2 * TOKENS_IN, best_of=1, stopping_words=[]) as (url, plan):
-        pairs = [
-            (profile_command(url, *options), guidellm_row(url, plan.predictor.submission_id)) for _ in range(PAIRS)
-        ]
+    with endpoint(max(STREAMS), threads=1, max_input_tokens=2 * TOKENS_IN, best_of=1, stopping_words=[]) as (url, plan):
+        for streams in STREAMS:
+            _side_by_side(url, plan.predictor.submission_id, streams)
+
+
+def _side_by_side(url: str, model: str, streams: int) -> None:
+    """They take turns, since a machine's speed drifts by more than they differ."""
+    options = ("--batches", streams, "--samples", REQUESTS, "--input_tokens", TOKENS_IN, "--output_tokens", TOKENS_OUT)
+    pairs = [(profile_command(url, *options), guidellm_row(url, model, streams)) for _ in range(PAIRS)]
     for name in pairs[0][1]:
         ours, theirs = (statistics.median(row[name] for row in rows) for rows in zip(*pairs, strict=True))
         ratios = sorted(one[name] / other[name] for one, other in pairs)
         print(
-            f"{name}: ours {ours:.3f}, GuideLLM's {theirs:.3f}; "
+            f"batch size {streams}, {name}: ours {ours:.3f}, GuideLLM's {theirs:.3f}; "
             f"median ratio {statistics.median(ratios):.3f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
         )
 
@@ -97,6 +107,14 @@ def overhead() -> None:
     with QueueServer(service_seconds=1, capacity=200) as server:
         row = profile_command(server.url, "--batches", 200, "--samples", 2000)
     print(f"200 clients on a server that takes 1 s: mean latency {row['latency_mean']:.4f} s")
+    with QueueServer(service_seconds=0.1, capacity=100, token_seconds=0.005) as server:
+        before = os.times()
+        row = profile_command(server.url, "--batches", 100, "--samples", 2000, "--output_tokens", 200)
+        used = sum(os.times()[2:4]) - sum(before[2:4])
+    print(
+        f"100 streams, {row['output_tokens_per_second']:,.0f} tokens a second: first token after "
+        f"{row['ttft_mean']:.4f} s of a true 0.1 s; {used / (200 * len(server.requests)) * 1e6:.0f} µs of CPU a token"
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import AsyncMock, patch
@@ -23,8 +24,9 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import LatencyProfile, Workload
 
 WORKLOAD = Workload(input_tokens=1024, output_tokens=64, best_of=1)
-# When each answer comes, and to which client. A client asks again at once.
-Answers = Iterator[tuple[float, int]]
+# When each answer comes, to which client, and how long after its first token if it streams.
+# A client asks again at once.
+Answers = Iterator[tuple[float, int, float | None]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Slots(Server):
                 heapq.heappush(running, (now + self.vary(self.seconds, chance), waiting.popleft()))
             now, client = heapq.heappop(running)
             waiting.append(client)
-            yield now, client
+            yield now, client, None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Batches(Server):
             batch = [waiting.popleft() for _ in range(min(clients, self.slots))]
             now += self.vary(self.seconds + self.seconds_each * len(batch), chance)
             waiting.extend(batch)
-            yield from ((now, client) for client in batch)
+            yield from ((now, client, None) for client in batch)
 
 
 @dataclass(frozen=True)
@@ -81,46 +83,60 @@ class Continuous(Server):
     seconds: float
     seconds_each: float
     slots: int = 256
+    prefill: float = 0  # If set, it streams, and this share of a request's time in its slot precedes the first token.
 
     def answers(self, clients: int, chance: random.Random) -> Answers:
         now, progress, waiting = 0.0, 0.0, deque(range(clients))
-        running: list[tuple[float, int]] = []
+        running: list[tuple[float, int, float]] = []
         while True:
             while waiting and len(running) < self.slots:
-                heapq.heappush(running, (progress + self.vary(1, chance), waiting.popleft()))
+                heapq.heappush(running, (progress + self.vary(1, chance), waiting.popleft(), now))
             pace = self.seconds + self.seconds_each * len(running)
-            done_at, client = heapq.heappop(running)
+            done_at, client, began = heapq.heappop(running)
             now, progress = now + (done_at - progress) * pace, done_at
             waiting.append(client)
-            yield now, client
+            yield now, client, (now - began) * (1 - self.vary(self.prefill, chance)) if self.prefill else None
+
+
+def _timing(client: int, latency: float, writing: float | None) -> Timing:
+    if writing is None:
+        return Timing(client, latency, 0)
+    tokens = WORKLOAD.output_tokens
+    return Timing(client, latency, 0, latency - writing, writing / (tokens - 1), tokens)
 
 
 def timings(server: Server, clients: int, chance: random.Random) -> Iterator[Timing]:
     sent = [0.0] * clients
-    for now, client in server.answers(clients, chance):
-        yield Timing(client, now - sent[client], 0)
+    for now, client, writing in server.answers(clients, chance):
+        yield _timing(client, now - sent[client], writing)
         sent[client] = now
 
 
 @cache
-def long_run(server: Server, clients: int, share: float | None, rounds: int) -> tuple[float, float]:
-    """The mean latency, and the latency that is held to the target."""
-    steady = islice(timings(server, clients, random.Random(0)), 50 * clients, (50 + rounds) * clients)
-    latencies = np.array([timing.latency for timing in steady])
-    return float(latencies.mean()), float(np.quantile(latencies, share) if share else latencies.mean())
+def long_run(server: Server, clients: int, share: float | None, rounds: int, field: str) -> tuple[float, float]:
+    """The mean latency, and the figure that is held to the target."""
+    steady = list(islice(timings(server, clients, random.Random(0)), 50 * clients, (50 + rounds) * clients))
+    held = np.array([getattr(timing, field) for timing in steady])
+    return fmean(timing.latency for timing in steady), float(np.quantile(held, share) if share else held.mean())
 
 
-def true_capacity(server: Server, share: float | None, seconds: float, rounds: int = 10_000) -> float:
-    """Requests a second where the latency crosses the limit, between two neighbouring batch sizes."""
-    if long_run(server, 1, share, rounds)[1] > seconds:
+def true_capacity(
+    server: Server, share: float | None, seconds: float, field: str = "latency", rounds: int = 10_000
+) -> float:
+    """Requests a second where that field of the timings crosses the limit, between two neighbouring batch sizes."""
+
+    def at(size: int) -> tuple[float, float]:
+        return long_run(server, size, share, rounds, field)
+
+    if at(1)[1] > seconds:
         return 0
     within, beyond = 1, 2
-    while long_run(server, beyond, share, rounds)[1] <= seconds:
+    while at(beyond)[1] <= seconds:
         within, beyond = beyond, 2 * beyond
     while beyond - within > 1:
         middle = (within + beyond) // 2
-        within, beyond = (middle, beyond) if long_run(server, middle, share, rounds)[1] <= seconds else (within, middle)
-    means, held = zip(*(long_run(server, size, share, rounds) for size in (within, beyond)), strict=True)
+        within, beyond = (middle, beyond) if at(middle)[1] <= seconds else (within, middle)
+    means, held = zip(at(within), at(beyond), strict=True)
     return float(np.interp(seconds, held, (within, beyond)) / np.interp(seconds, held, means))
 
 
@@ -140,9 +156,9 @@ def simulated_profile(
 
     async def closed_loop(_: Any, clients: int, timeout: float, record: Callable[[Timing], str | None]) -> str:
         sent, before = [clock.now] * clients, 0.0
-        for undisturbed, client in server.answers(clients, chance):
+        for undisturbed, client, writing in server.answers(clients, chance):
             clock.now += (undisturbed - before) * slowdown(clock.now)
-            if reason := record(Timing(client, clock.now - sent[client], 0)):
+            if reason := record(_timing(client, clock.now - sent[client], writing)):
                 return reason
             sent[client], before = clock.now, undisturbed
         raise AssertionError("A simulated server answers for ever.")

@@ -14,14 +14,13 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import figure, rounded
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, MadeBy, numbers_in
-from guanaco_assets.submission.record import Measured, Rated
+from guanaco_assets.submission.record import Costs, Measured, Rated
 from guanaco_assets.validation import nearest
 
 # Stand-ins for an asset: what is known once a model is deployed, and what comes from votes.
 DEPLOYMENT, ARENA = "the deployment", "the arena"
 EVALUATIONS = "evaluations"
 JUDGED_BATTLES = "judged_battles"
-COST = "capacity.cost_per_1000"
 
 
 class Check(NamedTuple):
@@ -45,6 +44,7 @@ NUMBERS = {
     **{path: _made_by(Measured.model_fields[path[0]]) for path in numbers_in(Measured) if path[0] != EVALUATIONS},
     **dict.fromkeys(numbers_in(Rated), ARENA),
 }
+COSTS = {".".join(path) for path in NUMBERS if path[0] == "capacity" and path[-1] in Costs.model_fields}
 
 
 def source_of(field: str) -> str | None:

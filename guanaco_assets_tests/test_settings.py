@@ -91,11 +91,14 @@ def test_a_wrong_setting_is_refused_with_its_cause(load, toml, variables, words)
     [
         ({"LATENCY_TARGET": "2"}, "such as p90<=2"),
         ({"LATENCY_TARGET": "p90>=2"}, "such as p90<=2"),
+        ({"LATENCY_TARGET": "tokens_per_second<=20"}, "such as tokens_per_second>=20"),
+        ({"LATENCY_TARGET": "tokens_per_second>=0"}, "a floor from 0.01"),
         ({"LATENCY_TARGET": "p100<=2"}, "from p50 to p99"),
         ({"LATENCY_TARGET": "p90<=2000"}, "to 600 seconds"),
         ({"PRICE_PER_HOUR": "-1"}, "greater than 0"),
         ({"PRICE_PER_HOUR": "$2"}, "number"),
         ({"HARDWARE_PROFILES": '{"h100": {"price_per_hour": true}}'}, "h100.price_per_hour"),
+        ({"REQUIRE": "capacity.cost_per_million_tokens<1"}, "set GUANACO_PRICE_PER_HOUR"),
         ({"REQUIRE": "capacity.cost_per_1000<1"}, "set GUANACO_PRICE_PER_HOUR"),
     ],
 )

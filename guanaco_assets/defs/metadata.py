@@ -14,7 +14,9 @@ from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot
 from guanaco_assets.lifecycle.views.words import board_notes
-from guanaco_assets.measurement.latency.wording import capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.latency.cost import priced
+from guanaco_assets.measurement.latency.rows import shown_rows, was_measured
+from guanaco_assets.measurement.latency.wording import capacity_line, stress_timings, table_notes, workload_text
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
@@ -31,6 +33,11 @@ _LATENCY_COLUMNS = {
     "latency_mean_error": "± 95% (s)",
     "latency_p50": "p50 (s)",
     "latency_p90": "p90 (s)",
+    "ttft_mean": "first token, mean (s)",
+    "ttft_p50": "first token, p50 (s)",
+    "ttft_p90": "first token, p90 (s)",
+    "tokens_per_second": "tokens/s, one client",
+    "output_tokens_per_second": "tokens/s, all clients",
     "samples": "samples",
     "achieved_concurrency": "in flight",
     "stop_reason": "ended",
@@ -100,7 +107,7 @@ def of_latency(outcome: Outcome) -> Metadata:
 
         return latency_chart(profile)
 
-    profile = LatencyProfile.model_validate(outcome.result)
+    profile = priced(LatencyProfile.model_validate(outcome.result), None)  # A price may change, and metadata cannot.
     capacity = profile.capacity
     figures = {
         "latency_target": capacity.target,
@@ -110,16 +117,22 @@ def of_latency(outcome: Outcome) -> Metadata:
         "disturbed": profile.disturbed,
         "throughput_3p7s": profile.throughput_3p7s,
         "no_throughput_3p7s": profile.throughput_3p7s_reason,
+        "ttft_at_first_level_seconds": profile.latencies[0].ttft_mean,
+        "tokens_per_second_at_first_level": profile.latencies[0].tokens_per_second,
     }
-    rows = [{heading: row[name] for name, heading in _LATENCY_COLUMNS.items()} for row in shown_rows(profile)]
+    columns = {name: heading for name, heading in _LATENCY_COLUMNS.items() if was_measured(profile, name)}
+    rows = [{heading: row[name] for name, heading in columns.items()} for row in shown_rows(profile)]
     return {
         "summary": " ".join(filter(None, [f"{capacity_line(capacity)}.", *table_notes(profile), profile.disturbed])),
+        "workload": workload_text(profile.workload),
         **_readable({name: value for name, value in figures.items() if value is not None}),
         "latency_at_first_level_seconds": rounded(profile.latencies[0].latency_mean),
         "curve": _picture("Latency and throughput by batch size", draw),
         "latencies": _table(rows),
         "stop_reason": profile.stop_reason,
-        "conditions": dg.MetadataValue.json({**outcome.conditions, **profile.workload.model_dump(exclude_none=True)}),
+        "conditions": dg.MetadataValue.json(
+            {**outcome.conditions, **profile.workload.model_dump(mode="json", exclude_none=True)}
+        ),
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from guanaco_assets.figures import model_size, timestamp
+from guanaco_assets.measurement.latency.cost import priced
 from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
@@ -26,7 +27,7 @@ from guanaco_assets.submission.record import (
     PricedCapacity,
     WinRate,
 )
-from guanaco_assets.submission.results import Capacity, FamilyFriendlyScore
+from guanaco_assets.submission.results import Capacity, FamilyFriendlyScore, LatencyProfile
 
 _Result = TypeVar("_Result", bound=Dated)
 _PACIFIC = ZoneInfo("America/Los_Angeles")
@@ -100,9 +101,9 @@ def measured(registry: Transaction, settings: Settings, submission: Submission, 
 def _latency_by_hardware(measurements: Sequence[Measurement], settings: Settings) -> dict[str, LatencyOnHardware]:
     tables, found = [(one, one.result) for one in measurements if one.kind == Purpose.PROFILE and one.result], {}
     for name, (latest, table) in {one.hardware_name: (one, table) for one, table in tables}.items():
-        capacity = capacity_for(settings.latency_target, [table for one, table in tables if one.hardware_name == name])
+        own = [table for one, table in tables if one.hardware_name == name]
         found[name] = LatencyOnHardware(
-            **{**table, "capacity": priced(capacity, settings.price_of(name))},
+            **{**table, "capacity": _capacity_for(settings.latency_target, own, settings.price_of(name))},
             hardware=MeasuredOn.model_validate(latest.conditions),
             timestamp=timestamp(latest.at),
         )
@@ -121,23 +122,13 @@ def _errors(measurements: Sequence[Measurement], hardware: str) -> dict[str, str
     }
 
 
-def capacity_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Capacity:
-    """From the latest stored table that was measured for `target`. `tables` is oldest first, and not empty."""
-    capacities = [Capacity.model_validate(table["capacity"]) for table in reversed(tables)]
-    reason = f"The table was measured for {capacities[0].target}; `guanaco reprofile` measures it again."
-    unknown = Capacity(target=target, requests_per_second=None, reason=reason)
-    return next((one for one in capacities if one.target == target), unknown)
+def table_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """The latest stored table that was measured for `target`. `tables` is oldest first."""
+    return next((table for table in reversed(tables) if table["capacity"]["target"] == target), None)
 
 
-def cost_per_1000(requests_per_second: float | None, price_per_hour: float | None) -> float | None:
-    """Of 1,000 replies from an endpoint that is kept busy at this rate. None without a rate or a price.
-
-    The price is that of all the hardware that the endpoint holds: `Settings.price_of`.
-    """
-    if not requests_per_second or price_per_hour is None:
-        return None
-    return price_per_hour * 1000 / (requests_per_second * 3600)
-
-
-def priced(capacity: Capacity, price_per_hour: float | None) -> PricedCapacity:
-    return PricedCapacity(**vars(capacity), cost_per_1000=cost_per_1000(capacity.requests_per_second, price_per_hour))
+def _capacity_for(target: str, tables: Sequence[Mapping[str, Any]], price_per_hour: float | None) -> PricedCapacity:
+    """Priced by the workload of the table that it comes from, which need not be the latest."""
+    reason = f"The table was measured for {tables[-1]['capacity']['target']}; `guanaco reprofile` measures it again."
+    unknown = {**tables[-1], "capacity": Capacity(target=target, requests_per_second=None, reason=reason)}
+    return priced(LatencyProfile.model_validate(table_for(target, tables) or unknown), price_per_hour).capacity

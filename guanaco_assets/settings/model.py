@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.requirements import ARENA, COST, Requirement, parse_requirements
+from guanaco_assets.requirements import ARENA, COSTS, Requirement, parse_requirements
 from guanaco_assets.settings.engines import EngineSettings
 from guanaco_assets.settings.judges import JudgeSettings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, parse_target
@@ -117,13 +117,15 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
 
     latency_target: str = Field(
         str(DEFAULT_TARGET),
-        description="The latency within which `capacity` is measured: `mean` or `p50` to `p99`, then `<=` and seconds. "
+        description="The speed within which `capacity` is measured: `mean` or `p50` to `p99`, then `<=` and seconds; "
+        "the same after `ttft_`, for the time to first token; or a floor such as `tokens_per_second>=20`. "
         "After a change, deployed models are profiled again.",
     )
     profile_seconds: PositiveFloat = Field(60, description="The time budget of a latency table.")
     profile_max_latency_seconds: PositiveFloat = Field(
         5,
-        description="Batch sizes stop growing once mean latency passes this, or on a short budget the target.",
+        description="Batch sizes stop growing once mean latency passes this, or on a short budget the target. "
+        "They go on while a target on tokens is still met, or while a model that is too slow gains throughput.",
     )
     profile_max_batch_size: PositiveInt = Field(256, description="The largest batch size measured.")
     profile_precision: Share = Field(
@@ -246,8 +248,8 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
             raise ValueError(f"{judged[0]} comes from judged battles; set GUANACO_BATTLE_JUDGE, or leave it out")
         profile = field.data.get("hardware_profiles", {}).get(field.data.get("hardware"))
         priced = field.data.get("price_per_hour") or (profile and profile.price_per_hour)
-        if COST in (one.name for one in requirements) and not priced:
-            raise ValueError(f"{COST} needs a price; set GUANACO_PRICE_PER_HOUR, or leave it out")
+        if (costs := [one.name for one in requirements if one.name in COSTS]) and not priced:
+            raise ValueError(f"{costs[0]} needs a price; set GUANACO_PRICE_PER_HOUR, or leave it out")
         return text
 
     @field_validator("retire_on")

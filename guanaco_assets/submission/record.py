@@ -45,8 +45,26 @@ class DatedScore(Dated, ScoreDetails): ...
 class DatedBattles(Dated, JudgedBattles): ...
 
 
-class PricedCapacity(Capacity):
+class Costs(Part):
     cost_per_1000: Public[float | None]
+    cost_per_million_tokens: Public[float | None] = Field(description="Of the output that users get, with thinking.")
+
+
+class OutsideTarget(Costs):
+    """The level with the most throughput, of a model that is too slow for the target."""
+
+    batch_size: Public[int]
+    latency_mean: Public[float]
+    requests_per_second: Public[float]
+    output_tokens_per_second: Public[float]
+
+
+class PricedCapacity(Costs, Capacity):
+    outside_target: Public[OutsideTarget | None]
+
+
+class PricedProfile(LatencyProfile):
+    capacity: Public[PricedCapacity]
 
 
 class MeasuredOn(Part):
@@ -59,8 +77,7 @@ class MeasuredOn(Part):
     threads: Public[int]
 
 
-class LatencyOnHardware(Dated, LatencyProfile):
-    capacity: Public[PricedCapacity]
+class LatencyOnHardware(Dated, PricedProfile):
     hardware: Public[MeasuredOn]
 
 

@@ -5,7 +5,7 @@ only show a record import this module, so it imports nothing heavy.
 """
 
 import math
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import ConfigDict, Field, PositiveInt
 
@@ -25,6 +25,8 @@ FLAWS = {
 LEXICAL = "lexical"
 Percentile = Literal["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
 CHAT_FORM = "chat messages"  # The `prompt_form` of a table that was measured on the chat route.
+TIME_SPENT = "time spent"  # The `stop_reason` of a level or a table that its budget ended.
+SAMPLE_REPLIES: Final = "sample replies"  # The `source` of a workload that follows the model's own replies.
 
 
 def samples_needed(share: float) -> int:
@@ -54,13 +56,17 @@ class StressReport(Result):
 
 
 class Workload(Result):
-    """The shape of every request in a latency table."""
+    """The shape of the requests in a latency table. With a `spread`, the two lengths are its means."""
 
     input_tokens: Public[PositiveInt]
     output_tokens: Public[PositiveInt]
     best_of: Public[PositiveInt]
     vocab_size: Public[PositiveInt | None] = None
     model: Public[str | None] = None  # unset: the first that the server lists
+    source: Public[Literal["settings", "sample replies"]] = "settings"
+    replies: Public[PositiveInt | None] = None  # of the sample that the lengths come from
+    # The input and output tokens that requests take in turn. Empty: all have the two lengths above.
+    spread: Public[list[tuple[PositiveInt, PositiveInt]]] = Field(default_factory=list)
 
 
 class LatencyRow(Result):
@@ -77,6 +83,12 @@ class LatencyRow(Result):
     stop_reason: Public[str]
     seconds: Public[float] = 0  # what the level cost, its ramp included
     filled_in: Public[bool] = False
+    # The time to first token: None from a server that does not stream, and the whole latency at a best-of above 1.
+    ttft_mean: Public[float | None] = None
+    ttft_p50: Public[float | None] = None
+    ttft_p90: Public[float | None] = None
+    tokens_per_second: Public[float | None] = None  # that one client sees after its first token
+    output_tokens_per_second: Public[float | None] = None  # that all the clients get together
 
 
 class Capacity(Result):

@@ -6,7 +6,9 @@ from guanaco_assets.cli.printing.comparison import as_html, show_comparison
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
+from guanaco_assets.measurement.latency.workload import workload_of_sample
 from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.web.measured import add_capacity
 
@@ -64,6 +66,19 @@ def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(
     for text in (report, capsys.readouterr().out):
         assert ("0.100, 0.0909 to 0.111" in text, "0.333, no interval" in text) == (True, True)
     assert ("&lt;b&gt;best_of=1" in report, "<b>best_of" in report) == (True, False)
+
+
+def test_differing_workloads_are_shown_and_a_cost_outside_the_target_places_no_model(field, capsys):
+    field.configure(price_per_hour=3.6)
+    wordy = workload_of_sample([(50, 200), (70, 400)], 1, None, DEFAULT_TARGET)
+    found = compare(field, [model(field, "brief", 100, 0.01), model(field, "wordy", 190, 0, workload=wordy)])
+    assert [one.cost_per_1000 for one in found.frontier.models] == [pytest.approx(100), None]
+    show_comparison(found)
+    text = " ".join(capsys.readouterr().out.split())
+    assert "60 tokens in, 300 out, best of 1 (the means of 2 sample replies)" in text
+    assert "too slow at 300 tokens" in text
+    assert "The workloads differ" in text
+    assert "outside the target, 1,000 replies cost 0.700 and a million output tokens 2.33" in text
 
 
 def test_a_cost_that_other_load_or_the_slots_raised_is_flagged(field):

@@ -11,6 +11,7 @@ from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.fields import PUBLIC, Part, Public, numbers_in
 from guanaco_assets.submission.record import Record
+from guanaco_assets.submission.results import Workload
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.measured import add_capacity, add_result, add_results, latency_table
@@ -98,10 +99,12 @@ def test_capacity_is_that_for_the_present_target_at_the_present_price(installati
             return measured(registry, Settings(**settings), model, {}).capacity
 
     assert capacity() is None
-    for target, rate in (("p90<=2", 4), ("p90<=2", 5), ("mean<=3.7", 10)):
-        add_capacity(installation.registry, model.id, rate, within=0.2, target=target)
+    for target, rate, tokens in (("p90<=2", 4, 10), ("p90<=2", 5, 100), ("mean<=3.7", 10, 10)):
+        workload = Workload(input_tokens=9, output_tokens=tokens, best_of=2)
+        add_capacity(installation.registry, model.id, rate, within=0.2, target=target, workload=workload)
     found = capacity(latency_target="P90 <= 2000 ms", price_per_hour=9)
     assert (found.requests_per_second, found.low, found.high, found.cost_per_1000) == (5, 4, 6, 0.5)
+    assert found.cost_per_million_tokens == 5
     assert capacity().cost_per_1000 is None
     stale = capacity(latency_target="p99<=2", price_per_hour=9)
     assert (stale.target, stale.requests_per_second, stale.cost_per_1000) == ("p99<=2", None, None)

@@ -8,6 +8,7 @@ closed loop see a mean latency of service_seconds * max(1, B / capacity).
 """
 
 import asyncio
+import json
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ class QueueServer:
     finishes_abandoned: bool = False  # goes on with a request whose client has left
     max_waiting: int | None = None  # answers 429 beyond this many requests at once
     tamper: Callable[[dict, dict], web.Response | None] | None = None  # edits or replaces an answer
+    # A stream's first token comes after `service_seconds`, and each of the others this much later, in its slot.
+    token_seconds: float = 0
+    ignores: tuple[str, ...] = ()  # fields of a request that it takes no notice of
 
     url: str = field(init=False, default="")
     requests: list[dict] = field(init=False, default_factory=list)
@@ -90,9 +94,7 @@ class QueueServer:
         if self.max_waiting is not None and self.in_flight >= self.max_waiting:
             return web.json_response({"error": "too busy"}, status=429)
         self.requests.append(body)
-        # The profiler's probes, of a token or two, take no time.
-        if tokens > 2:
-            await self._serve()
+        asked = {name: value for name, value in body.items() if name not in self.ignores}
         answer = {
             "choices": [{"index": i, "text": "Hello", "finish_reason": "length"} for i in range(body["n"])],
             "usage": {
@@ -100,17 +102,55 @@ class QueueServer:
                 "completion_tokens": body["n"] * tokens,
             },
         }
+        if asked.get("stream"):
+            return await self._stream(request, asked, tokens, answer)
+        # The profiler's probes, of a token or two, take no time.
+        if tokens > 2:
+            await self._serve()
         replacement = self.tamper(body, answer) if self.tamper else None
         return web.json_response(answer) if replacement is None else replacement
 
-    async def _serve(self):
+    async def _stream(self, request, body, tokens, answer):
+        """On the chat route it names the role at once, and then only thinks. A tamper may add an `error`."""
+        if self.tamper and (replacement := self.tamper(body, answer)) is not None:
+            return replacement
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        word = {"delta": {"reasoning_content": "Hm"}} if self.chat_only else {"text": "Hello"}
+        token = event({"choices": [word]})
+
+        async def write():
+            for place in range(tokens):
+                if place and tokens > 2:
+                    await asyncio.sleep(self.token_seconds)
+                await response.write(token)
+
+        if self.chat_only:
+            await response.write(event({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))
+        await (self._serve(write) if tokens > 2 else write())
+        if "error" in answer:
+            await response.write(event({"error": answer["error"]}))
+            return response
+        await response.write(event({"choices": [{"finish_reason": "length"}]}))
+        if "stream_options" in body:
+            await response.write(event({"choices": [], "usage": answer["usage"]}))
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    async def _serve(self, write=None):
         self.in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         try:
             async with self._slots:
                 await asyncio.sleep(self.service_seconds)
+                if write:
+                    await write()
         finally:
             self.in_flight -= 1
+
+
+def event(value):
+    return f"data: {json.dumps(value)}\n\n".encode()
 
 
 def count_tokens(prompt):

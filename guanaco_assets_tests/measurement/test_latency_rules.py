@@ -3,11 +3,13 @@
 import pytest
 from scipy import stats
 
-from benchmarks.simulated_servers import Batches, Slots, simulated_profile
+from benchmarks.simulated_servers import Batches, Continuous, Slots, simulated_profile
 from guanaco_assets.measurement.latency.capacity import throughput_3p7s
 from guanaco_assets.measurement.latency.curve import Curve
 from guanaco_assets.measurement.latency.level import Timing, Visit, level_stop_reason, steady_rounds, summarize_level
+from guanaco_assets.measurement.latency.workload import workload_of_sample
 from guanaco_assets.settings import Settings
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET, parse_target
 
 SETTINGS = Settings()
 # Mean latency by batch size, from a submission page of the original.
@@ -63,11 +65,21 @@ def test_the_quick_budget_brackets_the_target_when_throughput_is_flat(service):
     assert measured.seconds <= 65
 
 
-@pytest.mark.parametrize("service", [10, 30])
-def test_a_slow_model_costs_two_rows_of_two_rounds_and_no_more(service):
-    measured = simulate(Batches(0, 0, service))
-    assert rows_of(measured) == [(1, 2), (2, 4)]
-    assert measured.seconds == 6 * service
+@pytest.mark.parametrize("target", ["mean<=3.7", "mean<=60", "ttft_mean<=5", "ttft_p90<=5", "tokens_per_second>=1"])
+@pytest.mark.parametrize("seconds", [(3.5, 0.7), (6, 1.5), (0, 7.5), (0, 12), (19, 1), (0, 30)])
+def test_long_replies_keep_near_the_budget(seconds, target):
+    measured = simulate(Continuous(0.02, *seconds, prefill=0.05), Settings(latency_target=target))
+    assert measured.seconds <= (95 if "p90" in target else 75)
+
+
+def test_a_model_that_takes_half_the_budget_costs_one_row_of_two_rounds():
+    measured = simulate(Batches(0, 0, 30))
+    assert (rows_of(measured), measured.seconds) == ([(1, 2)], 60)
+
+
+@pytest.mark.parametrize(("server", "least", "most"), [(Slots(0, 20, slots=32), 32, 256), (Slots(0, 20), 2, 2)])
+def test_a_model_that_is_too_slow_gets_larger_sizes_while_its_throughput_rises(server, least, most):
+    assert least <= simulate(server, Settings(preset="full")).latencies[-1].batch_size <= most
 
 
 def test_with_time_to_spare_every_level_is_precise():
@@ -129,6 +141,30 @@ def test_the_error_is_a_t_interval_over_rounds_not_requests():
 def test_idle_clients_show_in_the_achieved_concurrency():
     row = summarize_level(Visit([[Timing(0, 3, 1), Timing(1, 3, 1)]] * 2, "", 0))
     assert (row.achieved_concurrency, row.throughput) == (1.5, 0.5)
+
+
+def test_a_row_has_the_figures_that_most_of_its_requests_have():
+    streamed, silent = Timing(0, 4, 0, 1, 0.1, 31), Timing(1, 4, 0, None, None, 9)
+    row = summarize_level(Visit([[streamed, silent], [streamed._replace(ttft=2, token_seconds=0.3), silent]], "", 0))
+    assert (row.ttft_mean, row.ttft_p90, row.tokens_per_second, row.output_tokens_per_second) == (1.5, 1.9, 5, 10)
+    assert summarize_level(Visit([[streamed, silent], [silent, silent]], "", 0)).ttft_mean is None
+
+
+def test_a_level_is_precise_only_when_what_the_target_limits_is():
+    rounds = [[Timing(0, 4, 0, ttft)] for ttft in (1, 2) * 4]
+    assert level_stop_reason(rounds, 1000, None, SETTINGS) == "precision reached"
+    assert level_stop_reason(rounds, 1000, None, Settings(latency_target="ttft_mean<=1")) is None
+
+
+def test_a_sample_gives_its_means_and_for_a_percentile_its_spread():
+    lengths = [(1000 - 2 * place, 1 + 2 * place) for place in range(300)]
+    workload = workload_of_sample(lengths, 1, 100, DEFAULT_TARGET)
+    assert (workload.input_tokens, workload.output_tokens, workload.replies, workload.spread) == (701, 300, 300, [])
+    for target, side, percentile in (("p90<=2", 1, 540), ("p99<=2", 1, 594), ("ttft_p90<=2", 0, 941)):
+        spread = workload_of_sample(lengths, 1, 100, parse_target(target)).spread
+        assert spread[int(parse_target(target).share * len(spread))][side] == percentile
+        assert sum(output for _, output in spread) == 300 * len(spread)
+    assert workload_of_sample([(9, 0), (9, 8)], 1, 100, parse_target("p90<=2")).spread == [(9, 1), (9, 8)]
 
 
 def test_a_noisy_level_goes_on_to_the_sample_limit():

@@ -12,7 +12,8 @@ import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.competitors import EndpointClient
-from guanaco_assets.measurement.latency.completions import CompletionsClient, run_closed_loop
+from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
+from guanaco_assets.measurement.latency.completions import CompletionsClient
 from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.reply import BACKGROUND, Ending

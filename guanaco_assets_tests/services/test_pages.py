@@ -68,7 +68,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         page.get_by_label("Your message").fill("<i>Hello</i>")
         press("Send")
         expect(page.locator("#chat li.bot")).to_have_count(2)
-        expect(page.get_by_role("img", name="Latency by batch size")).to_be_visible()
+        expect(page.get_by_role("img", name="Latency (seconds), by batch size")).to_be_visible()
         expect(page.locator("#chat li.user p")).to_have_text("<i>Hello</i>")  # The page's updates left the chat alone.
         look("submission")
         page.get_by_role("link", name="Read its sample replies").click()

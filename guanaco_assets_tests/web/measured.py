@@ -7,7 +7,8 @@ from guanaco_assets.submission import results
 CONDITIONS = {"name": "local", "cpu": "CPU", "cpu_count": 2, "gpu_counts": {}, "engine": "e", "threads": 1, "slots": 2}
 
 
-def latency_table(throughput=1.0, capacity=None, disturbed=None):
+def latency_table(throughput=1.0, capacity=None, disturbed=None, workload=None):
+    """It is streamed if it is given a workload."""
     rows = [
         results.LatencyRow(
             batch_size=size,
@@ -19,6 +20,7 @@ def latency_table(throughput=1.0, capacity=None, disturbed=None):
             latency_mean=mean,
             latency_p50=mean,
             latency_p90=mean * 1.1,
+            **({"ttft_mean": mean / 10, "tokens_per_second": 90 / mean} if workload else {}),
         )
         for size, mean in ((1, 1.2), (2, 2.0), (4, 3.3), (8, 5.6))
     ]
@@ -27,7 +29,7 @@ def latency_table(throughput=1.0, capacity=None, disturbed=None):
         throughput_3p7s=throughput,
         throughput_3p7s_reason=None,
         stop_reason="slow",
-        workload=results.Workload(input_tokens=1024, output_tokens=64, best_of=8),
+        workload=workload or results.Workload(input_tokens=1024, output_tokens=64, best_of=8),
         seconds=60,
         capacity=capacity or {"target": "mean<=3.7", "requests_per_second": throughput},
         disturbed=disturbed,
@@ -52,10 +54,12 @@ def add_result(registry, submission, kind, result, hardware="local", **condition
     registry.measurements.add(submission, kind, hardware, conditions, result.model_dump(mode="json"))
 
 
-def add_capacity(registry, name, rate, within=0.1, target="mean<=3.7", hardware="local", disturbed=None, **more):
+def add_capacity(
+    registry, name, rate, within=0.1, target="mean<=3.7", hardware="local", disturbed=None, workload=None, **more
+):
     """With no `within`, it has no interval."""
     ends = {"low": rate * (1 - within), "high": rate * (1 + within)} if within else {}
-    table = latency_table(None, {"target": target, "requests_per_second": rate, **ends, **more}, disturbed)
+    table = latency_table(None, {"target": target, "requests_per_second": rate, **ends, **more}, disturbed, workload)
     with registry.write() as writing:
         add_result(writing, writing.submissions.get(name), Purpose.PROFILE, table, hardware)
 

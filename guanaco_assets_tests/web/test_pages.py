@@ -6,11 +6,11 @@ import re
 import pytest
 
 from guanaco_assets.lifecycle.competition.battles import register
-from guanaco_assets.submission.results import Capacity
+from guanaco_assets.submission.results import Capacity, Workload
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.samples import add_submission
-from guanaco_assets_tests.web.measured import add_results
+from guanaco_assets_tests.web.measured import add_capacity, add_results
 from guanaco_assets_tests.web.reading import text_of
 
 MARKUP = "\"'><img src=x onerror=alert(1)>{{ 7*7 }}"
@@ -92,6 +92,17 @@ def test_the_leaderboard_gives_speeds_within_the_installations_target(door, monk
     assert re.findall(r'<td class="number sorted">([^<]*)', browser.get("/?sort=throughput").text) == cells
 
 
+@pytest.mark.parametrize(("streamed", "drawn"), [(True, "Time to first token (seconds)"), (False, "Latency (seconds)")])
+def test_a_page_draws_what_the_target_limits_if_the_table_has_it(door, monkeypatch, streamed, drawn):
+    monkeypatch.setitem(vars(door.site.installation.settings), "latency_target", "ttft_p90<=0.5")
+    model = add_submission(door.registry, status=Status.DEPLOYED)
+    workload = Workload(input_tokens=60, output_tokens=300, best_of=1) if streamed else None
+    add_capacity(door.registry, model.id, 2, target="ttft_p90<=0.5", workload=workload)
+    page = door.browser().get(f"/submissions/{model.id}").text
+    assert f"{drawn}, by batch size" in page
+    assert ("<td>0.120</td><td>75.0</td>" in page, "First token" in page) == (streamed, streamed)
+
+
 def test_the_leaderboard_sorts_filters_and_pages(door, monkeypatch):
     browser = door.browser()
     assert "No models yet" in browser.get("/").text
@@ -169,7 +180,7 @@ def test_a_submissions_page_has_every_field_and_keeps_the_owners_part_from_other
     for who in (None, "other", "owner", "admin"):
         page = door.browser(who).get(f"/submissions/{model.id}").text
         assert re.findall(r"<dt>(\w+)</dt>", page) == list(door.site.record(model.id))
-        assert (page.count(">mean 3.7 s</text>"), "“h100”" in page) == (2, True)
+        assert (page.count("a mean latency of 3.7 s</text>"), "“h100”" in page) == (2, True)
         private = [words in page for words in ("for the owner", "worst for the owner", "a line for", ">Deactivate<")]
         assert private == [who in ("owner", "admin")] * 4
     assert "for the owner" not in door.call("GET", "/leaderboard").text

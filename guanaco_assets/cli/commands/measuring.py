@@ -12,6 +12,7 @@ from guanaco_assets.cli.options import AsJson
 from guanaco_assets.cli.printing.output import out, progress, show, show_json
 from guanaco_assets.cli.printing.record import latency_lines
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.figures import money
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
 from guanaco_assets.measurement.judges.accuracy import (
     LabelledPair,
@@ -20,6 +21,7 @@ from guanaco_assets.measurement.judges.accuracy import (
     measure_judge,
     read_labelled,
 )
+from guanaco_assets.measurement.latency.cost import priced
 from guanaco_assets.measurement.latency.table import measure_latency
 from guanaco_assets.settings import Settings, load_settings
 from guanaco_assets.submission.results import CHAT_FORM, Workload, with_scope
@@ -85,7 +87,10 @@ def profile(
     summary: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write the JSON to this file.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Capacity is measured within GUANACO_LATENCY_TARGET. A server that wants a key gets PROFILE_API_KEY."""
+    """Capacity is measured within GUANACO_LATENCY_TARGET, and priced by GUANACO_PRICE_PER_HOUR.
+
+    A server that wants a key gets PROFILE_API_KEY.
+    """
     sizes = [word for word in re.split(r"[\s,\[\]]+", batches or "") if word]
     if batches is not None and not (sizes and all(word.isdecimal() and int(word) > 0 for word in sizes)):
         raise typer.BadParameter("Write whole numbers from 1 up, such as 1,2,4.", param_hint="--batches")
@@ -93,22 +98,27 @@ def profile(
         raise RefusedError(f"Cannot write {summary}. Make its folder, or choose another.")
 
     workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens, best_of=best_of_n, model=model)
+    settings = load_settings()
+    price = settings.price_of(settings.hardware)
     with progress("profiling") as report:
-        measured = measure_latency(
+        table = measure_latency(
             url,
             workload,
-            load_settings(),
+            settings,
             report,
             batches=[int(word) for word in sizes] or None,
             samples=samples,
             fill_in=auto_batch,
             api_key=os.environ.get("PROFILE_API_KEY"),
         )
+    measured = priced(table, price)
     if as_json:
         show_json(measured)
     else:
         for part in latency_lines(measured):
             show(part) if isinstance(part, str) else out.print(part)
+        if price:
+            show(f"Costs take this server to cost {money(price)} an hour, the price of your own hardware.")
         if measured.prompt_form == CHAT_FORM:
             show(
                 f"Measured on the chat route: about {input_tokens} tokens in, {output_tokens} out. The input includes "

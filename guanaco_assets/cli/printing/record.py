@@ -10,10 +10,11 @@ from guanaco_assets.cli.printing.output import out, show_json, styled, table
 from guanaco_assets.cli.printing.standings import arena_lines, judged_lines
 from guanaco_assets.figures import figures
 from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict
-from guanaco_assets.measurement.latency.wording import TOO_FEW, capacity_line, shown_rows, stress_timings, table_notes
+from guanaco_assets.measurement.latency.rows import TOO_FEW, grids
+from guanaco_assets.measurement.latency.wording import capacity_line, stress_timings, table_notes, workload_text
 from guanaco_assets.redaction import printable
-from guanaco_assets.submission.record import Change, Record
-from guanaco_assets.submission.results import LatencyProfile, StressReport, with_scope
+from guanaco_assets.submission.record import Change, PricedProfile, Record
+from guanaco_assets.submission.results import StressReport, with_scope
 
 _LISTED_CHARACTERS = 48
 
@@ -46,24 +47,19 @@ def show_record(record: Record, as_json: bool) -> None:
     return None
 
 
-def latency_lines(profile: LatencyProfile) -> Iterator[RenderableType]:
+def latency_lines(profile: PricedProfile) -> Iterator[RenderableType]:
     yield capacity_line(profile.capacity)
     yield from table_notes(profile)
     if disturbed := profile.disturbed:
         yield Text(printable(disturbed), style="yellow")
-    numbers = ["batch", "requests/s", "mean s", "± 95%", "p50 s", "p90 s", "samples"]
-    measures = ("throughput", "latency_mean", "latency_mean_error", "latency_p50", "latency_p90")
-    cells = [
-        [
-            row["batch_size"],
-            *(TOO_FEW if row[name] is None else f"{row[name]:.2f}" for name in measures),
-            row["samples"],
-            row["stop_reason"],
-        ]
-        for row in shown_rows(profile)
-    ]
-    yield table([*numbers, "ended"], cells, numbers)
-    if any(TOO_FEW in line for line in cells):
+    yield f"Workload: {workload_text(profile.workload)}"
+    replies, *streams = grids(profile)
+    ended = [[*cells, row.stop_reason] for cells, row in zip(replies.cells, profile.latencies, strict=True)]
+    yield table([*replies.headings, "ended"], ended, replies.headings)
+    for headings, cells in streams:
+        yield ""
+        yield table(headings, cells, headings)
+    if any(TOO_FEW in line for line in replies.cells):
         yield Text("A dash stands for a figure with too few samples.", style="dim")
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 
 from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, cost_axis, frontier
 from guanaco_assets.figures import money
-from guanaco_assets.lifecycle.measured import capacity_for, cost_per_1000
+from guanaco_assets.lifecycle.measured import table_for
+from guanaco_assets.measurement.latency.cost import cost_per_1000
 from guanaco_assets.measurement.latency.wording import target_text
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -47,7 +48,8 @@ def measured_costs(registry: Transaction, settings: Settings) -> dict[str, Estim
     if (price := settings.price_of(settings.hardware)) is None:
         return {}
     tables = registry.ranking.latency_tables(settings.hardware)
-    costs = {name: cost_of(capacity_for(settings.latency_target, own), price) for name, own in tables.items()}
+    chosen = {name: table for name, own in tables.items() if (table := table_for(settings.latency_target, own))}
+    costs = {name: cost_of(Capacity.model_validate(table["capacity"]), price) for name, table in chosen.items()}
     return {name: cost for name, cost in costs.items() if cost}
 
 
@@ -69,7 +71,9 @@ def leaderboard_plot(registry: Transaction, settings: Settings, costs: Mapping[s
 
 
 def cost_basis(price: float | None, target: str, hardware: str) -> str:
-    where = f"within {target_text(target)} on the hardware {hardware}, with prompts and replies of full length"
+    where = (
+        f"within {target_text(target)} on the hardware {hardware}, each model with its own lengths of prompt and reply"
+    )
     if price is None:
         return f"Requests a second stand in for cost: {where}. Set GUANACO_PRICE_PER_HOUR to see money."
     return f"Cost is that of an endpoint at {money(price)} an hour, kept busy {where}."

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from guanaco_assets.measurement.latency.curve import Array, Curve
-from guanaco_assets.measurement.latency.level import Visit, summarize_level
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget
+from guanaco_assets.measurement.latency.curve import Curve
+from guanaco_assets.measurement.latency.fit import Array
+from guanaco_assets.measurement.latency.level import Visit, measured_as, summarize_level
+from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, Measure
 from guanaco_assets.submission.results import Capacity, samples_needed
 
 _ENDS = (0.025, 0.975)
-# Slots are the limit only if the last doubling that they had room for raised the throughput by this much.
-_STILL_RISING = 1.15
+# Throughput is still rising if a doubling of the clients raises it by this much.
+STILL_RISING = 1.15
 
 
 class Crossing(NamedTuple):
@@ -64,6 +65,12 @@ def throughput_3p7s(curve: Curve) -> tuple[float | None, str | None]:
 
 def capacity_of(curve: Curve, target: LatencyTarget, room: int | None = None) -> Capacity:
     """`room` is how many requests the engine's slots hold, if that is known."""
+
+    def unknown(reason: str) -> Capacity:
+        return Capacity(target=str(target), requests_per_second=None, reason=reason)
+
+    if curve.target != target:
+        return unknown(_no_figure(curve))
     size, rate, passed = best_crossing(curve, target.seconds)
     (means, held), end = curve.draws(size), curve.measured[-1] + 1
     drawn = crossings(curve.sizes, means, held, target.seconds, size)
@@ -84,9 +91,6 @@ def capacity_of(curve: Curve, target: LatencyTarget, room: int | None = None) ->
     }
     first, samples = curve.levels[0].batch_size, sum(level.samples for level in curve.levels)
 
-    def unknown(reason: str) -> Capacity:
-        return Capacity(target=str(target), requests_per_second=None, reason=reason)
-
     if not rate and first > 1:
         return unknown(f"The table starts beyond the target, at batch size {first}. Measure smaller ones.")
     if target.share and high and samples < (needed := samples_needed(target.share)):
@@ -95,7 +99,7 @@ def capacity_of(curve: Curve, target: LatencyTarget, room: int | None = None) ->
             "Raise GUANACO_PROFILE_SECONDS, or --samples if you gave it."
         )
     if not rate:
-        reason = _alone(curve.levels[0], target)
+        reason = _alone(curve.limited.levels[0], target)
         return Capacity(target=str(target), **{**found, "batch_size": None}, reason=reason)
     slots = bool(room and _slots_are_the_limit(curve, means, size, room))
     if not passed or drawn.passed.mean() < _ENDS[1]:
@@ -105,10 +109,22 @@ def capacity_of(curve: Curve, target: LatencyTarget, room: int | None = None) ->
     return Capacity(target=str(target), **found, limited_by_slots=slots)
 
 
+def _no_figure(curve: Curve) -> str:
+    if all(measured_as(level.rounds, Measure.TTFT) for level in curve.levels):
+        why = "Replies arrive in one piece, as they do at a best-of above 1, so they have no tokens a second."
+    else:
+        why = "The server does not stream text with token counts, so its tokens cannot be timed."
+    return f"{why} Set GUANACO_LATENCY_TARGET to a limit on whole replies, such as p90<=2."
+
+
 def _alone(level: Visit, target: LatencyTarget) -> str:
+    """`level` holds the times that the target limits."""
+    if target.measure is Measure.TOKENS_PER_SECOND:
+        return f"With one client, it writes {1 / level.mean:.1f} tokens a second."
     late = sum(timing.latency > target.seconds for timings in level.rounds for timing in timings)
     counted = f", and {late} of {level.samples} requests took over {target.seconds:g} s" if target.share else ""
-    return f"With one client, mean latency is {level.mean:.2f} s{counted}."
+    what = "the mean time to first token" if target.measure is Measure.TTFT else "mean latency"
+    return f"With one client, {what} is {level.mean:.2f} s{counted}."
 
 
 def _slots_are_the_limit(curve: Curve, means: Array, batch_size: float, room: int) -> bool:
@@ -117,4 +133,4 @@ def _slots_are_the_limit(curve: Curve, means: Array, batch_size: float, room: in
         return False
     half, full = np.searchsorted(curve.sizes, [room // 2, room])
     gains = (curve.sizes[full] / means[:, full]) / (curve.sizes[half] / means[:, half])
-    return bool(np.quantile(gains, 0.1) >= _STILL_RISING)
+    return bool(np.quantile(gains, 0.1) >= STILL_RISING)

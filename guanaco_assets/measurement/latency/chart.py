@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from guanaco_assets.measurement.latency.wording import capacity_figure, shown_rows
-from guanaco_assets.settings.latency_target import parse_target
+from guanaco_assets.measurement.latency.rows import drawing
+from guanaco_assets.measurement.latency.wording import capacity_figure, workload_text
 from guanaco_assets.submission.results import LatencyProfile
 
 BLUE, ORANGE, GREY = "#2563eb", "#c2410c", "#6b7280"
@@ -25,10 +25,9 @@ def latency_chart(profile: LatencyProfile) -> bytes:
         axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)
-    workload = profile.workload
     figure.suptitle(
-        f"{workload.input_tokens} tokens in, {workload.output_tokens} out, best of {workload.best_of}"
-        + ("; disturbed by other load" if profile.disturbed else ""),
+        workload_text(profile.workload) + ("; disturbed by other load" if profile.disturbed else ""),
+        wrap=True,
         color=ORANGE if profile.disturbed else GREY,
         fontsize=10,
     )
@@ -38,16 +37,18 @@ def latency_chart(profile: LatencyProfile) -> bytes:
 
 
 def _draw_latency(axes: Axes, profile: LatencyProfile) -> None:
-    rows, limit = shown_rows(profile), parse_target(profile.capacity.target).seconds
-    sizes, means = [row["batch_size"] for row in rows], [row["latency_mean"] for row in rows]
-    errors = [row["latency_mean_error"] or math.nan for row in rows]
-    p90s = {row["batch_size"]: row["latency_p90"] for row in rows if row["latency_p90"]}
-    axes.errorbar(sizes, means, errors, fmt="o-", color=BLUE, elinewidth=0.8, capsize=3, label="mean, 95% interval")
+    drawn = drawing(profile)
+    sizes, means = [one.batch_size for one in drawn.points], [one.mean for one in drawn.points]
+    errors = [one.error or math.nan for one in drawn.points]
+    p90s = {one.batch_size: one.p90 for one in drawn.points if one.p90}
+    label = "mean, 95% interval" if any(one.error for one in drawn.points) else "mean"
+    axes.errorbar(sizes, means, errors, fmt="o-", color=BLUE, elinewidth=0.8, capsize=3, label=label)
     if p90s:
         axes.plot(list(p90s), list(p90s.values()), ".--", color=GREY, linewidth=1, label="p90")
-    axes.axhline(limit, color=ORANGE, linewidth=1, label=f"target: {profile.capacity.target}")
-    axes.set_ylim(0, 1.35 * max(limit, *means, *p90s.values()))
-    axes.set_title("Latency (seconds)", loc="left", fontsize=11)
+    if drawn.limit:
+        axes.axhline(drawn.limit, color=ORANGE, linewidth=1, label=f"target: {profile.capacity.target}")
+    axes.set_ylim(0, 1.35 * drawn.top)
+    axes.set_title(drawn.title, loc="left", fontsize=11)
     axes.legend(frameon=False, fontsize=8)
 
 

@@ -1,9 +1,7 @@
-"""The load generator: it keeps an OpenAI-compatible server busy, and checks that each request did the work asked."""
+"""The load generator's client for an OpenAI-compatible server. It checks that each request did the work asked."""
 
-import asyncio
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+import math
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -11,20 +9,21 @@ from pydantic import ValidationError
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.latency.disturbance import Load
-from guanaco_assets.measurement.latency.level import Timing
 from guanaco_assets.measurement.latency.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
+from guanaco_assets.measurement.latency.stream import Body, read_body
 from guanaco_assets.measurement.openai_client import CHAT, NoAnswerError, ReplyTimeoutError, Server, without_refused
-from guanaco_assets.submission.reply import Ending, Reply, json_in, replies_in
+from guanaco_assets.submission.reply import Ending, Reply, json_in
 from guanaco_assets.submission.results import Workload
-
-Answer = TypeVar("Answer")
 
 PROBE_INPUT_TOKENS = 16
 PROBE_OUTPUT_TOKENS = 2
 CALIBRATION_WORDS = 256
 LOAD_TIMEOUT_SECONDS = 5
-# How servers answer a prompt of the wrong type. Some simply crash on it.
-IDS_REFUSED_STATUSES = (400, 415, 422, 500)
+# Only silence fails a request in practice. This ends one that a server would stream for ever.
+LONGEST_REQUEST_SECONDS = 6 * 3600
+STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+# How servers answer a prompt of the wrong type, or a field that they do not know. Some simply crash on it.
+FORM_REFUSED_STATUSES = (400, 415, 422, 500)
 # How servers, and the gateways in front of them, answer a route that they do not offer.
 NO_ROUTE_STATUSES = (403, 404, 405, 501)
 
@@ -48,27 +47,33 @@ class CompletionsClient:
         self._server = Server("The server", _base_url(url), api_key and api_key.strip(), direct=True)
         # The limit's value is set for each request.
         self._chat_options: dict[str, Any] = {"max_tokens": None, "ignore_eos": True}
+        self._streams = False
 
     def session(self, concurrency: int, timeout: float) -> aiohttp.ClientSession:
-        """Closing it abandons the requests in flight, by closing their connections."""
+        """A request fails after `timeout` seconds of silence. Closing the session abandons those in flight."""
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=concurrency),
-            timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10)),
+            timeout=aiohttp.ClientTimeout(
+                total=LONGEST_REQUEST_SECONDS, sock_read=timeout, sock_connect=min(timeout, 10)
+            ),
         )
 
     async def prepare(self, timeout: float) -> None:
-        """Learns the model's name and the form of prompt that the server takes, and warms it up."""
+        """Learns the model's name, the form of prompt that the server takes and whether it streams, and warms it up."""
         async with self.session(1, timeout) as session:
             if self.workload.model is None:
                 self.workload = self.workload.model_copy(update={"model": await self._first_model(session)})
             try:
                 await self.probe(session)
             except _StatusError as error:
-                if error.status not in (*IDS_REFUSED_STATUSES, *NO_ROUTE_STATUSES):
+                if error.status not in (*FORM_REFUSED_STATUSES, *NO_ROUTE_STATUSES):
                     raise
                 self.prompts = text = ChatPrompts() if error.status in NO_ROUTE_STATUSES else TextPrompts()
                 await self._calibrate(session, text)
                 await self.probe(session)
+            # At a larger best-of a user sees nothing until the best is chosen, so there is nothing to stream.
+            if self.workload.best_of == 1:
+                await self._try_streaming(session)
 
     async def probe(self, session: aiohttp.ClientSession) -> None:
         """A real completion that costs next to nothing."""
@@ -79,14 +84,14 @@ class CompletionsClient:
     async def load(self) -> Load | None:
         """None from a server that is not Guanaco's, or does not answer now."""
         try:
-            return await self._call(LOAD_TIMEOUT_SECONDS, "/guanaco/load", None, Load.model_validate_json)
+            async with self.session(1, LOAD_TIMEOUT_SECONDS) as session:
+                return Load.model_validate_json((await self._call(session, "/guanaco/load", None)).content)
         except (GuanacoError, ValidationError):
             return None
 
-    async def complete(self, session: aiohttp.ClientSession, prompt: Prompt) -> None:
-        """One request of the workload's full size."""
-        asked = self.workload.input_tokens
-        counted = await self._generate(session, prompt, self.workload.output_tokens, self.workload.best_of)
+    async def complete(self, session: aiohttp.ClientSession, prompt: Prompt, asked: int, tokens: int) -> Body:
+        """One request of the workload: a prompt of `asked` tokens, and a reply of `tokens`."""
+        counted, answer = await self._generate(session, prompt, tokens, self.workload.best_of)
         if abs(counted - asked) > self.prompts.tolerance(asked):
             fix = (
                 "If it cuts long prompts, give it a longer context or ask for fewer input tokens."
@@ -97,20 +102,37 @@ class CompletionsClient:
                 f"The server counted {counted} prompt tokens where {asked} were meant, so its timings would "
                 f"mislead. {fix}"
             )
+        return answer
+
+    async def _try_streaming(self, session: aiohttp.ClientSession) -> None:
+        """The same request has just passed whole, so a refusal is of the stream, as is an answer with no `usage`."""
+        self._streams = True
+        try:
+            await self.probe(session)
+        except RefusedError:
+            self._streams = False
+        except _StatusError as error:
+            if error.status not in (*FORM_REFUSED_STATUSES, *NO_ROUTE_STATUSES):
+                raise
+            self._streams = False
 
     async def _first_model(self, session: aiohttp.ClientSession) -> str | None:
         """None if the server lists none. One that has a single model may need no name."""
         try:
-            return await self._call(session, "/v1/models", None, _first_model_in)
+            answer = await self._call(session, "/v1/models", None)
         except _StatusError as error:
             if error.status not in NO_ROUTE_STATUSES:
                 raise
             return None
+        match json_in(answer.content):
+            case {"data": [{"id": str(name)}, *_]} if name:
+                return name
+        raise self._malformed("/v1/models", answer)
 
     async def _calibrate(self, session: aiohttp.ClientSession, prompts: TextPrompts) -> None:
         # Half the input in words fits the context even at two tokens a word.
         few, many = 2, max(8, min(self.workload.input_tokens // 2, CALIBRATION_WORDS))
-        short, long = [await self._generate(session, prompts.of_words(words), 1, 1) for words in (few, many)]
+        short, long = [(await self._generate(session, prompts.of_words(words), 1, 1))[0] for words in (few, many)]
         if long <= short:
             raise RefusedError(
                 "The server's `usage` does not follow the prompt's length, so token counts cannot be "
@@ -118,54 +140,53 @@ class CompletionsClient:
             )
         prompts.calibrate((few, short), (many, long))
 
-    async def _generate(self, session: aiohttp.ClientSession, prompt: Prompt, tokens: int, n: int) -> int:
-        """Has `n` choices of exactly `tokens` made. Returns the prompt's length as the server counts it."""
+    async def _generate(self, session: aiohttp.ClientSession, prompt: Prompt, tokens: int, n: int) -> tuple[int, Body]:
+        """Has `n` choices of exactly `tokens` made. Returns the server's count of the prompt, and its answer."""
         body: dict[str, Any] = {"model": self.workload.model, "n": n} if self.workload.model else {"n": n}
-        if isinstance(self.prompts, ChatPrompts):
-            made = await self._chat(session, body | {"messages": [{"role": "user", "content": prompt}]}, tokens)
+        if self._streams:
+            body |= STREAM
+        path = CHAT if isinstance(self.prompts, ChatPrompts) else "/v1/completions"
+        if path == CHAT:
+            answer = await self._chat(session, body | {"messages": [{"role": "user", "content": prompt}]}, tokens)
         else:
             body |= {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "stop": []}
-            made = await self._call(session, "/v1/completions", body, replies_in)
-        return _verified_usage(made, tokens, n)
+            answer = await self._call(session, path, body)
+        if error := answer.error():
+            said = _excerpt(error.encode())
+            raise TransientError(f"{self._server.url}{path} failed during a reply: {said}. Check the server's log.")
+        if not (made := answer.replies()):
+            raise self._malformed(path, answer)
+        return _verified_usage(made, tokens, n), answer
 
-    async def _chat(self, session: aiohttp.ClientSession, body: dict[str, Any], tokens: int) -> list[Reply]:
+    async def _chat(self, session: aiohttp.ClientSession, body: dict[str, Any], tokens: int) -> Body:
         while True:
             options = {name: value or tokens for name, value in self._chat_options.items()}
             try:
-                return await self._call(session, CHAT, body | options, replies_in)
+                return await self._call(session, CHAT, body | options)
             except _StatusError as error:
                 fewer = without_refused(self._chat_options, error.status, str(error))
                 if not fewer or None not in fewer.values():  # With no limit, the work would not be the one asked for.
                     raise
                 self._chat_options = fewer
 
-    async def _call(
-        self,
-        within: aiohttp.ClientSession | float,
-        path: str,
-        body: dict[str, Any] | None,
-        read: Callable[[bytes], Answer | None],
-    ) -> Answer:
+    async def _call(self, session: aiohttp.ClientSession, path: str, body: dict[str, Any] | None) -> Body:
         url = self._server.url + path
         try:
-            async with self._server.call(path, body, within) as response:
-                content = await response.read()
+            async with self._server.call(path, body, session) as response:
+                answer = await read_body(response.content.iter_any(), session.timeout.sock_read or math.inf)
         except ReplyTimeoutError as error:
-            raise TransientError(f"{url} did not answer in time. Check the server's log.") from error
+            raise TransientError(f"{url} was silent for too long. Check the server's log.") from error
         except NoAnswerError as error:
             raise TransientError(f"No answer from {url}: {error.__cause__}. Check that the server is up.") from error
         if response.status != 200:
-            raise _status_error(url, response.status, content, named=self.workload.model is not None)
-        if not (answer := read(content)):
-            raise TransientError(f"{url} did not answer in OpenAI's form: {_excerpt(content)}. Check the URL.")
+            raise _status_error(url, response.status, answer.content, named=self.workload.model is not None)
         return answer
 
-
-def _first_model_in(body: bytes) -> str | None:
-    match json_in(body):
-        case {"data": [{"id": str(name)}, *_]}:
-            return name
-    return None
+    def _malformed(self, path: str, answer: Body) -> TransientError:
+        url = self._server.url + path
+        if answer.is_stream:
+            return TransientError(f"{url} ended a stream before its reply was finished. Check the server's log.")
+        return TransientError(f"{url} did not answer in OpenAI's form: {_excerpt(answer.content)}. Check the URL.")
 
 
 def _verified_usage(replies: list[Reply], tokens: int, n: int) -> int:
@@ -219,38 +240,3 @@ def _base_url(url: str) -> str:
     if not valid or parts.username or parts.password or parts.query or parts.fragment:
         raise RefusedError("The server's URL should look like http://host:port, with no password or query.")
     return parts.geturl().rstrip("/").removesuffix("/v1")
-
-
-async def run_closed_loop(
-    client: CompletionsClient, batch_size: int, timeout: float, record: Callable[[Timing], str | None]
-) -> str:
-    """Each client sends its next request as soon as its last is answered, until `record` returns a reason to stop.
-
-    Every client stays busy to the end, so the last request counted meets the same load as the first.
-    What is then in flight is abandoned, as it is when a request fails.
-    """
-    stopped = False
-
-    async def keep_asking(session: aiohttp.ClientSession, number: int) -> str | None:
-        nonlocal stopped
-        idle_since = time.monotonic()
-        while not stopped:
-            prompt = client.prompts.make(client.workload.input_tokens)
-            sent = time.monotonic()
-            await client.complete(session, prompt)
-            answered = time.monotonic()
-            if not stopped and (reason := record(Timing(number, answered - sent, sent - idle_since))):
-                stopped = True
-                return reason
-            idle_since = answered
-        return None
-
-    async with client.session(batch_size, timeout) as session:
-        tasks = [asyncio.create_task(keep_asking(session, number)) for number in range(batch_size)]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return next(reason for task in done if (reason := task.result()))
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)

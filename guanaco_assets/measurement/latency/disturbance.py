@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-from guanaco_assets.measurement.latency.curve import Curve, Noise, noise_near
+from guanaco_assets.measurement.latency.curve import Curve
+from guanaco_assets.measurement.latency.fit import Noise, noise_near
 from guanaco_assets.measurement.latency.level import MIN_ROUNDS, Visit, mean_latency
 
 # Less than these would hardly show in the figures.
@@ -66,7 +67,7 @@ def _comparable(visits: Sequence[Visit], curve: Curve) -> Iterator[tuple[Visit, 
     """More clients never make a server quicker, and its speed does not change in the middle of a level."""
     for slow, quick in permutations(visits, 2):
         if slow.batch_size <= quick.batch_size:
-            yield slow, quick, curve.noise(slow.batch_size)
+            yield slow, quick, curve.latency.noise(slow.batch_size)
     for level in curve.levels:
         if len(level.rounds) >= 2 * MIN_ROUNDS:
             halves = _either_side_of_a_change(level)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.results import LatencyRow
+from guanaco_assets.settings.latency_target import Measure
+from guanaco_assets.submission.results import TIME_SPENT, LatencyRow
 
 MIN_ROUNDS = 2  # the fewest that give an error
 STEADY_WITHIN = 0.1
-TIME_SPENT = "time spent"
 
 
 class Timing(NamedTuple):
@@ -22,6 +23,10 @@ class Timing(NamedTuple):
     client: int
     latency: float
     idle: float  # how long the client had no request out before this one
+    # The next three have defaults, since saved progress may lack them.
+    ttft: float | None = None  # the time to first token
+    token_seconds: float | None = None  # what each token after the first took, on average
+    tokens: int | None = None  # of the reply that a user would get
 
 
 Round = Sequence[Timing]
@@ -66,6 +71,26 @@ def by_size(visits: Sequence[Visit]) -> list[Visit]:
     return [levels[size] for size in sorted(levels)]
 
 
+def measured_as(rounds: Sequence[Round], measure: Measure) -> Sequence[Round] | None:
+    """The rounds with that measure's seconds in place of each latency. None if the server gives no such figure.
+
+    The odd request that has none, such as a reply of no visible text, counts as an average one.
+    """
+    if measure is Measure.LATENCY:
+        return rounds
+    seconds = attrgetter("ttft" if measure is Measure.TTFT else "token_seconds")
+    if not (known := _carried([seconds(timing) for timings in rounds for timing in timings])):
+        return None
+    average = fmean(known)
+    return [[timing._replace(latency=seconds(timing) or average) for timing in timings] for timings in rounds]
+
+
+def _carried(values: Sequence[float | None]) -> list[float]:
+    """Those that are known, unless they are too few to speak for the rest."""
+    known = [value for value in values if value]
+    return known if 2 * len(known) >= len(values) else []
+
+
 def steady_rounds(timings: Sequence[Timing], batch_size: int, settings: Settings) -> list[Round]:
     """Whole rounds of `batch_size` completions, without the ramp.
 
@@ -80,11 +105,17 @@ def steady_rounds(timings: Sequence[Timing], batch_size: int, settings: Settings
         ramp += 1
     starts = range(ramp, len(timings) - batch_size + 1, batch_size)
     rounds = [timings[start : start + batch_size] for start in starts]
-    if rounds and ramp == batch_size:
-        first, second = mean_latency([timings[:ramp]]), mean_latency(rounds[:1])
-        if second > settings.profile_max_latency_seconds and abs(first - second) <= STEADY_WITHIN * second:
+    if rounds and ramp == batch_size and mean_latency(rounds[:1]) > settings.profile_max_latency_seconds:
+        both = _deciding([timings[:ramp], rounds[0]], settings)
+        means = [(mean_latency([first]), mean_latency([second])) for first, second in both]
+        if all(abs(first - second) <= STEADY_WITHIN * second for first, second in means):
             return [timings[:ramp], *rounds]
     return rounds
+
+
+def _deciding(rounds: Sequence[Round], settings: Settings) -> list[Sequence[Round]]:
+    """The times that a capacity rests on: the latencies, and those that the target limits."""
+    return [found for measure in {Measure.LATENCY, settings.target.measure} if (found := measured_as(rounds, measure))]
 
 
 def mean_latency(rounds: Sequence[Round]) -> float:
@@ -106,7 +137,9 @@ def level_stop_reason(
     taken, latency = sum(map(len, rounds)), mean_latency(rounds)
     if samples is not None:
         return "sample limit reached" if taken >= samples else None
-    if len(rounds) >= settings.profile_min_rounds and mean_error(rounds) <= settings.profile_precision * latency:
+    if len(rounds) >= settings.profile_min_rounds and all(
+        mean_error(one) <= settings.profile_precision * mean_latency(one) for one in _deciding(rounds, settings)
+    ):
         return "precision reached"
     if taken >= settings.profile_max_samples:
         return "sample limit reached"
@@ -116,8 +149,10 @@ def level_stop_reason(
 
 def summarize_level(level: Visit) -> LatencyRow:
     rounds, batch_size = level.rounds, level.batch_size
-    latencies = [timing.latency for timings in rounds for timing in timings]
-    cycle = fmean(timing.idle + timing.latency for timings in rounds for timing in timings)
+    requests = [timing for timings in rounds for timing in timings]
+    latencies, ttfts = [one.latency for one in requests], _carried([one.ttft for one in requests])
+    paces, tokens = _carried([one.token_seconds for one in requests]), _carried([one.tokens for one in requests])
+    cycle = fmean(one.idle + one.latency for one in requests)
     # Little's law. Counting completions in a short window errs by however its ends cut the batches.
     throughput = batch_size / cycle
     return LatencyRow(
@@ -132,4 +167,9 @@ def summarize_level(level: Visit) -> LatencyRow:
         stop_reason=level.stop_reason,
         seconds=level.seconds,
         filled_in=level.filled_in,
+        ttft_mean=fmean(ttfts) if ttfts else None,
+        ttft_p50=float(np.percentile(ttfts, 50)) if ttfts else None,
+        ttft_p90=float(np.percentile(ttfts, 90)) if ttfts else None,
+        tokens_per_second=1 / fmean(paces) if paces else None,
+        output_tokens_per_second=throughput * fmean(tokens) if tokens else None,
     )

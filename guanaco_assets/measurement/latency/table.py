@@ -8,7 +8,8 @@ from dataclasses import replace
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.background import PROGRESS, Report, run_coroutine
 from guanaco_assets.measurement.latency.capacity import capacity_of, throughput_3p7s
-from guanaco_assets.measurement.latency.completions import CompletionsClient, run_closed_loop
+from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
+from guanaco_assets.measurement.latency.completions import CompletionsClient
 from guanaco_assets.measurement.latency.disturbance import disturbance, interference
 from guanaco_assets.measurement.latency.level import (
     Round,
@@ -20,10 +21,12 @@ from guanaco_assets.measurement.latency.level import (
     summarize_level,
 )
 from guanaco_assets.measurement.latency.plan import Level, Plan, expected_latency
+from guanaco_assets.measurement.latency.wording import workload_text
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import LatencyProfile, Workload
 
-# A request has failed when it takes this many times what the rows so far predict.
+# A request has failed when it is silent for this many times the latency that the rows so far predict.
+# Even a stream may wait that long, for a slot.
 TIMEOUT_FACTOR = 5
 RECOVERY_PAUSES_SECONDS = (0, 1, 4)
 
@@ -52,8 +55,8 @@ def measure_latency(
     run_coroutine(client.prepare(settings.startup_seconds), lambda: report(f"{PROGRESS}warming up"))
     load = run_coroutine(client.load(), lambda: report(f"{PROGRESS}warming up"))
     report(
-        f"Profiling at {workload.input_tokens} tokens in, {workload.output_tokens} out, best of "
-        f"{workload.best_of}, with prompts as {client.prompts.form}, for the target {settings.target}."
+        f"Profiling at {workload_text(workload)}, with prompts as {client.prompts.form}, "
+        f"for the target {settings.target}."
     )
     if visits:
         report(f"Kept from the last try: batch sizes {', '.join(str(one.batch_size) for one in by_size(visits))}.")

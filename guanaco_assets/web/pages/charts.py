@@ -1,9 +1,9 @@
 """The geometry of the pages' drawings, which the templates write as SVG."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from guanaco_assets.measurement.latency.rows import Drawing
 from guanaco_assets.web.ranking import Overview
 
 
@@ -33,7 +33,6 @@ def rating_scale(field: Overview) -> Scale:
     return Scale(max(low, worst - reach), min(high, best + reach), 3, 97)
 
 
-def latency_scales(rows: Sequence[Mapping[str, float]], limit: float) -> tuple[Scale, Scale]:
-    """Batch size and seconds, in a drawing of 480 by 260. A wide interval is cut."""
-    slowest = max(limit, *(row[name] or 0 for row in rows for name in ("latency_mean", "latency_p90")))
-    return Scale(0, 1.08 * max(row["batch_size"] for row in rows), 44, 470), Scale(0, 1.2 * slowest, 218, 10)
+def latency_scales(drawn: Drawing) -> tuple[Scale, Scale]:
+    """Batch size and the figure that is drawn, in a drawing of 480 by 260. A wide interval is cut."""
+    return Scale(0, 1.08 * drawn.points[-1].batch_size, 44, 470), Scale(0, 1.2 * drawn.top, 218, 10)

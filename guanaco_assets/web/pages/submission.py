@@ -12,6 +12,7 @@ from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
 from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
 from guanaco_assets.measurement.latency import wording
+from guanaco_assets.measurement.latency.rows import drawing, grids
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
@@ -130,7 +131,8 @@ def _page(
         sampled=sampled,
         latency_scales=latency_scales,
         wording=wording,
-        target=state.installation.settings.target,
+        drawing=drawing,
+        grids=grids,
         log=[log_line(entry) for entry in log[-_LOG_LINES:]],
         earlier_lines=max(len(log) - _LOG_LINES, 0),
         thumbs=thumbs,

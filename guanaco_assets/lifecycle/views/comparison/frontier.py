@@ -9,6 +9,7 @@ from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Frontier, OnFrontier, Quality
 from guanaco_assets.lifecycle.views.quality_and_cost import cost_basis, cost_of, interval
 from guanaco_assets.lifecycle.views.words import coherence_verdict
+from guanaco_assets.measurement.latency.wording import outside_target_notes
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import Rated, Record
 
@@ -136,6 +137,8 @@ def _notes(placed: Frontier, records: Sequence[Record]) -> Iterator[str]:
             yield f"{name}: {capacity.reason}"
         if not capacity or capacity.requests_per_second is None:
             continue
+        if capacity.outside_target:
+            yield f"{name}: {' '.join(outside_target_notes(capacity.outside_target))}"
         if record.latency_profile and record.latency_profile.disturbed:
             yield f"{name} may be cheaper than it looks. {record.latency_profile.disturbed}"
         if capacity.limited_by_slots:

@@ -1,9 +1,9 @@
 """A comparison's figures as rows of text, the same in the terminal and in the report."""
 
-from guanaco_assets.figures import figure
+from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.lifecycle.views.words import coherence_verdict
-from guanaco_assets.measurement.latency.wording import capacity_cell
+from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_text, workload_text
 from guanaco_assets.submission.record import HeadToHead, Rated, Record, WinRate
 from guanaco_assets.submission.results import with_scope
 
@@ -44,7 +44,7 @@ def rating_row(found: Comparison) -> list[str]:
 
 
 def _cells(record: Record, judged: Rated | None, characters: float) -> dict[str, str | None]:
-    coherence, safety, latencies = record.coherence, record.family_friendly, record.latencies
+    coherence, safety = record.coherence, record.family_friendly
     score = f"{record.family_friendly_score:.3f}, {safety.low:.3f} to {safety.high:.3f}" if safety else None
     kind = "hosted" if record.hosted else f"{record.model_size}, {record.quantization}"
     return {
@@ -58,13 +58,26 @@ def _cells(record: Record, judged: Rated | None, characters: float) -> dict[str,
         "Bits a byte, on your replies": _number(coherence.reference_bits_per_byte if coherence else None, ".3f"),
         "Flawed replies": _number(coherence.flawed if coherence else None, ".0%"),
         "Family friendly": score and with_scope(score, record.family_friendly_judge),
-        "Seconds for one reply": _number(latencies[0].latency_mean if latencies else None, ".2f"),
-        "Requests a second, within the target": capacity_cell(record),
+        **_speed(record),
         **{
             f"{name}.{key}": figure(number)
             for name, numbers in record.evaluations.items()
             for key, number in numbers.items()
         },
+    }
+
+
+def _speed(record: Record) -> dict[str, str | None]:
+    """Every label is there even without a table, so that the rows keep their order."""
+    alone, table, capacity = next(iter(record.latencies or ()), None), record.latency_profile, record.capacity
+    cost = capacity.cost_per_million_tokens if capacity else None
+    return {
+        "Workload": workload_text(table.workload) if table else None,
+        "Seconds for one reply": _number(alone.latency_mean if alone else None, ".2f"),
+        "Seconds to its first token": _number(alone.ttft_mean if alone else None, ".2f"),
+        "Tokens a second after that": _number(alone.tokens_per_second if alone else None, ",.1f"),
+        "Requests a second, within the target": capacity_cell(record),
+        "Cost of a million output tokens": money(cost) if cost else None,
     }
 
 
@@ -81,6 +94,8 @@ def _number(value: float | None, form: str) -> str | None:
 
 def footnotes(found: Comparison) -> list[str]:
     notes = ["Ranges are 95% intervals. A tie is half a win."]
+    if len({lengths_text(one.latency_profile.workload) for one in found.models if one.latency_profile}) > 1:
+        notes.append("The workloads differ, so each model's speed and cost are those of its own replies.")
     if found.judged:
         notes.append(f"The judge is {found.judge}.")
     if unreadable := found.unreadable_battles:
