@@ -16,7 +16,7 @@ import requests
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, THREADS, cached, endpoint, seconds_of
 from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.predictor.bodies import ChatBody
-from guanaco_assets.predictor.engine import Draw
+from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.plan import SPARE_TOKENS, EnginePlan
 from guanaco_assets.predictor.prompt import PromptBuilder

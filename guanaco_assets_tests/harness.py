@@ -32,6 +32,7 @@ BRIEF = {
     "retry_seconds": 0.2,
     "engine_slots": 2,
     "engine_threads": 1,
+    "require_coherent": False,
 }
 SMALL = {"max_input_tokens": 128, "max_output_tokens": 8, "best_of": 2, "stopping_words": []}
 # The first three own workers, servers and signals. `doctor` reports on its own process.

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from guanaco_assets.figures import model_size, timestamp
 from guanaco_assets.measurement.latency.cost import priced
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, asset_of
+from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, REPLIES, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -18,6 +18,7 @@ from guanaco_assets.submission.record import (
     DatedBattles,
     DatedCoherence,
     DatedProfile,
+    DatedSample,
     DatedScore,
     DatedStress,
     Host,
@@ -72,6 +73,7 @@ def measured(registry: Transaction, settings: Settings, submission: Submission, 
         max_output_tokens=params.max_output_tokens if params else None,
         generation_params=params,
         formatter=served.formatter if served else None,
+        chat_template_kwargs=spec.chat_template_kwargs,
         timestamp=timestamp(submission.created_at),
         us_pacific_date=datetime.fromtimestamp(submission.created_at, _PACIFIC).date().isoformat(),
         hosted=Host(**vars(submission.hosted)) if submission.hosted else None,
@@ -85,6 +87,7 @@ def measured(registry: Transaction, settings: Settings, submission: Submission, 
         latency_by_hardware=tables,
         hardware=hardware,
         gpu_counts=hardware.gpu_counts if hardware else None,
+        sample_replies=_dated(DatedSample, good.get(REPLIES)),
         coherence=_dated(DatedCoherence, good.get(COHERENCE)),
         family_friendly_score=score.score if score else None,
         family_friendly_standard_error=score.standard_error if score else None,

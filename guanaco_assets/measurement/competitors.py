@@ -81,7 +81,8 @@ class EndpointClient:
             case {"model_output": str(text), "model_input": str(prompt), "reward_input": str(rewarded), **more}:
                 reply = reply_in({"text": text, **more}, tokens_in(more.get("usage")), parsed=True)
                 assert reply
-                return Exchange(replace(reply, prompt_shortened=bool(more.get("prompt_shortened"))), prompt, rewarded)
+                shortened = bool(more["prompt_shortened"]) if "prompt_shortened" in more else None
+                return Exchange(replace(reply, prompt_shortened=shortened), prompt, rewarded)
         raise self._no_reply()
 
     def openai_request(

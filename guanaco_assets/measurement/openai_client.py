@@ -88,7 +88,7 @@ class Server:
         bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH
         session = within if isinstance(within, aiohttp.ClientSession) else None
         if isinstance(within, aiohttp.ClientSession):
-            timeout, seconds = within.timeout, within.timeout.total or within.timeout.sock_read or math.inf
+            timeout, seconds = within.timeout, within.timeout.sock_read or math.inf
         else:
             timeout, seconds = aiohttp.ClientTimeout(connect=within, sock_read=None if progress else within), within
         request = (session.request if session else aiohttp.request)(

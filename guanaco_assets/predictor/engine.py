@@ -145,7 +145,10 @@ class EngineServer(ABC):
         yield Candidate(0, "", tokens, _finish(finish, called=called))
 
     def _read_message(self, message: Json, draw: Draw) -> Candidate:
+        assert draw.parsing
         calls = [call | {"id": _call_id()} if call.get("id") else call for call in message.get("tool_calls") or ()]
+        if draw.parsing.options.one_call_only:  # llama.cpp's grammar lets more through.
+            calls = [call for place, call in enumerate(calls) if not call.get("index", place)]
         thinking = message.get("reasoning_content") or message.get("reasoning") or ""
         return Candidate(
             0, self._without_controls(message.get("content") or ""), thinking=thinking, tool_calls=(*calls,)
@@ -195,11 +198,8 @@ def _chat_body(draw: Draw) -> Json:
     options, body = draw.parsing.options, {"messages": [{"role": "user", "content": "."}]}
     asked: Json = {}
     if tools := options.callable_tools:
-        # llama.cpp takes no tool by name, and a choice of one comes to the same.
         asked |= {"tools": tools, "tool_choice": "required" if options.must_call else "auto"}
-        asked["parallel_tool_calls"] = options.parallel_tool_calls is not False and not isinstance(
-            options.tool_choice, dict
-        )
+        asked["parallel_tool_calls"] = not options.one_call_only
     if draw.json_schema:
         asked["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": draw.json_schema}}
     return body | asked

@@ -16,7 +16,7 @@ class EngineSettings(BaseModel):
     engine_slots: PositiveInt | None = Field(
         None,
         description="Sequences that an engine decodes at once; raised to `best_of`, and lowered to what a GPU holds. "
-        f"Unset: {DEFAULT_SLOTS}, or on a GPU what its memory allows, up to 256.",
+        f"Unset: {DEFAULT_SLOTS}, fewer for a long context, or on a GPU what its memory allows, up to 256.",
     )
     engine_threads: PositiveInt | None = Field(
         None, description="Threads for each engine. Unset: the cores that this process may use."

@@ -87,7 +87,9 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     startup_seconds: PositiveFloat = Field(
         600, description="How long a starting endpoint may show no progress. The engine's load counts as one step."
     )
-    reply_timeout_seconds: PositiveFloat = Field(60, description="How long a chat reply may take.")
+    reply_timeout_seconds: PositiveFloat = Field(
+        60, description="How long a model or a judge may be silent. A reply that is being written has no limit."
+    )
 
     max_live: PositiveInt = Field(4, description="Live endpoints at one time.")
     max_temporary: PositiveInt = Field(
@@ -112,7 +114,7 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     stress_requests: PositiveInt = Field(5, description="Conversations in one stress round.")
     stress_rounds: PositiveInt = Field(3, description="Stress rounds before a model fails.")
     stress_timeout_seconds: PositiveFloat = Field(
-        60, description="How long one stress request may take. `reply_timeout_seconds` applies too."
+        60, description="How long a model may be silent in the stress check. `reply_timeout_seconds` applies too."
     )
 
     latency_target: str = Field(
@@ -158,6 +160,11 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
         None,
         description="Requirements, with commas between them. A model stays out of the arena until it meets them, "
         "and is retired once it misses one.",
+    )
+    require_coherent: bool = Field(
+        True,
+        description="A model that fails `coherent` fails `guanaco run`, stays out of the arena, is never promoted, and "
+        "needs `--force` to join an alias.",
     )
     leaderboard_refresh_seconds: float = Field(30, ge=0, description="The least time between two refreshes.")
     leaderboard_stale_seconds: PositiveFloat = Field(

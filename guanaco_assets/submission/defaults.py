@@ -44,13 +44,20 @@ def for_own_template(
     return GenerationParams.model_validate(values)
 
 
-def settings_line(formatter: FormatterChoice, params: GenerationParams, variables: Json | None = None) -> str:
-    """The formatter and the sampling, as every report names them. What is off is left out."""
-    name = "the model's own chat template" if formatter == AUTO else name_of(formatter)
-    switches = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in (variables or {}).items())
+def settings_line(formatter: FormatterChoice, params: GenerationParams, variables: Json | None) -> str:
+    return f"Formatter: {formatter_words(formatter, variables)}. Sampling: {sampling_words(params)}."
+
+
+def formatter_words(formatter: FormatterChoice, variables: Json | None) -> str:
+    if formatter != AUTO:
+        return name_of(formatter)
+    switches = [f"{key}={json.dumps(value, ensure_ascii=False)[:60]}" for key, value in (variables or {}).items()]
+    return printable(", ".join(["auto (the model's own chat template)", *switches]))
+
+
+def sampling_words(params: GenerationParams) -> str:
+    """What is off is left out."""
     off = GenerationParams.model_validate(_OPENAIS)
     changed = [f"{one} {value:g}" for one in _SAMPLING if (value := getattr(params, one)) != getattr(off, one)]
-    sampling = [f"temperature {params.temperature:g}", *changed]
-    if params.stopping_words:
-        sampling.append(f"stops at {json.dumps(params.stopping_words, ensure_ascii=False)[1:-1][:80]}")
-    return printable(f"Formatter: {name}{f' ({switches[:200]})' if switches else ''}. Sampling: {', '.join(sampling)}.")
+    stops = json.dumps(params.stopping_words, ensure_ascii=False)[1:-1][:80]
+    return printable(", ".join([f"temperature {params.temperature:g}", *changed, *[f"stops at {stops}"] * bool(stops)]))

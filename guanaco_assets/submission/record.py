@@ -16,6 +16,7 @@ from guanaco_assets.submission.results import (
     LatencyProfile,
     LatencyRow,
     ProfileDetails,
+    ReplySample,
     ScoreDetails,
     StressReport,
 )
@@ -34,6 +35,9 @@ class DatedStress(Dated, StressReport): ...
 
 
 class DatedProfile(Dated, ProfileDetails): ...
+
+
+class DatedSample(Dated, ReplySample): ...
 
 
 class DatedCoherence(Dated, Coherence): ...
@@ -156,6 +160,7 @@ class Measured(Part):
     max_output_tokens: Public[int | None]
     generation_params: Public[GenerationParams | None]
     formatter: Public[FormatterChoice | None]
+    chat_template_kwargs: dict[str, Any] | None
     timestamp: Public[str]
     us_pacific_date: Public[str]
     hosted: Public[Host | None] = Field(description="Of a hosted competitor.")
@@ -169,6 +174,7 @@ class Measured(Part):
     latency_by_hardware: Annotated[dict[str, LatencyOnHardware], PUBLIC, _LATENCY]
     hardware: Annotated[MeasuredOn | None, PUBLIC, _LATENCY]
     gpu_counts: Annotated[dict[str, int] | None, PUBLIC, _LATENCY]
+    sample_replies: Annotated[DatedSample | None, PUBLIC, MadeBy("sample_replies")]
     coherence: Annotated[DatedCoherence | None, PUBLIC, MadeBy("coherence")]
     family_friendly_score: Annotated[float | None, PUBLIC, _SCORE]
     family_friendly_standard_error: Annotated[float | None, PUBLIC, _SCORE]

@@ -56,7 +56,7 @@ class Reply:
     thinking: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tokens: Tokens | None = None
-    prompt_shortened: bool = False
+    prompt_shortened: bool | None = None  # Only an endpoint of ours says.
 
     @property
     def shown(self) -> str:

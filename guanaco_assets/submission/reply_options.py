@@ -98,6 +98,10 @@ class ReplyOptions(BaseModel):
         return self.tool_choice not in (None, "none", "auto")
 
     @property
+    def one_call_only(self) -> bool:
+        return self.parallel_tool_calls is False or isinstance(self.tool_choice, dict)
+
+    @property
     def json_schema_of_reply(self) -> Json | None:
         if self.response_format is None or self.must_call:
             return None

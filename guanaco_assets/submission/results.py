@@ -19,6 +19,7 @@ MAX_BITS_PER_BYTE = 2.0
 FLAWS = {
     "looping": "loop",
     "empty": "are empty",
+    "role_name": "begin with a role's name",
     "leaking": "leak control tokens",
     "speaking_as_user": "speak as the user",
 }
@@ -121,13 +122,16 @@ class LatencyProfile(ProfileDetails):
 class ReplySample(Result):
     """What the first sampling of a model's replies came to. A score may add more replies later."""
 
-    conversations_version: str
-    conversations: int
-    replies: int  # empty ones included
-    empty_replies: int
-    failed_requests: int
-    stop_reason: str
-    seconds: float
+    conversations_version: Public[str]
+    conversations: Public[int]
+    replies: Public[int]  # empty ones included
+    empty_replies: Public[int]
+    failed_requests: Public[int]
+    stop_reason: Public[str]
+    seconds: Public[float]
+    # Shares of the replies. None where the server does not say, or an earlier release did not ask.
+    cut_off: Public[float | None] = None
+    prompt_shortened: Public[float | None] = None
 
 
 class ShownReply(Result):
@@ -140,9 +144,10 @@ class Coherence(Result):
     reason: Public[str | None]
     bits_per_byte: Public[float]  # on plain text
     replies: Public[int]
-    flawed: Public[float]  # the share of replies that have any of the next four flaws
+    flawed: Public[float]  # the share of replies that have any of the next five flaws
     looping: Public[float]
     empty: Public[float]
+    role_name: Public[float] = 0
     leaking: Public[float]
     speaking_as_user: Public[float]
     reference_bits_per_byte: Public[float | None]  # on the conversations' own reference replies

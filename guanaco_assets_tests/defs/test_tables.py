@@ -6,6 +6,7 @@ from guanaco_assets import GuanacoResource
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.replies import StoredReply
+from guanaco_assets.submission.reply import Reply
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.web.measured import add_results
@@ -42,7 +43,10 @@ def test_the_tables_have_the_same_columns_empty_and_full(installation, guanaco):
 def test_a_reply_comes_back_as_the_model_wrote_it(installation, guanaco):
     model, written = add_submission(installation.registry), ["a\x00b", "", "null", "=1+1 🦙"]
     assert guanaco.replies(model.id).empty
-    rows = [StoredReply(position, "c", reply, 1.0) for position, reply in enumerate([*written, None])]
+    rows = [
+        StoredReply(position, "c", None if reply is None else Reply(reply), 1.0)
+        for position, reply in enumerate([*written, None])
+    ]
     with installation.registry.write() as registry:
         registry.replies.add_conversations("v", {"c": {"chat_history": [], "memory": "Be kind.", "reference": None}})
         registry.replies.add(model.id, "v", rows[:2])

@@ -5,7 +5,7 @@ import pytest
 from guanaco_assets.measurement.replies.coherence import flaws_of, measure_coherence
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.measurement.replies.sampling import Answer
-from guanaco_assets.submission.reply import Likelihood
+from guanaco_assets.submission.reply import Likelihood, Reply
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def measured(replies, conversations=None, references=30):
     def predict(after, text):
         return Likelihood(bits=len(text) * (1 if isinstance(after, str) else int(text[0])), bytes=len(text))
 
-    answers = [Answer(position, reply, 0) for position, reply in enumerate(replies)]
+    answers = [Answer(position, None if reply is None else Reply(reply), 0) for position, reply in enumerate(replies)]
     return measure_coherence(predict, conversations or load_conversation_set(), answers, references, lambda _: None)
 
 

@@ -225,7 +225,7 @@ def test_a_lost_lease_returns_without_waiting_for_requests():
 def test_a_sample_has_one_reply_to_each_conversation_in_their_order(concurrency):
     stored = []
     made = sample(lambda chat, timeout: str(number(chat)), stored, concurrency)
-    assert [answer.reply for answer in stored] == [str(number(one.conversation)) for one in CONVERSATIONS.entries]
+    assert [answer.reply.text for answer in stored] == [str(number(one.conversation)) for one in CONVERSATIONS.entries]
     assert (made.replies, made.conversations_version, made.stop_reason) == (100, "v1", "every conversation was asked")
 
 

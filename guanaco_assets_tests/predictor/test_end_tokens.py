@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from guanaco_assets.predictor.engine import Draw
+from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.vllm import VllmServer
 from guanaco_assets.predictor.tokens import END_NAMES, PromptTokenizer
 from guanaco_assets.submission.spec import GenerationParams

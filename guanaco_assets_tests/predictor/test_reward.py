@@ -1,6 +1,6 @@
 import pytest
 
-from guanaco_assets.predictor.engine import Candidate
+from guanaco_assets.predictor.draws import Candidate, Scored
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.prompt import RewardPrompts
 from guanaco_assets.predictor.reward import best_first
@@ -15,12 +15,14 @@ CHAT = Conversation(chat_history=[Message(sender="me", message="Hello")])
 
 def test_the_mean_decides_and_empty_replies_come_last():
     scored = {" \n": (-0.1,), "unscored": (), "best sum": (-2,), "best mean": (-1, -1, -1)}
-    candidates = [Candidate(0, text, log_probabilities=values) for text, values in scored.items()]
+    candidates = [
+        Candidate(0, text, scored=tuple(Scored.of("", one) for one in values)) for text, values in scored.items()
+    ]
     assert [one.text for one in best_first(candidates)] == ["best mean", "best sum", "unscored", " \n"]
 
 
 def test_a_reward_models_scores_decide_but_empty_replies_still_come_last():
-    candidates = [Candidate(0, text, log_probabilities=(-n,)) for n, text in enumerate(["likeliest", "", "liked"])]
+    candidates = [Candidate(0, text, scored=(Scored.of("", -n),)) for n, text in enumerate(["likeliest", "", "liked"])]
     assert [one.text for one in best_first(candidates, [-3, 9, -1])] == ["liked", "likeliest", ""]
 
 

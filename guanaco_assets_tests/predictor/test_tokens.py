@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.predictor.chat_template import formatter_warnings
+from guanaco_assets.predictor.formatter_checks import formatter_warnings
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate, Piece

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from guanaco_assets.lifecycle.stages.engines import shape_of
-from guanaco_assets.predictor.engine import Draw
+from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.launch import running_engine
 from guanaco_assets.predictor.plan import EnginePlan
 from guanaco_assets.serving.gpus import visible_gpus
@@ -52,6 +52,8 @@ def test_quantized_smollm2_answers_on_loopback_alone_and_ends_with_its_predictor
         "mixtral",
         "phi4-mini",
         "qwen3",
+        "smollm3-yarn",
+        "granite4",
         "qwen3-moe",
         "gemma2",
         "gemma3-with-vision",

@@ -15,6 +15,7 @@ from guanaco_assets.registry.replies import StoredReply
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.alias_requests import FollowAlias, SetAlias
 from guanaco_assets.submission.hosted import Hosted
+from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.samples import DEVELOPER, add_submission
 from guanaco_assets_tests.web.measured import add_results
@@ -82,7 +83,7 @@ def _judge(registry, models, text):
         "1", {key: {"bot_name": "Ada", "chat_history": turns, "reference": None} for key in keys}
     )
     for model in models:
-        replies = [StoredReply(n, key, f"{model.id} replies with {text}", 1) for n, key in enumerate(keys)]
+        replies = [StoredReply(n, key, Reply(f"{model.id} replies with {text}"), 1) for n, key in enumerate(keys)]
         registry.replies.add(model.id, "1", replies)
         registry.measurements.add(model, REPLIES, "local", {}, {"conversations_version": "1"})
     verdicts = zip(keys, "abbb" * 15, strict=True)

@@ -9,7 +9,12 @@ from rich.text import Text
 from guanaco_assets.cli.printing.output import out, show_json, styled, table
 from guanaco_assets.cli.printing.standings import arena_lines, judged_lines
 from guanaco_assets.figures import figures
-from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict
+from guanaco_assets.lifecycle.views.words import (
+    coherence_figures,
+    coherence_verdict,
+    sample_in_words,
+    settings_in_words,
+)
 from guanaco_assets.measurement.latency.rows import TOO_FEW, grids
 from guanaco_assets.measurement.latency.wording import capacity_line, stress_timings, table_notes, workload_text
 from guanaco_assets.redaction import printable
@@ -92,11 +97,13 @@ def _model(record: Record) -> Iterator[str]:
     if hosted := record.hosted:
         key = f", with the key in {hosted.key_env}" if hosted.key_env else ""
         yield f"{hosted.model}, hosted at {hosted.url}{key}"
+        yield from filter(None, [sample_in_words(record.sample_replies)])
         return
     yield f"{record.source or record.model_repo} at {record.revision!s:.12}"
     size = f", {record.weights['model'].size_bytes / 1e6:,.0f} MB" if record.weights else ""
     yield f"{record.model_architecture}, {record.model_size} parameters, {record.quantization}{size}"
     yield f"{record.max_input_tokens} tokens in, {record.max_output_tokens} out, best of {record.best_of}"
+    yield from filter(None, [settings_in_words(record), sample_in_words(record.sample_replies)])
 
 
 def _stress(stress: StressReport | None) -> Iterator[str]:

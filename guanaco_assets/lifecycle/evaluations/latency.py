@@ -4,18 +4,21 @@ from pydantic import TypeAdapter
 
 from guanaco_assets.errors import NoRoomError
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, save_progress, saved_progress
-from guanaco_assets.lifecycle.evaluations.shared_endpoint import require_startable
+from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, stored_answers
+from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint, require_startable
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint, start_endpoint
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.workers import hardware_of
 from guanaco_assets.measurement.latency.level import Visit
 from guanaco_assets.measurement.latency.table import measure_latency
+from guanaco_assets.measurement.latency.workload import workload_of_sample
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
+from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.results import Workload
 
 _VISITS = TypeAdapter(list[Visit])
@@ -44,15 +47,28 @@ def _endpoint_to_load(step: Step, task: Lease) -> EndpointInfo:
         return live
 
 
-def _profile(step: Step) -> Outcome:
-    require_startable(step)
-    params = step.submission.spec.generation_params
-    workload = Workload(
+def _workload(step: Step) -> Workload:
+    """A model in its own template is measured on its own traffic, and a role-play formatter at its full lengths."""
+    spec, vocab_size = step.submission.spec, step.submission.facts["vocab_size"]
+    params = spec.generation_params
+    if spec.formatter == AUTO:
+        conversations, _ = ensure_replies(step)
+        release_endpoint(step.holder)
+        counts = [one.reply.tokens for one in stored_answers(step, conversations) if one.reply and one.reply.tokens]
+        # Replies that an earlier release stored have no counts.
+        if lengths := [(one.prompt, round(one.completion / params.best_of)) for one in counts]:
+            return workload_of_sample(lengths, params.best_of, vocab_size, step.settings.target)
+    return Workload(
         input_tokens=params.max_input_tokens,
         output_tokens=params.max_output_tokens,
         best_of=params.best_of,
-        vocab_size=step.submission.facts["vocab_size"],
+        vocab_size=vocab_size,
     )
+
+
+def _profile(step: Step) -> Outcome:
+    require_startable(step)
+    workload = _workload(step)
     with temporary_place(step, Purpose.PROFILE, own_hardware=True) as task:
         endpoint = _endpoint_to_load(step, task)
         # A live endpoint has the name that the machine had when it started.
@@ -60,11 +76,13 @@ def _profile(step: Step) -> Outcome:
         if setup := _setup(step.settings):
             conditions = {**conditions, SETUP: setup}
 
+        same_try = {**conditions, "workload": workload.model_dump(mode="json")} if workload.replies else conditions
+
         def save(visits: list[Visit]) -> None:
-            save_progress(step, conditions, _VISITS.dump_python(visits, mode="json"))
+            save_progress(step, same_try, _VISITS.dump_python(visits, mode="json"))
 
         step.begin("profiling")
-        finished = _VISITS.validate_python(saved_progress(step, conditions) or [])
+        finished = _VISITS.validate_python(saved_progress(step, same_try) or [])
         profile = measure_latency(endpoint.url, workload, step.settings, step.report, finished=finished, save=save)
     return Outcome(profile.model_dump(mode="json"), conditions)
 

@@ -16,8 +16,8 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
 
-_POLL_SECONDS, _LONGEST_DRAIN_SECONDS = 600
-_PROBE_SECONDS = 0.1, 2
+_LONGEST_DRAIN_SECONDS = 600
+_POLL_SECONDS, _PROBE_SECONDS = 0.1, 2
 
 
 def deactivate(
@@ -174,7 +174,7 @@ def _let_replies_finish(step: Step) -> None:
     step.show("letting running replies finish")
     client, patience = EndpointClient(endpoint.url, step.submission.service_name), step.settings.reply_timeout_seconds
     started = moved_at = time.monotonic()
-    done = None
+    done: float | None = None
     while client.is_replying(_PROBE_SECONDS) and time.monotonic() - moved_at < patience:
         if (now := run_coroutine(client.progress(_PROBE_SECONDS))) not in (None, done):
             # Requests sent straight to the endpoint could keep it busy for good.

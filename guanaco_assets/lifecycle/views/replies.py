@@ -24,7 +24,7 @@ def first_replies(registry: Transaction, submission_id: str, set_version: str) -
     found: dict[str, str] = {}
     for stored in registry.replies.of(submission_id, set_version):
         if stored.reply is not None:
-            found.setdefault(stored.conversation_id, stored.reply)
+            found.setdefault(stored.conversation_id, stored.reply.shown)
     return found
 
 
@@ -39,7 +39,10 @@ def reply_rows(registry: Transaction, submission_id: str) -> list[dict[str, Any]
         {
             "conversation_id": stored.conversation_id,
             "messages": as_messages(Conversation.model_validate(conversations[stored.conversation_id])),
-            "reply": stored.reply,
+            "reply": stored.reply.text,
+            "tool_calls": [call.as_openai() for call in stored.reply.tool_calls],
+            "reasoning_content": stored.reply.thinking,
+            "ending": stored.reply.ending and stored.reply.ending.value,
             "reference": conversations[stored.conversation_id]["reference"],
             "conversations_version": version,
             "submission_id": submission_id,

@@ -19,7 +19,10 @@ from guanaco_assets.submission.results import LatencyRow
 # Each field of the record, and each number within one that every record has under the same name.
 _FIELDS = [name for name in Record.model_fields if name != "evaluations"]
 _INNER = [path for path in numbers_in(Record) if path[1:] and {ANY_KEY, ANY_PLACE, "weights"}.isdisjoint(path)]
-_REPLY = ["conversation_id", "messages", "reply", "reference", "conversations_version", "submission_id"]
+_REPLY = [
+    *("conversation_id", "messages", "reply", "reference", "conversations_version", "submission_id"),
+    *("tool_calls", "reasoning_content", "ending"),
+]
 _RECORDS_AT_ONCE = 1000
 
 

@@ -1,12 +1,13 @@
-"""Puts coherence and judged results into words, the same in the terminal, in Dagster and on the pages."""
+"""Puts settings, coherence and judged results into words, the same in the terminal, in Dagster and on the pages."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.figures import counted
+from guanaco_assets.submission.defaults import settings_line
 from guanaco_assets.submission.record import RankedByJudge, Record, WinRate
-from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence
+from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ReplySample
 
 
 def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | None:
@@ -15,6 +16,26 @@ def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | 
         return "passed" if record.coherence.passed else "failed"
     could_not = record.measurement_errors.keys() & {"coherence", "sample_replies"}
     return "error" if could_not and not record.hosted else None
+
+
+def settings_in_words(record: Record) -> str | None:
+    """None for a hosted model, whose server chooses."""
+    if not (record.formatter and record.generation_params):
+        return None
+    return settings_line(record.formatter, record.generation_params, record.chat_template_kwargs)
+
+
+def sample_in_words(sample: ReplySample | None) -> str | None:
+    if not sample or sample.cut_off is None:
+        return None
+    shortened = (
+        "" if sample.prompt_shortened is None else f", and {_share(sample.prompt_shortened)} had their prompt shortened"
+    )
+    return f"Of {sample.replies:,} sample replies, {_share(sample.cut_off)} were cut off at the limit{shortened}."
+
+
+def _share(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def coherence_figures(found: Coherence) -> list[str]:

@@ -11,7 +11,14 @@ from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.latency.disturbance import Load
 from guanaco_assets.measurement.latency.prompts import ChatPrompts, Prompt, TextPrompts, TokenPrompts
 from guanaco_assets.measurement.latency.stream import Body, read_body
-from guanaco_assets.measurement.openai_client import CHAT, NoAnswerError, ReplyTimeoutError, Server, without_refused
+from guanaco_assets.measurement.openai_client import (
+    CHAT,
+    COMPLETIONS,
+    NoAnswerError,
+    ReplyTimeoutError,
+    Server,
+    without_refused,
+)
 from guanaco_assets.submission.reply import Ending, Reply, json_in
 from guanaco_assets.submission.results import Workload
 
@@ -145,11 +152,13 @@ class CompletionsClient:
         body: dict[str, Any] = {"model": self.workload.model, "n": n} if self.workload.model else {"n": n}
         if self._streams:
             body |= STREAM
-        path = CHAT if isinstance(self.prompts, ChatPrompts) else "/v1/completions"
+        path = CHAT if isinstance(self.prompts, ChatPrompts) else COMPLETIONS
         if path == CHAT:
             answer = await self._chat(session, body | {"messages": [{"role": "user", "content": prompt}]}, tokens)
         else:
             body |= {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "stop": []}
+            if n == 1:  # An endpoint of ours would otherwise draw its submission's best-of.
+                body["best_of"] = 1
             answer = await self._call(session, path, body)
         if error := answer.error():
             said = _excerpt(error.encode())

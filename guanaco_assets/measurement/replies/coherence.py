@@ -13,17 +13,20 @@ from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.replies.sampling import Answer
 from guanaco_assets.measurement.score_rules import wilson_interval
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.reply import Likelihood
+from guanaco_assets.submission.reply import Ending, Likelihood
 from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ShownReply
 
 Predict = Callable[[Conversation | str, str], Likelihood]
 
 PLAIN_TEXT = Path(__file__).with_name("plain_text.jsonl")  # Model-written, so that no model has learnt it by heart.
 MAX_FLAWED = 0.1
+_CHECK_SETTINGS = "Check its formatter, stopping_words and sampling settings."
+_STILL_THINKING = "It was cut off while it thought. Raise max_output_tokens, or switch its thinking off."
 _HOPELESS_BITS_PER_BYTE = 2 * MAX_BITS_PER_BYTE
 _REFERENCE_CHARACTERS = 240  # About one reply's work, which is as long as a chat should have to share the engine.
 _SHOWN_CHARACTERS = 300
 _REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
+_ROLE_NAME = re.compile(r"(?:assistant|model|user|system):?[ \t]*(?:\n|$)", re.IGNORECASE)
 _SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
 # An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.
 _CONTROL = re.compile(
@@ -42,11 +45,12 @@ def measure_coherence(
 ) -> Coherence:
     bits_per_byte = _on_plain_text(predict, report)
     on_references = _on_references(predict, conversations, most_references, report)
-    replies = [(conversations.at(one.position).conversation, one.reply) for one in answers if one.reply is not None]
+    replies = [(conversations.at(one.position).conversation, one.reply.shown) for one in answers if one.reply]
     flaws = [flaws_of(reply, conversation.user_name) for conversation, reply in replies]
     shares = {flaw: sum(flaw in found for found in flaws) / max(len(flaws), 1) for flaw in FLAWS}
     flawed, commonest = sum(map(bool, flaws)), max(shares, key=lambda flaw: shares[flaw])
 
+    still_thinking = any(one.reply and one.reply.thinking and one.reply.ending is Ending.CUT_OFF for one in answers)
     reasons, telling = [], [one for one in replies if one[1].strip()]
     if bits_per_byte > MAX_BITS_PER_BYTE:
         reasons.append(
@@ -59,7 +63,7 @@ def measure_coherence(
         named = ", ".join(f"{share:.0%} {FLAWS[flaw]}" for flaw, share in shares.items() if share)
         reasons.append(
             f"{flawed} of its {len(replies)} replies are flawed, where {MAX_FLAWED:.0%} may be: {named}. "
-            "Check its formatter, stopping_words and sampling settings."
+            + (_STILL_THINKING if commonest == "empty" and still_thinking else _CHECK_SETTINGS)
         )
         telling = [one for one, found in zip(replies, flaws, strict=True) if commonest in found]
     return Coherence(
@@ -116,6 +120,7 @@ def flaws_of(reply: str, user_name: str) -> set[str]:
     found = {
         "looping": _loops(text),
         "empty": not text,
+        "role_name": _ROLE_NAME.match(text),
         "leaking": _CONTROL.search(text),
         "speaking_as_user": _speaks_as(user_name, text),
     }

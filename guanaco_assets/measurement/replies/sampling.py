@@ -13,7 +13,7 @@ from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, As
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.reply import Reply
+from guanaco_assets.submission.reply import Ending, Reply
 from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS, ReplySample
 
 SAVE_SECONDS = 3.0
@@ -159,7 +159,8 @@ def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySa
         sampler.save()
         raise
     sampler.save()
-    replies = sum(answer.reply is not None for answer in answers)
+    given = [answer.reply for answer in answers if answer.reply]
+    replies = len(given)
     if score_rules.too_many_unusable(replies, len(answers), settings):
         raise TransientError(
             f"Of {len(answers)} requests, {len(answers) - replies} failed, over the limit of "
@@ -173,7 +174,13 @@ def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySa
         failed_requests=len(answers) - replies,
         stop_reason=reason,
         seconds=sampler.seconds,
+        cut_off=_share([one.ending is Ending.CUT_OFF for one in given if one.ending]),
+        prompt_shortened=_share([one.prompt_shortened for one in given if one.prompt_shortened is not None]),
     )
+
+
+def _share(flags: Sequence[bool]) -> float | None:
+    return sum(flags) / len(flags) if flags else None
 
 
 def too_few(answers: Sequence[Answer], settings: Settings) -> bool:

@@ -17,6 +17,7 @@ from guanaco_assets.predictor.draws import Candidate, Draw, Scored
 from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
+from guanaco_assets.submission.reply import json_in, tool_call_in
 from guanaco_assets.submission.reply_options import Json
 
 # vLLM applies the temperature before min_p and top_p; llama.cpp's default applies it after.
@@ -87,13 +88,22 @@ class LlamaCppServer(EngineServer):
             )
         prompt = {"guanaco_history": draw.parsing.history, "guanaco_opening": draw.parsing.opening}
         variables = prompt | {"enable_thinking": draw.parsing.thinks}
+        own = self._sampling(draw, ranked=False) | {"chat_template_kwargs": variables}
+        if draw.parsing.options.must_call:
+            # Its own grammar for `required` lets the model write prose without end, so long as it does not stop.
+            own |= {"tools": [], "tool_choice": "auto", "json_schema": _one_call(draw.parsing.options.callable_tools)}
         async with self._turn(draw):
-            yield self._sampling(draw, ranked=False) | {"chat_template_kwargs": variables}, 0
+            yield own, 0
+
+    def can_stream(self, draw: Draw) -> bool:
+        return super().can_stream(draw) and not (draw.parsing and draw.parsing.options.must_call)
 
     def _read_message(self, message: Json, draw: Draw) -> Candidate:
         assert draw.parsing
         if JOINT in draw.parsing.history:  # The model may copy the joints that its prompt was given.
             message = json.loads(json.dumps(message, ensure_ascii=False).replace(JOINT, ""))
+        if draw.parsing.options.must_call and (call := tool_call_in(json_in((message.get("content") or "").encode()))):
+            message = message | {"content": None, "tool_calls": [replace(call, id="new").as_openai()]}
         return super()._read_message(message, draw)
 
     async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
@@ -210,6 +220,19 @@ class LlamaCppServer(EngineServer):
             finish_reason="length" if choice["stop_type"] == "limit" else "stop",
             scored=scored,
         )
+
+
+def _one_call(tools: Sequence[Json]) -> Json:
+    """The JSON schema of a call of any of these."""
+    calls, shared = [], Json()
+    for function in (tool["function"] for tool in tools):
+        arguments = function.get("parameters") or {"type": "object", "additionalProperties": False}
+        shared |= arguments.get("$defs", {})
+        properties = {"name": {"const": function["name"]}, "arguments": arguments}
+        calls.append(
+            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        )
+    return {"anyOf": calls, "$defs": shared}
 
 
 def _refund_for_the_prompt(draw: Draw, repeat_penalty: float) -> list[tuple[int, float]]:

@@ -39,7 +39,7 @@ def _request_in(form: Mapping[str, str]) -> AliasRequest:
     given: dict[str, Any] = {"reason": form.get("reason", "").strip()}
     match form.get("action"):
         case "set":
-            return validated({**given, "members": _members_in(form)}, SetAlias, "The form")
+            return validated({**given, "members": _members_in(form), "force": "force" in form}, SetAlias, "The form")
         case "follow":
             return validated({**given, "on": form.get("on"), "dry_run": "dry_run" in form}, FollowAlias, "The form")
         case "unfollow":

@@ -11,6 +11,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
 from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
+from guanaco_assets.lifecycle.views.words import sample_in_words, settings_in_words
 from guanaco_assets.measurement.latency import wording
 from guanaco_assets.measurement.latency.rows import drawing, grids
 from guanaco_assets.registry.battles import Tally
@@ -82,7 +83,7 @@ async def chat(submission_id: str, state: State, visitor: Visiting, form: Form) 
         fault = faults.explain(error)
         shown: dict[str, Any] = {"history": history, "draft": form.get("message", ""), "fault_in_chat": True}
         return await run_in_threadpool(_page, state, visitor, submission_id, fault, **shown)
-    history = (*said, Message(sender=character.name, message=exchange.reply.text))
+    history = (*said, Message(sender=character.name, message=exchange.reply.shown))
     return await run_in_threadpool(_page, state, visitor, submission_id, history=history, prompt=exchange.model_input)
 
 
@@ -129,6 +130,7 @@ def _page(
         stages=timeline(shown, cancelled=condition(record) == "cancelled"),
         tally=tally,
         sampled=sampled,
+        settings_and_sample=" ".join(filter(None, [settings_in_words(shown), sample_in_words(shown.sample_replies)])),
         latency_scales=latency_scales,
         wording=wording,
         drawing=drawing,

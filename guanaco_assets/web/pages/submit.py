@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.conversation import Message
+from guanaco_assets.submission.defaults import settings_line
 from guanaco_assets.submission.formatter import AUTO, Formatter
 from guanaco_assets.submission.sources import hub_request
 from guanaco_assets.submission.spec import SubmissionSpec
@@ -27,7 +28,7 @@ router = APIRouter()
 _PREVIEW_CHARACTERS = 20_000
 _ENDED = "Your sign-in has ended, so nothing was submitted. Paste your key, and press the button again."
 _RENEWED = "You signed in again after opening this form, so nothing was submitted. Press the button again."
-_ONLY_THE_MODEL_KNOWS = "This follows the model's own chat template. Press “Check first” to see it."
+_ONLY_THE_MODEL_KNOWS = "This follows the model's own chat template, if it has one. Press “Check first” to see it."
 
 
 @router.get("/submit")
@@ -92,7 +93,7 @@ def preview(visitor: Visiting, form: Form) -> Response:
 
 
 def _preview(form: Mapping[str, str]) -> str:
-    if (chosen := submit_form.formatter_in(form)) == AUTO:
+    if (chosen := submit_form.formatter_in(form)) in (AUTO, ""):
         return _ONLY_THE_MODEL_KNOWS
     character = next(iter(characters().values()))
     history = (*character.opening, Message(sender=USER, message="My boat sprang a leak."))
@@ -110,6 +111,7 @@ def _page(visitor: Visitor, form: Mapping[str, str], fault: faults.Fault | None 
         fault,
         form={**form, "hf_token": "", "key": ""},  # A secret is never sent back.
         fields=submit_form,
+        settings_line=settings_line,
         quantizations=get_args(SubmissionSpec.model_fields["quantization"].annotation),
         preview=_preview(form) if visitor.who else "",
         **{"errors": {}, "intake": None, "customizing": False, **shown},

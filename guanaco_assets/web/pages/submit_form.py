@@ -1,19 +1,23 @@
 """Between the submit form's fields and a submission's values."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from guanaco_assets.registry.submissions import Submission
-from guanaco_assets.submission.formatter import AUTO, NAMES, PRESETS, Formatter, FormatterChoice
+from guanaco_assets.submission.formatter import AUTO, CUSTOM, NAMES, PRESETS, Formatter, name_of
+from guanaco_assets.submission.reply import json_in
 from guanaco_assets.submission.spec import GenerationParams, SubmissionSpec
 
-CUSTOM = "custom"
-PLAIN = ("model_repo", "revision", "subfolder", "base_repo", "model_name", "quantization", "reward_repo", "hf_token")
-NUMBERS = {name: field.default for name, field in GenerationParams.model_fields.items() if name != "stopping_words"}
+PLAIN = (
+    *("model_repo", "revision", "subfolder", "base_repo", "model_name", "quantization", "reward_repo", "hf_token"),
+    *("tool_call_parser", "reasoning_parser"),
+)
+NUMBERS = [name for name in GenerationParams.model_fields if name != "stopping_words"]
 TEMPLATES = [name for name in Formatter.model_fields if name.endswith("_template")]
-FORMATTERS = [*NAMES, CUSTOM]
-_FIELDS = {*PLAIN, *NUMBERS, *TEMPLATES, "stopping_words", "formatter", "reward_formatter"}
+FORMATTERS = ["", *NAMES, CUSTOM]  # The first is the one that suits the model.
+_FIELDS = {*PLAIN, *NUMBERS, *TEMPLATES, "stopping_words", "formatter", "reward_formatter", "chat_template_kwargs"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
 # The hub and intake do not name a field first. These words of theirs say which one is meant.
 _TELLTALES = {
@@ -27,7 +31,7 @@ _TELLTALES = {
 
 
 def blank_form() -> dict[str, str]:
-    return _templates(Formatter()) | _stopping_words(GenerationParams())
+    return _templates(Formatter())
 
 
 def form_like(earlier: Submission) -> dict[str, str]:
@@ -38,8 +42,9 @@ def form_like(earlier: Submission) -> dict[str, str]:
         **_stopping_words(spec.generation_params),
         **_templates(spec.formatter if isinstance(spec.formatter, Formatter) else Formatter()),
         **{name: "on" for name in ("evaluate_only", "had_token") if getattr(earlier, name)},
-        "formatter": _name_of(spec.formatter),
-        "reward_formatter": _name_of(spec.reward_formatter) if spec.reward_formatter else "",
+        "formatter": name_of(spec.formatter),
+        "reward_formatter": name_of(spec.reward_formatter) if spec.reward_formatter else "",
+        "chat_template_kwargs": json.dumps(spec.chat_template_kwargs) if spec.chat_template_kwargs else "",
         "like": earlier.id,
         "developer": earlier.developer_uid,
     }
@@ -57,15 +62,13 @@ def settings_of(spec: SubmissionSpec) -> list[str]:
     """In a few words, what tells it from other submissions of the same model."""
     params = spec.generation_params
     changed = params.model_dump(exclude_defaults=True)
+    if spec.formatter == AUTO:  # Its defaults are the model's, so none is a matter of course.
+        changed = {"temperature": params.temperature, **(spec.chat_template_kwargs or {})}
+        changed |= {"best_of": params.best_of} if params.best_of > 1 else {}
     if "stopping_words" in changed:
         changed["stopping_words"] = ", ".join(map(_escaped, params.stopping_words))[:60] or "none"
     changed |= spec.model_dump(include={"revision", "subfolder", "base_repo", "reward_repo"}, exclude_none=True)
-    return [spec.quantization, f"{_name_of(spec.formatter)} formatter", *(f"{key} {changed[key]}" for key in changed)]
-
-
-def _name_of(formatter: FormatterChoice) -> str:
-    presets = (name for name in PRESETS if Formatter.model_validate(name) == formatter)
-    return AUTO if formatter == AUTO else next(presets, CUSTOM)
+    return [spec.quantization, f"{name_of(spec.formatter)} formatter", *(f"{key} {changed[key]}" for key in changed)]
 
 
 def _templates(formatter: Formatter) -> dict[str, str]:
@@ -74,7 +77,8 @@ def _templates(formatter: Formatter) -> dict[str, str]:
 
 
 def _stopping_words(params: GenerationParams) -> dict[str, str]:
-    return {"stopping_words": "\n".join(map(_escaped, params.stopping_words))}
+    none = {} if params.stopping_words else {"no_stopping_words": "on"}
+    return {"stopping_words": "\n".join(map(_escaped, params.stopping_words)), **none}
 
 
 def formatter_in(form: Mapping[str, str]) -> str | dict[str, Any]:
@@ -87,12 +91,15 @@ def formatter_in(form: Mapping[str, str]) -> str | dict[str, Any]:
 def values_in(form: Mapping[str, str], earlier: Submission | None) -> dict[str, Any]:
     """An empty field is one left out. A reward model's custom formatter has no fields, and is the `earlier` one."""
     params: dict[str, Any] = {name: form[name].strip() for name in NUMBERS if form.get(name, "").strip()}
-    if "stopping_words" in form:
-        params["stopping_words"] = [_unescaped(line) for line in form["stopping_words"].split("\n") if line]
+    words = [_unescaped(line) for line in form.get("stopping_words", "").split("\n") if line]
+    if words or "no_stopping_words" in form:
+        params["stopping_words"] = words
     plain: dict[str, Any] = {name: form[name] for name in (*PLAIN, "reward_formatter") if form.get(name, "").strip()}
     if earlier and plain.get("reward_formatter") == CUSTOM:
         plain["reward_formatter"] = earlier.spec.model_dump()["reward_formatter"]
-    return {**plain, "generation_params": params, "formatter": formatter_in(form)}
+    if variables := form.get("chat_template_kwargs", "").strip():
+        plain["chat_template_kwargs"] = json_in(variables.encode()) or variables
+    return {**plain, "generation_params": params, "formatter": formatter_in(form) or None}
 
 
 def errors_by_field(refusal: str, form: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.lifecycle.views.words import coherence_verdict
 from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_text, workload_text
+from guanaco_assets.submission.defaults import formatter_words, sampling_words
 from guanaco_assets.submission.record import HeadToHead, Rated, Record, WinRate
 from guanaco_assets.submission.results import with_scope
 
@@ -45,11 +46,16 @@ def rating_row(found: Comparison) -> list[str]:
 
 def _cells(record: Record, judged: Rated | None, characters: float) -> dict[str, str | None]:
     coherence, safety = record.coherence, record.family_friendly
+    params, sample = record.generation_params, record.sample_replies
     score = f"{record.family_friendly_score:.3f}, {safety.low:.3f} to {safety.high:.3f}" if safety else None
     kind = "hosted" if record.hosted else f"{record.model_size}, {record.quantization}"
     return {
         "Name": record.model_name if record.model_name != record.submission_id else None,
         "Model": f"{record.model_repo} ({kind})",
+        "Formatter": formatter_words(record.formatter, record.chat_template_kwargs) if record.formatter else None,
+        "Sampling": f"{sampling_words(params)}, best of {params.best_of}" if params else None,
+        "Replies cut off": _number(sample.cut_off if sample else None, ".1%"),
+        "Prompts shortened": _number(sample.prompt_shortened if sample else None, ".1%"),
         "Judged rating, at equal length": _rating(judged),
         "People's rating": _rating(record),
         "Characters in a reply": _number(characters or None, ",.0f"),

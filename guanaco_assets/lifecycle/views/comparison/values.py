@@ -1,6 +1,6 @@
 """All that is known of some models side by side, as `guanaco compare --json` prints it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -12,7 +12,7 @@ Quality = Literal["judged", "people"]
 class Example(BaseModel):
     model_a: str
     model_b: str
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     reply_a: str
     reply_b: str
     winner: str | None
