@@ -38,3 +38,9 @@ def pairs_in(registry):
     from guanaco_assets.arena.ratings.totals import total_columns  # Brings SciPy, which few of its users need.
 
     return list(total_columns(*registry.battles.pair_columns()))
+
+
+def sample_of(version):
+    """The stored summary of a sample of replies."""
+    counts = {"conversations": 1, "replies": 1, "empty_replies": 0, "failed_requests": 0}
+    return {"conversations_version": version, **counts, "stop_reason": "time spent", "seconds": 1, "cut_off": 0.25}

@@ -105,7 +105,7 @@ class Server:
             async with AsyncExitStack() as stack:
                 async with _while_it_works(progress, seconds) if progress else nullcontext():
                     response = await stack.enter_async_context(request)
-                if progress and response.connection and (protocol := response.connection.protocol):
+                if progress and response.connection and (protocol := response.connection.protocol) is not None:
                     protocol.read_timeout = seconds
                     protocol.start_timeout()
                 yield response

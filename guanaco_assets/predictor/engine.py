@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 import string
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 # Engines divide by the temperature and the repetition penalty in 32-bit floats, which overflow.
 LEAST_DIVISOR = 1e-5
 _GREATEST_DIVISOR = 1e5
+_PROGRESS_SECONDS = 0.1
 _CHAT = "/v1/chat/completions"
 _QUICK_ANSWER = aiohttp.ClientTimeout(total=5)
 
@@ -47,6 +49,8 @@ class EngineServer(ABC):
 
     def __init__(self, session: aiohttp.ClientSession, control_tokens: Collection[str]) -> None:
         self._session = session
+        self._progress: float | None = None
+        self._progress_due = 0.0
         self._control_tokens = control_tokens
         self._control = re.compile("|".join(map(re.escape, sorted(control_tokens, key=len, reverse=True))) or "(?!)")
 
@@ -105,8 +109,12 @@ class EngineServer(ABC):
             return b""
 
     async def progress(self) -> float | None:
-        """A number that changes for as long as the engine works. None when it does not say."""
-        return sum(map(float, counters)) if (counters := self._work_done.findall(await self.metrics())) else None
+        """A number that changes for as long as the engine works. None until it has said."""
+        if time.monotonic() >= self._progress_due:  # Every waiting request may ask.
+            self._progress_due = time.monotonic() + _PROGRESS_SECONDS
+            if counters := self._work_done.findall(await self.metrics()):
+                self._progress = sum(map(float, counters))
+        return self._progress
 
     async def _parsed(self, draw: Draw, index: int) -> Candidate:
         seed = None if draw.seed is None else draw.seed + index

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -22,11 +22,36 @@ from guanaco_assets.submission.conversation import Unfinished
 from guanaco_assets.submission.reply import error_body
 from guanaco_assets.submission.reply_options import Json
 
+_KEEP_ALIVE_SECONDS = 1
+
 
 class _Job(NamedTuple):
     given: Given
     prompt: Prompt
     draw: Draw
+
+
+class _Events:
+    def __init__(self, request: web.Request) -> None:
+        self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self._request = request
+        self._silent = True
+
+    async def send(self, event: Json) -> None:
+        self._silent = False
+        await self.response.prepare(self._request)
+        await self.response.write(f"data: {json.dumps(event)}\n\n".encode())
+
+    async def keep_alive(self, progress: Callable[[], Awaitable[float | None]]) -> None:
+        """Sends a comment while the engine works with nothing to show yet, so that only a hung one is silent."""
+        last = None
+        with suppress(ConnectionError):
+            while True:
+                self._silent = True
+                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+                if self._silent and self.response.prepared and (now := await progress()) not in (None, last):
+                    last = now
+                    await self.response.write(b":\n\n")
 
 
 class OpenAIRoutes:
@@ -79,27 +104,26 @@ class OpenAIRoutes:
                 wanted = (self._chosen(job, body, answer) for job in jobs[first : first + at_once])
                 chosen += chain.from_iterable(await together(wanted))
             return web.json_response(answer.whole([replace(one, index=place) for place, one in enumerate(chosen)]))
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-
-        async def send(event: Json) -> None:
-            await response.prepare(request)  # Not sooner, so that a refusal by the engine still has its status.
-            await response.write(f"data: {json.dumps(event)}\n\n".encode())
-
+        events = _Events(request)
+        if not any(job.draw.constraint for job in jobs):  # The engine may refuse a grammar, which needs its status.
+            await events.response.prepare(request)
+        keeping_alive = asyncio.create_task(events.keep_alive(self._predictor.engine.progress))
         try:
             for place, job in enumerate(jobs):
                 async with aclosing(self._stretches(job, body, answer)) as stretches:
                     async for one in stretches:
-                        await send(
-                            answer.chunk(replace(one, index=place * (body.n or 1) + one.index) if place else one)
-                        )
+                        numbered = replace(one, index=place * (body.n or 1) + one.index) if place else one
+                        await events.send(answer.chunk(numbered))
             if body.stream_options and body.stream_options.include_usage:
-                await send(answer.usage_chunk())
+                await events.send(answer.usage_chunk())
         except GuanacoError as error:
-            if not response.prepared:
+            if not events.response.prepared:
                 raise
-            await send(error_body(str(error), 400 if isinstance(error, RefusedError) else 503))
-        await response.write(b"data: [DONE]\n\n")
-        return response
+            await events.send(error_body(str(error), 400 if isinstance(error, RefusedError) else 503))
+        finally:
+            keeping_alive.cancel()
+        await events.response.write(b"data: [DONE]\n\n")
+        return events.response
 
     async def _chosen(self, job: _Job, body: SamplingBody, answer: Answer) -> list[Candidate]:
         count = body.n or 1

@@ -68,6 +68,12 @@ def test_each_command_loads_with_its_help_and_a_typo_gets_a_suggestion():
 
 def test_check_shows_the_prompt_and_warns_of_a_formatter_that_does_not_suit(empty_site):
     found = empty_site.json("check", MODEL)
+    assert (found["prompt"].startswith("<|im_start|>system"), found["formatter"], found["warnings"]) == (
+        True,
+        "auto",
+        [],
+    )
+    found = empty_site.json("check", empty_site.submission_file(MODEL, formatter="pygmalion"))
     assert found["prompt"].startswith("Mara's Persona:")
     assert ["formatter: chatml" in warning for warning in found["warnings"]] == [True]
     assert not empty_site.home.exists()

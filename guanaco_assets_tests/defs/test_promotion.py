@@ -1,5 +1,6 @@
 import pytest
 
+from guanaco_assets.lifecycle.aliases.promotion import contests
 from guanaco_assets.lifecycle.competition.judged_board import current_judge, judge_setup, refit_judged
 from guanaco_assets.lifecycle.evaluations.opponents import references
 from guanaco_assets.measurement.replies.conversations import current_set_version
@@ -7,6 +8,7 @@ from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets_tests.defs.driving import run_job, tick
 from guanaco_assets_tests.lifecycle.arena_field import Field
+from guanaco_assets_tests.web.measured import add_results
 
 
 @pytest.fixture
@@ -69,3 +71,37 @@ def test_a_judge_promotes_but_not_for_wins_that_length_explains(site, instance, 
     assert judge(wordy, [(True, 400, 100)] * 150 + [(False, 100, 100)] * 30 + [(False, 50, 100)] * 20) == [old]
     assert judge(good, [(True, 100, 100)] * 80 + [(False, 100, 100)] * 20) == [good]
     assert site.json("alias", "list")[0]["history"][-1]["evidence"]["on"] == "judge"
+
+
+def test_a_model_that_is_not_coherent_stays_out_of_the_arena_and_of_aliases(site, field):
+    field.configure(require_coherent=True)
+    strict = {"GUANACO_REQUIRE_COHERENT": "true"}
+    old, broken, unmeasured = map(field.deploy, ("old", "broken", "unmeasured"))
+
+    def measure(name, coherent):
+        with field.registry.write() as registry:
+            add_results(registry, registry.submissions.get(name), coherent=coherent)
+
+    measure(broken, coherent=False)
+    assert [field.record(one)["kept_out_of_arena"] for one in (broken, unmeasured)] == ["it is not coherent", None]
+    assert "--force" in site.command("alias", "set", "production", broken, env=strict, status=1).stderr
+    assert site.json("alias", "list") == []
+    site.command("alias", "set", "canary", broken, "--force", env=strict)
+    site.command("alias", "set", "canary", f"{broken}=1", f"{old}=9", env=strict)  # Its share may still go down.
+    site.command("alias", "remove", "canary")
+
+    site.command("alias", "set", "production", old, env=strict)
+    site.command("alias", "follow", "production")
+    for challenger in (broken, unmeasured):
+        field.play(challenger, wins=300, losses=10, against=old)
+
+    def challengers():
+        with field.registry.read() as registry:
+            [contest] = contests(registry, field.installation.settings)
+        return [one.challenger for one in contest.challenges]
+
+    assert challengers() == []
+    measure(unmeasured, coherent=True)
+    assert challengers() == [unmeasured]
+    field.configure(require_coherent=False)
+    assert challengers() == [broken, unmeasured]

@@ -8,7 +8,7 @@ from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.replies import StoredReply
 from guanaco_assets.submission.reply import Reply
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_submission, sample_of
 from guanaco_assets_tests.web.measured import add_results
 
 
@@ -51,7 +51,7 @@ def test_a_reply_comes_back_as_the_model_wrote_it(installation, guanaco):
         registry.replies.add_conversations("v", {"c": {"chat_history": [], "memory": "Be kind.", "reference": None}})
         registry.replies.add(model.id, "v", rows[:2])
         registry.replies.add(model.id, "v", rows)  # As a second run would, that began at the same time.
-        registry.measurements.add(model, REPLIES, "local", {}, {"conversations_version": "v"})
+        registry.measurements.add(model, REPLIES, "local", {}, sample_of("v"))
     replies = guanaco.replies(model.id)
     assert replies["reply"].tolist() == written
     assert replies.loc[0, "messages"] == [{"role": "system", "content": "Be kind."}]

@@ -122,12 +122,22 @@ def test_the_fullest_of_several_gpus_holds_its_share(plan, gpus):
         assert serves_every_slot(command, model, "q8", L4), (model, pod)
 
 
-@pytest.mark.parametrize(("best_of", "prompt", "output"), [(1, 1, 1), (1, 1024, 64), (3, 1000, 7), (16, 8192, 512)])
+@pytest.mark.parametrize(("best_of", "prompt", "output"), [(1, 1, 1), (1, 1024, 64), (3, 1000, 7), (16, 1500, 512)])
 def test_other_lengths_and_numbers_of_candidates(plan, best_of, prompt, output):
     params = {"best_of": best_of, "max_input_tokens": prompt, "max_output_tokens": output}
     for pod in (False, True):
         _, command = plan(LLAMA, A100, pod=pod, params=params)
         assert serves_every_slot(command, LLAMA, "q8", A100, 0, best_of, prompt, output)
+
+
+@pytest.mark.parametrize(("best_of", "output"), [(1, 8192), (16, 512)])
+def test_a_long_context_has_room_for_one_whole_request_and_for_usual_ones_in_every_slot(plan, best_of, output):
+    params = {"best_of": best_of, "max_input_tokens": 8192, "max_output_tokens": output}
+    for pod in (False, True):
+        _, command = plan(NEMO, H100, pod=pod, params=params)
+        assert vllm.start(command, NEMO, "q8", H100, 0).holds(1, best_of, 8192, output)
+        assert serves_every_slot(command, NEMO, "q8", H100, 0, best_of, 1000, 100)
+        assert option(command, "--max-num-seqs") >= 8
 
 
 def test_candidates_that_share_a_prompt_need_a_fifth_of_the_cache_and_no_room_on_the_host(plan):

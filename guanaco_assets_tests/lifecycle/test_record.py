@@ -141,6 +141,7 @@ def test_the_public_record_hides_only_these_and_still_fits_the_schema(installati
     assert ("secret" in record.model_dump_json(), "secret" in public) == (True, False)
     assert Record.model_validate_json(public).latency_by_hardware == record.latency_by_hardware
     assert {name for name, field in Record.model_fields.items() if PUBLIC not in field.metadata} == {
+        "chat_template_kwargs",
         *("source", "weights", "measurement_errors", "stage", "failure_reason", "teardown_error", "endpoint_url"),
         "aliases",
     }

@@ -59,3 +59,11 @@ def test_the_fit_to_references_is_pooled_over_the_same_ones_whatever_was_sampled
     assert (found.reference_bits_per_byte, found.references, found.bits_per_byte) == (4, 2, 1)
     assert measured(["Hi."], load_conversation_set(file), references=1).references == 1
     assert measured(["Hi."]).reference_bits_per_byte is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "flawed"),
+    [("assistant", True), ("Assistant:\nHello.", True), ("model\nHi.", True), ("Model trains are fun.", False)],
+)
+def test_a_reply_that_begins_with_only_a_roles_name_is_flawed(reply, flawed):
+    assert ("role_name" in flaws_of(reply, "You")) == flawed

@@ -48,7 +48,7 @@ def test_a_file_is_read_as_editors_save_it(tmp_path, encoding):
         (f"[{LINE}]", "not a JSON object"),
         ('{"text": "Hello"}', "chat_history: is required"),
         ('{"messages": []}', "messages: should have at least 1 item"),
-        ('{"messages": [{"role": "tool", "content": "4"}]}', r"messages\.0\.role: should be"),
+        ('{"messages": [{"role": "robot", "content": "4"}]}', r"messages\.0\.role: should be"),
         ('{"messages": [{"role": "assistant", "content": "4"}]}', "messages holds only the assistant's reply"),
         ('{"chat_history": [{"sender": "You"}]}', r"chat_history\.0\.message: is required"),
         (LINE.replace("bot_name", "botName"), r"unknown key 'botName'\. Did you mean bot_name"),

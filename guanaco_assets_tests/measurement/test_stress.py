@@ -98,13 +98,10 @@ def test_only_a_wholly_empty_round_fails():
     assert "every reply was empty" in stress(*["", " ", "\n"] * 5).reason
 
 
-def test_a_late_reply_is_a_failure_whose_time_counts():
+def test_a_long_reply_is_no_failure_and_neither_is_thinking_that_was_cut_off():
     settings = Settings(stress_timeout_seconds=0.005, stress_rounds=1)
-    result = run_stress(lambda *call: time.sleep(0.02) or Reply("Hi"), settings, lambda line: None)
-    [late] = result.rounds
-    assert "raise GUANACO_STRESS_TIMEOUT_SECONDS" in result.reason
-    assert late.failed_requests == 5
-    assert late.mean >= 0.02
+    result = run_stress(lambda *call: time.sleep(0.02) or Reply("", thinking="Hmm"), settings, lambda line: None)
+    assert (result.passed, result.rounds[0].mean >= 0.02) == (True, True)
 
 
 def test_under_full_a_model_too_slow_for_chats_is_refused_with_the_reason():

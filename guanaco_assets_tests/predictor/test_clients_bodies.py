@@ -26,6 +26,9 @@ def prompt_of(tokenizer, given, preset="pygmalion", window=1024, **fields):
         ({"max_tokens": 5, "max_completion_tokens": -2}, {"max_output_tokens": 5}),
         ({"top_k": 0, "repetition_penalty": 0}, {"top_k": 0, "repetition_penalty": 1}),
         ({"top_k": -1, "stop": ["", "a"]}, {"top_k": 0, "stopping_words": ("a",)}),
+        ({"max_tokens": 400, "n": 1}, {"max_output_tokens": 400}),
+        ({"max_tokens": 9000, "best_of": 1}, {"max_output_tokens": 500, "best_of": 1}),
+        ({"max_tokens": 0, "echo": True, "n": 2}, {"max_output_tokens": 0, "best_of": 2}),
         ({"stop": ""}, {"stopping_words": ()}),
         ({"ignore_eos": True}, {"stopping_words": ()}),
         ({"ignore_eos": True, "stop": None}, {"stopping_words": ()}),
@@ -33,7 +36,7 @@ def prompt_of(tokenizer, given, preset="pygmalion", window=1024, **fields):
     ],
 )
 def test_values_for_off_and_unset(sent, changes):
-    assert SamplingBody(**sent).over(SUBMITTED) == SUBMITTED.model_copy(update=changes)
+    assert SamplingBody(**sent).over(SUBMITTED, room=500) == SUBMITTED.model_copy(update=changes)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -55,7 +58,7 @@ def test_a_system_message_keeps_its_place_and_a_conversation_without_one_keeps_i
 
 
 def test_a_turn_that_only_called_a_tool_is_left_out_and_the_tools_answer_is_told(smollm):
-    called = {"role": "assistant", "tool_calls": [{"id": "1"}]}
+    called = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "weather", "arguments": "{}"}}]}
     answer = {"role": "tool", "tool_call_id": "1", "content": "Rain"}
     for turn in (called, called | {"content": None}):
         text = prompt_of(smollm, [{"role": "user", "content": ["Wea", "ther?"]}, turn, answer])

@@ -7,7 +7,6 @@ import math
 import shutil
 from contextlib import closing
 
-import openai
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
@@ -18,7 +17,15 @@ from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.reply import BACKGROUND, Ending
 from guanaco_assets.submission.results import Workload
-from guanaco_assets_tests.predictor.endpoints import ID, PREDICT, SERVICE, running, stored_plan, wait_until
+from guanaco_assets_tests.predictor.endpoints import (
+    ID,
+    PREDICT,
+    SERVICE,
+    openai_client,
+    running,
+    stored_plan,
+    wait_until,
+)
 from guanaco_assets_tests.predictor.engines import ENGINES, LLAMA_SERVER, VLLM_BLOCK
 
 pytestmark = [
@@ -51,8 +58,7 @@ def endpoint(engine, model_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(endpoint):
-    direct = openai.DefaultHttpxClient(trust_env=False)
-    with openai.OpenAI(base_url=f"{endpoint.url}/v1", api_key="none", max_retries=0, http_client=direct) as client:
+    with openai_client(endpoint.url) as client:
         yield client
 
 
@@ -122,7 +128,7 @@ def test_an_exchange_shows_the_prompt_as_it_was_cut(endpoint):
 
 
 def test_a_streamed_chat_adds_up_to_the_whole_one(client):
-    asked = {"model": ID, "messages": CHAT, "n": 1, "max_tokens": 6}
+    asked = {"model": ID, "messages": CHAT, "extra_body": {"best_of": 1}, "max_tokens": 6}
     whole = client.chat.completions.create(**asked)
     with client.chat.completions.stream(**asked, stream_options={"include_usage": True}) as stream:
         deltas = [event.delta for event in stream if event.type == "content.delta" and event.delta]
@@ -179,19 +185,19 @@ def test_usage_and_metrics_count_the_prompt_once_and_every_candidate(endpoint):
     ],
 )
 def test_stopping_words(client, prompt, stop, expected, stream):
-    answer = client.completions.create(model=ID, prompt=prompt, stop=stop, n=1, max_tokens=6, stream=stream)
+    answer = client.completions.create(model=ID, prompt=prompt, stop=stop, best_of=1, max_tokens=6, stream=stream)
     choices = [chunk.choices[0] for chunk in (answer if stream else [answer])]
     assert ("".join(choice.text for choice in choices), choices[-1].finish_reason) == expected
 
 
 def test_the_submissions_stopping_words_apply_unless_a_request_has_its_own(endpoint):
-    asked = {"prompt": "a\nb\nc\nd\ne", "n": 1, "max_tokens": 2}
+    asked = {"prompt": "a\nb\nc\nd\ne", "best_of": 1, "max_tokens": 2}
     assert texts(endpoint.complete(**asked)) == [""]
     assert texts(endpoint.complete(**asked, stop=[])) == ["\nf"]
 
 
 def test_ignore_eos_lifts_the_submissions_stopping_words(endpoint):
-    answer = endpoint.complete(prompt="a\nb\nc\nd\ne", n=1, max_tokens=4, ignore_eos=True, stop=None)
+    answer = endpoint.complete(prompt="a\nb\nc\nd\ne", best_of=1, max_tokens=4, ignore_eos=True, stop=None)
     assert (texts(answer), answer["usage"]["completion_tokens"]) == (["\nf\ng"], 4)
 
 
@@ -206,9 +212,35 @@ def test_a_seed_of_minus_one_is_none_and_a_top_k_of_zero_is_off(endpoint):
 
 def test_a_last_message_goes_on_where_it_ended(client):
     begun = [{"role": "user", "content": "Count to ten."}, {"role": "assistant", "content": "One, two, three, four,"}]
-    asked = {"model": ID, "messages": begun, "n": 1, "max_tokens": 3, "extra_body": {"continue_final_message": True}}
+    more = {"continue_final_message": True, "best_of": 1}
+    asked = {"model": ID, "messages": begun, "max_tokens": 3, "extra_body": more}
     streamed = "".join(one.choices[0].delta.content for one in client.chat.completions.create(**asked, stream=True))
     assert client.chat.completions.create(**asked).choices[0].message.content == streamed == " five, six"
+
+
+def test_echo_scores_each_of_several_prompts_as_lm_eval_asks(endpoint):
+    words = [" Paris", " located", " Le"]
+    answer = endpoint.complete(
+        prompt=[FRANCE + word for word in words], echo=True, logprobs=1, max_tokens=1, stop=[" ", ","]
+    )
+    assert [(one["index"], one["text"][: len(FRANCE)]) for one in answer["choices"]] == [(n, FRANCE) for n in range(3)]
+    for word, choice in zip(words, answer["choices"], strict=True):
+        scored = choice["logprobs"]
+        # The last is the one written, even if it is a stopping word.
+        assert "".join(scored["tokens"][:-1]) == FRANCE + word
+        assert (scored["token_logprobs"][0], scored["text_offset"][:2]) == (None, [0, 3])
+        assert scored["token_logprobs"][-2] == pytest.approx(AFTER_FRANCE[word], abs=0.3)
+        assert max(scored["top_logprobs"][-2], key=scored["top_logprobs"][-2].get) == " Paris"
+    only = endpoint.complete(prompt="In 日本語", echo=True, logprobs=0, max_tokens=0)
+    assert (texts(only), only["usage"]["completion_tokens"]) == (["In 日本語"], 0)
+    assert all(-40 < one <= 0 for one in only["choices"][0]["logprobs"]["token_logprobs"][1:])
+
+
+def test_json_fits_its_schema_though_the_submission_stops_at_a_line_break(client):
+    schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
+    form = {"type": "json_schema", "json_schema": {"name": "city", "schema": schema | {"additionalProperties": False}}}
+    answer = client.chat.completions.create(model=ID, messages=CHAT, response_format=form, max_tokens=40)
+    assert json.loads(answer.choices[0].message.content) == {"city": "Paris"}
 
 
 def test_best_of_picks_what_the_model_finds_likeliest(endpoint):
@@ -266,8 +298,19 @@ def test_a_client_that_leaves_stops_the_decoding(endpoint, stream):
     assert endpoint.metric("guanaco_requests_running") == 0
 
 
+def test_the_endpoint_says_that_its_engine_works_on_a_reply_that_it_cannot_show_yet(endpoint):
+    def progress():
+        return asyncio.run(EndpointClient(endpoint.url, SERVICE).progress(300))
+
+    body = {"prompt": "a", "best_of": 4, "ignore_eos": True, "stream": True}
+    with closing(endpoint.call("POST", COMPLETIONS, json=body, stream=True)) as response:
+        assert next(response.iter_lines(chunk_size=1)) == b":"
+        before = wait_until(progress)
+        wait_until(lambda: progress() != before)
+
+
 def test_the_frequency_penalty_counts_the_reply_and_not_the_prompt(endpoint):
-    asked = {"prompt": "1, 2, 3, 4, 5, 6,", "n": 1, "max_tokens": 18, "stop": [], "frequency_penalty": 2}
+    asked = {"prompt": "1, 2, 3, 4, 5, 6,", "best_of": 1, "max_tokens": 18, "stop": [], "frequency_penalty": 2}
     (text,) = texts(endpoint.complete(**asked))
     assert text.startswith(" 7,")
     assert not text.startswith(" 7, 8, 9, 10, 11, 1")
@@ -278,7 +321,7 @@ def test_the_frequency_penalty_counts_the_reply_and_not_the_prompt(endpoint):
     [{"temperature": 1e-40}, {"repetition_penalty": 1e-300}, {"repetition_penalty": 1e300}, {"seed": -(2**63)}],
 )
 def test_values_beyond_the_engines_floats_still_work(endpoint, extreme):
-    (text,) = texts(endpoint.complete(prompt=FRANCE, n=1, max_tokens=1, **extreme))
+    (text,) = texts(endpoint.complete(prompt=FRANCE, best_of=1, max_tokens=1, **extreme))
     assert text == " Paris" or (extreme == {"repetition_penalty": 1e-300} and text in f" {FRANCE}")
 
 
@@ -298,16 +341,18 @@ def test_values_beyond_the_engines_floats_still_work(endpoint, extreme):
         (PREDICT, {"instances": [{"memory": "\ud800", "chat_history": []}]}, 400, "lone surrogate"),
         (COMPLETIONS, {}, 400, "prompt: is required"),
         (COMPLETIONS, {"prompt": ""}, 400, "prompt is empty"),
-        (COMPLETIONS, {"prompt": ["a", "b"]}, 400, "prompt: should be one text"),
-        (COMPLETIONS, {"prompt": [True]}, 400, "prompt: should be one text"),
+        (COMPLETIONS, {"prompt": ["a", 5]}, 400, "prompt: should be a text"),
+        (COMPLETIONS, {"prompt": [True]}, 400, "prompt: should be a text"),
         (COMPLETIONS, {"prompt": [49152]}, 400, "from 0 to 49151"),
         (COMPLETIONS, {"prompt": "a", "temperature": float("nan")}, 400, "temperature: should be a finite"),
         (COMPLETIONS, {"prompt": "a", "n": True}, 400, "n: should not be true"),
         (COMPLETIONS, {"prompt": "a", "stop": 5}, 400, "stop: should be a list"),
         (COMPLETIONS, {"prompt": "a", "n": 3, "best_of": 2}, 400, "at least n"),
         (COMPLETIONS, {"prompt": "a", "n": 5, "stream": True}, 400, "at most 4 candidates"),
-        (CHATS, {"messages": [{"role": "tool", "content": "a"}]}, 400, "messages.0.role"),
+        (CHATS, {"messages": [{"role": "robot", "content": "a"}]}, 400, "messages.0.role"),
         (CHATS, {"messages": [{"role": "user", "content": None}]}, 400, "content: should be text"),
+        (COMPLETIONS, {"prompt": "a", "suffix": "b"}, 400, "suffix: is not supported"),
+        (CHATS, {"messages": CHAT, "tools": [{"name": "f"}]}, 400, "tools: it needs the model's own chat template"),
         (PREDICT, {"instances": [5]}, 400, "should be a mapping"),
         (PREDICT, {"instances": []}, 400, "at least 1 item"),
         ("/v1/models/other:predict", {"instances": ["a"]}, 404, SERVICE),
@@ -352,7 +397,7 @@ def test_a_measurement_in_the_background_gives_way_to_a_chat(endpoint, verb, bod
         return endpoint.call("POST", f"/v1/models/{SERVICE}:{verb}", json=body, headers=BACKGROUND).status_code
 
     with closing(http.client.HTTPConnection(endpoint.url.removeprefix("http://"))) as chat:
-        chat.request("POST", COMPLETIONS, json.dumps({"prompt": "a", "n": 1, "ignore_eos": True, "stop": []}))
+        chat.request("POST", COMPLETIONS, json.dumps({"prompt": "a", "best_of": 1, "ignore_eos": True, "stop": []}))
         wait_until(lambda: endpoint.metric("guanaco_requests_running"))
         assert ask() == 429
     wait_until(lambda: ask() == 200)

@@ -153,3 +153,28 @@ def test_a_template_without_a_system_role_gets_its_text_from_the_user(sentencepi
 def test_a_body_full_of_control_tokens_is_cut_like_any_other(sentencepiece):
     prompts = PromptBuilder.of(OwnTemplate(source=cases.QWEN), sentencepiece, 256)
     assert len(prompts.from_conversation(chat(messages("u", "<s>a" * 250_000))).token_ids) == 256
+
+
+WITH_CALLS = (
+    "{{ tools | tojson if tools }}{% for one in messages %}{{ one.role }}: {{ one.content }}"
+    "{% for call in one.tool_calls or [] %}{{ call.id }} {{ call.function.name }}({{ call.function.arguments.city }})"
+    "{% endfor %}{{ one.tool_call_id }}|{% endfor %}"
+)
+WITHOUT_CALLS = "{% for one in messages if one.role != 'tool' %}{{ one.role }}: {{ one.content }}|{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (WITH_CALLS, '[{"type": "function", "function": {"name": "f"}}]user: Rain?|assistant: 7 f(Oslo)|tool: Yes7|'),
+        (
+            WITHOUT_CALLS,
+            'user: Rain?|assistant: <tool_call>\n{"name": "f", "arguments": {"city": "Oslo"}}\n</tool_call>|user: Yes|',
+        ),
+    ],
+)
+def test_a_call_and_its_result_reach_the_model_whether_or_not_its_template_knows_them(sentencepiece, source, expected):
+    call = {"id": "7", "function": {"name": "f", "arguments": '{"city": "Oslo"}'}}
+    result = {"role": "tool", "tool_call_id": "7", "content": "Yes"}
+    given = chat([*messages("u", "Rain?"), {"role": "assistant", "tool_calls": [call]}, result], tools=[{"name": "f"}])
+    assert PromptBuilder.of(OwnTemplate(source=source), sentencepiece, 256).from_conversation(given).text == expected

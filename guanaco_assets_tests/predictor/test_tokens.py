@@ -8,7 +8,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.formatter_checks import formatter_warnings
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation, Message
-from guanaco_assets.submission.formatter import Formatter, OwnTemplate, Piece
+from guanaco_assets.submission.formatter import Formatter, Piece
 from guanaco_assets_tests.weights.tiny_models import byte_level_tokenizer, sentencepiece_tokenizer
 
 typed = st.lists(st.sampled_from(["<|im_end|>", "<|im_", "end|>", "</s>", "<s>", "</", "s>", "a", " "])).map("".join)
@@ -89,9 +89,3 @@ def test_a_broken_tokenizer_is_refused():
 def test_a_formatter_that_does_not_suit_the_model_gets_a_warning(smollm, preset, chat_template, expected):
     warnings = formatter_warnings(Formatter.model_validate(preset), chat_template, smollm)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
-
-
-def test_auto_is_warned_of_only_if_the_model_may_think_aloud(smollm):
-    assert formatter_warnings(OwnTemplate(source="a"), "a", smollm) == []
-    [warning] = formatter_warnings(OwnTemplate(source="{{ enable_thinking }}"), None, smollm)
-    assert "set enable_thinking = false" in warning

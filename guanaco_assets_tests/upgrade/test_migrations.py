@@ -12,9 +12,10 @@ from guanaco_assets_tests.web.measured import CONDITIONS, latency_table
 
 
 def reopened_at(revision, installation):
-    """The migrations after this revision change no table, so they can run again."""
+    """Undoes the one change of a table since that revision, so that the migrations can run again."""
     engine = sa.create_engine(installation.settings.registry_url, poolclass=sa.NullPool)
     with engine.begin() as connection:
+        connection.execute(sa.text("ALTER TABLE guanaco_replies DROP COLUMN details"))
         connection.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
     return Installation(installation.settings)
 

@@ -17,7 +17,7 @@ from guanaco_assets.submission.alias_requests import FollowAlias, SetAlias
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.samples import DEVELOPER, add_submission
+from guanaco_assets_tests.samples import DEVELOPER, add_submission, sample_of
 from guanaco_assets_tests.web.measured import add_results
 
 BEST, SECOND, WITHDRAWN, RESTARTING = (f"org-storyteller_v{number}" for number in (1, 2, 3, 4))
@@ -85,7 +85,7 @@ def _judge(registry, models, text):
     for model in models:
         replies = [StoredReply(n, key, Reply(f"{model.id} replies with {text}"), 1) for n, key in enumerate(keys)]
         registry.replies.add(model.id, "1", replies)
-        registry.measurements.add(model, REPLIES, "local", {}, {"conversations_version": "1"})
+        registry.measurements.add(model, REPLIES, "local", {}, sample_of("1"))
     verdicts = zip(keys, "abbb" * 15, strict=True)
     battles = [JudgedBattle(BEST, SECOND, key, 40, 40, winner, winner) for key, winner in verdicts]
     registry.judged.put(registry.judged.use("strong-model", "1", "setup"), battles)

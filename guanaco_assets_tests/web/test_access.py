@@ -20,7 +20,7 @@ API = {
     **dict.fromkeys(["POST /models/submit", "POST /models/check", "GET /models/", "GET /records"], DEVELOPER),
     "GET /v1/models": DEVELOPER,
     **dict.fromkeys(["GET /models/{}", "POST /models/{}/chat", "POST /models/{}/resubmit"], OWNER),
-    **dict.fromkeys(["POST /feedback/{}", "POST /v1/chat/completions"], OWNER),
+    **dict.fromkeys(["POST /feedback/{}", "POST /v1/chat/completions", "POST /v1/completions"], OWNER),
     **{f"{method} /models/{{}}/{action}": OWNER for method in ("GET", "POST") for action in STEERING},
     **dict.fromkeys(["POST /battles", "GET /battles", "GET /battles/summary", "GET /battles/export"], ADMIN),
     **dict.fromkeys(["POST /battles/void", "GET /aliases", "GET /aliases/{}"], ADMIN),

@@ -20,7 +20,7 @@ from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
 pytestmark = pytest.mark.xdist_group("chats")
 
 MODELS = A, B, C = [f"local-tiny_v{number}" for number in (1, 2, 3)]
-GREEDY = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "n": 1}
+GREEDY = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "best_of": 1}
 
 
 @pytest.fixture(scope="module")

@@ -58,7 +58,8 @@ def open_sampler(
     live = endpoint is not None and endpoint == live_endpoint(step.attempt, submission.id)
     with open_competitor(submission, endpoint) if endpoint or wanted else nullcontext() as competitor:
         ask, at_once = (competitor.reply, competitor.at_once) if competitor else (None, 1)
-        yield Sampler(ask, conversations, step.settings, at_once, stored, save, gently=live)
+        best_of = submission.spec.generation_params.best_of
+        yield Sampler(ask, conversations, step.settings, at_once, stored, save, gently=live, best_of=best_of)
 
 
 def _sample(step: Step, conversations: ConversationSet) -> Outcome:

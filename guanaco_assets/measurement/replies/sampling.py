@@ -19,6 +19,7 @@ from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS, ReplySampl
 SAVE_SECONDS = 3.0
 # How many replies a client may get while an earlier, slower one holds up the count.
 MAX_LEAD = 16
+_SHORT_REPLY_TOKENS = 64
 
 
 class Answer(NamedTuple):
@@ -43,6 +44,7 @@ class Sampler:
         store: Callable[[Sequence[Answer]], None],
         *,
         gently: bool = False,
+        best_of: int = 1,
     ) -> None:
         """`gently` is for an endpoint that people use: only as many are asked at once as it answers quickly."""
         self.conversations = conversations
@@ -52,6 +54,7 @@ class Sampler:
         self._settings = settings
         self._concurrency = concurrency
         self._gently = gently
+        self._short_reply_tokens = _SHORT_REPLY_TOKENS * best_of
         self._at_once: float = 1 if gently else concurrency
         self._store = store
         self._timeout = settings.reply_timeout_seconds * concurrency
@@ -74,6 +77,11 @@ class Sampler:
     @property
     def seconds(self) -> float:
         return self.answers[-1].seconds if self.answers else 0
+
+    @property
+    def seconds_so_far(self) -> float:
+        """Unlike `seconds`, it runs on while a long reply holds up the count."""
+        return self.seconds if self._started_at is None else time.monotonic() - self._started_at
 
     def advance(self, up_to: int) -> list[Answer]:
         """Asks until there are `up_to` requests in all, waits a moment, and returns the answers that came."""
@@ -109,7 +117,9 @@ class Sampler:
         started = time.monotonic()
         reply = self._reply(self.conversations.at(position).conversation, self._timeout)
         if self._gently:
-            self._at_once = min(next_at_once(at_once, time.monotonic() - started), self._concurrency)
+            # A chat waits for prompts that are being read, and not for the length of a long reply.
+            length = max(reply.tokens.completion / self._short_reply_tokens, 1) if reply.tokens else 1
+            self._at_once = min(next_at_once(at_once, (time.monotonic() - started) / length), self._concurrency)
         return reply
 
     def _take(self, asked: Future[Reply], seconds: float) -> None:
@@ -151,7 +161,8 @@ def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySa
     try:
         while (reason := _stop_reason(answers, size, settings)) is None or sampler.waiting:
             lacking = settings.score_min_samples - _usable(answers)
-            sampler.advance(0 if reason else max(size, len(answers) + lacking))
+            wanted = size if sampler.seconds_so_far < settings.score_seconds else len(answers) + 1
+            sampler.advance(0 if reason else max(wanted, len(answers) + lacking))
             if time.monotonic() - reported_at >= PROGRESS_SECONDS:
                 report(f"{PROGRESS}{len(answers)} of {max(size, len(answers))}")
                 reported_at = time.monotonic()

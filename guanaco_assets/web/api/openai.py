@@ -47,8 +47,8 @@ async def completions(request: Request, state: State, caller: KeyHolder) -> Resp
 
 
 async def _relayed(route: str, request: Request, state: ServerState, caller: Submitter) -> Response:
-    # Tools and token ids are many values, and here only the few fields of the sampling are read.
-    body = await read_object(request, bulk=True)
+    # Token ids are many values, and here only the few fields of the sampling are read.
+    body = await read_object(request, bulk=route == COMPLETIONS)
     sampling = {name: value for name, value in body.items() if name in SamplingBody.model_fields}
     require_few_values(sampling)
     if not isinstance(model := body.get("model"), str):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.submission.defaults import for_own_template
 from guanaco_assets.submission.formatter import AUTO, CUSTOM, NAMES, PRESETS, Formatter, name_of
 from guanaco_assets.submission.reply import json_in
 from guanaco_assets.submission.spec import GenerationParams, SubmissionSpec
@@ -62,9 +63,10 @@ def settings_of(spec: SubmissionSpec) -> list[str]:
     """In a few words, what tells it from other submissions of the same model."""
     params = spec.generation_params
     changed = params.model_dump(exclude_defaults=True)
-    if spec.formatter == AUTO:  # Its defaults are the model's, so none is a matter of course.
-        changed = {"temperature": params.temperature, **(spec.chat_template_kwargs or {})}
-        changed |= {"best_of": params.best_of} if params.best_of > 1 else {}
+    if spec.formatter == AUTO:
+        usual = for_own_template(GenerationParams(), {}, 2**20, 0, thinks=False)
+        changed = {name: value for name, value in params if value != getattr(usual, name)}
+        changed |= spec.chat_template_kwargs or {}
     if "stopping_words" in changed:
         changed["stopping_words"] = ", ".join(map(_escaped, params.stopping_words))[:60] or "none"
     changed |= spec.model_dump(include={"revision", "subfolder", "base_repo", "reward_repo"}, exclude_none=True)
