@@ -75,7 +75,7 @@ test-gpu: setup
 # For a machine that is otherwise idle. docs/performance.md has the figures, and the other benchmarks.
 bench: setup
 	bash benchmarks/peers/install.sh
-	set -e; for name in conversion deployment replies latency_table scoring; do $(BIN)/python -m benchmarks.$$name; done
+	set -e; for name in conversion deployment replies chat harnesses latency_table scoring; do $(BIN)/python -m benchmarks.$$name; done
 
 # Needs uv.
 constraints:

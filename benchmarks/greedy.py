@@ -19,14 +19,23 @@ COMPARED = 20
 
 
 def main(model: str, conversations: str | None = None) -> None:
-    settings = {"score_min_samples": COMPARED, "score_max_attempts": COMPARED, "engine_threads": 2}
+    settings = {
+        "score_min_samples": COMPARED,
+        "score_max_attempts": COMPARED,
+        "engine_threads": 2,
+        "stress_requests": 1,
+    }
     if conversations:
         settings["conversations_file"] = Path(conversations).resolve()
     with tempfile.TemporaryDirectory() as work, Site(Path(work), **settings) as site:
         record = site.json("run", site.submission_file(model, quantization="f16", generation_params={"temperature": 0}))
         with site.installation.registry.read() as registry:
             rows = reply_rows(registry, record["submission_id"])[:COMPARED]
-    job = {"model": model, "chats": [row["messages"] for row in rows], "params": record["generation_params"]}
+    job = {
+        "model": model,
+        "chats": [(row["messages"], row["reply"]) for row in rows],
+        "params": record["generation_params"],
+    }
     peer = [SERVICES / "vllm" / "bin" / "python", Path(__file__).parent / "peers" / "greedy.py"]
     theirs = json.loads(
         subprocess.run(peer, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True).stdout

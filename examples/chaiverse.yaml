@@ -1,4 +1,4 @@
-# Chaiverse's sizes, which are also the defaults, with every generation parameter and template spelt out.
+# Chaiverse's sizes, the defaults of a role-play formatter, with every generation parameter and template spelt out.
 model_repo: HuggingFaceTB/SmolLM2-360M-Instruct
 model_name: smollm2-at-full-size
 quantization: q8

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,7 +16,7 @@ from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
 from guanaco_assets.measurement.competitors import Competitor, EndpointClient, HostedClient
-from guanaco_assets.measurement.openai_client import ReplyTimeoutError
+from guanaco_assets.measurement.openai_client import ReplyTimeoutError, while_it_works
 from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.redaction import redact
@@ -97,10 +98,11 @@ class Gate:
         self._width = min(self._width + 1, self._slots)
 
     @asynccontextmanager
-    async def turn(self, slots: int, patience: float) -> AsyncIterator[Turn]:
+    async def turn(self, slots: int, patience: AbstractAsyncContextManager[object]) -> AsyncIterator[Turn]:
+        """`patience` ends the wait with a `TimeoutError`."""
         turn = Turn(slots, waited=self._first_in_line.locked())
         try:
-            async with asyncio.timeout(patience), self._first_in_line:
+            async with patience, self._first_in_line:
                 while self._turns and not self._has_room_for(turn):
                     turn.waited = True
                     self._freed.clear()
@@ -179,9 +181,11 @@ class Chats:
         self, submission: Submission, endpoint: Lease, sampling: SamplingBody
     ) -> AsyncIterator[_Call]:
         assert endpoint.url
-        params, call = submission.spec.generation_params, _Call(EndpointClient(endpoint.url, submission.id))
+        client = EndpointClient(endpoint.url, submission.id)
+        params, call = submission.spec.generation_params, _Call(client)
         gate = self._gates.setdefault(submission.id, Gate(submission.id, endpoint.conditions["slots"]))
-        async with gate.turn(sampling.candidates(params), self._timeout) as turn:
+        patience = while_it_works(partial(client.progress, self._timeout), self._timeout)
+        async with gate.turn(sampling.candidates(params), patience) as turn:
             try:
                 yield call
             except ReplyTimeoutError:

@@ -103,7 +103,7 @@ class Server:
         )
         try:
             async with AsyncExitStack() as stack:
-                async with _while_it_works(progress, seconds) if progress else nullcontext():
+                async with while_it_works(progress, seconds) if progress else nullcontext():
                     response = await stack.enter_async_context(request)
                 if progress and response.connection and (protocol := response.connection.protocol) is not None:
                     protocol.read_timeout = seconds
@@ -119,7 +119,7 @@ class Server:
 
 
 @asynccontextmanager
-async def _while_it_works(progress: Progress, seconds: float) -> AsyncIterator[None]:
+async def while_it_works(progress: Progress, seconds: float) -> AsyncIterator[None]:
     """Raises `TimeoutError` once there has been no progress for `seconds`. A quick answer is never asked about."""
 
     async def watch() -> None:

@@ -132,7 +132,7 @@ class KServeRoutes:
         body = await read_body(request, PredictBody)
         draws = [(await self._prepared(given))[1] for given in body.instances]
         drawn = await together(map(self._predictor.candidates, body.instances, draws))
-        return web.json_response({"predictions": [best.text.strip() for best, *_ in drawn]})
+        return web.json_response({"predictions": [best.shown.strip() for best, *_ in drawn]})
 
     async def exchange(self, request: web.Request) -> web.Response:
         """A verb of our own: one conversation's reply, with what the model and the reward saw."""

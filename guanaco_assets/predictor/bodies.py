@@ -131,7 +131,8 @@ class SamplingBody(BaseModel):
         # Whoever sends ignore_eos wants every token, and knows nothing of the submission's stopping words.
         if self.stop is not None or self.ignore_eos:
             changes["stopping_words"] = self.stop or ()
-        if (wanted := self.max_completion_tokens or self.max_tokens) is not None:
+        wanted = self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
+        if wanted is not None:
             changes["max_output_tokens"] = min(wanted, room)
         changes["best_of"] = self.candidates(submitted)
         if changes["best_of"] < (self.n or 1):

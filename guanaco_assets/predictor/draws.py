@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from guanaco_assets.submission.reply import tool_call_in, with_calls
 from guanaco_assets.submission.reply_options import Json, ReplyOptions
 from guanaco_assets.submission.spec import GenerationParams
 
@@ -74,3 +75,7 @@ class Candidate:
     scored: tuple[Scored, ...] = ()
     thinking: str = ""
     tool_calls: tuple[Json, ...] = ()  # In OpenAI's form. In a stream they are its deltas.
+
+    @property
+    def shown(self) -> str:
+        return with_calls(self.text, list(filter(None, map(tool_call_in, self.tool_calls))))

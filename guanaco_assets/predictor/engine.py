@@ -68,7 +68,7 @@ class EngineServer(ABC):
 
     def can_stream(self, draw: Draw) -> bool:
         """The engines stream no log-probabilities for what their parsers hold back."""
-        return not draw.parsing or (draw.params.best_of == 1 and draw.top_logprobs is None)
+        return not draw.parsing or (draw.params.best_of == 1 and draw.top_logprobs is None and not _late_stops(draw))
 
     @abstractmethod
     async def _complete(self, draw: Draw) -> list[Candidate]: ...
@@ -119,17 +119,21 @@ class EngineServer(ABC):
     async def _parsed(self, draw: Draw, index: int) -> Candidate:
         seed = None if draw.seed is None else draw.seed + index
         top = 0 if draw.top_logprobs is None and draw.params.best_of > 1 else draw.top_logprobs
-        one = replace(draw, params=draw.params.model_copy(update={"best_of": 1}), seed=seed, top_logprobs=top)
+        stops = _late_stops(draw)
+        alone = draw.params.model_copy(update={"best_of": 1, **({"stopping_words": ()} if stops else {})})
+        one = replace(draw, params=alone, seed=seed, top_logprobs=top)
         async with self._chatting(one) as (own, drawn):
             answer = await self._ask(_CHAT, _chat_body(one) | own, one.constraint)
         self._check_answer(one, answer["usage"])
         choice = answer["choices"][0]
         found = self._read_message(choice["message"], one)
+        end = min((found.text.lstrip().index(word) for word in stops if word in found.text.lstrip()), default=None)
         return replace(
             found,
+            text=found.text if end is None else found.text.lstrip()[:end],
             index=index,
             tokens=drawn + answer["usage"]["completion_tokens"],
-            finish_reason=_finish(choice["finish_reason"], called=bool(found.tool_calls)),
+            finish_reason=_finish(choice["finish_reason"] if end is None else "stop", called=bool(found.tool_calls)),
             scored=tuple(map(Scored.read, (choice.get("logprobs") or {}).get("content") or ())),
         )
 
@@ -211,6 +215,11 @@ def _chat_body(draw: Draw) -> Json:
     if draw.json_schema:
         asked["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": draw.json_schema}}
     return body | asked
+
+
+def _late_stops(draw: Draw) -> tuple[str, ...]:
+    """Stopping words that are applied to the finished answer, since an engine would find them in the thinking."""
+    return draw.params.stopping_words if draw.parsing and draw.parsing.thinks else ()
 
 
 def _refusal(constraint: str, said: str | None) -> RefusedError:

@@ -105,7 +105,8 @@ class OpenAIRoutes:
                 chosen += chain.from_iterable(await together(wanted))
             return web.json_response(answer.whole([replace(one, index=place) for place, one in enumerate(chosen)]))
         events = _Events(request)
-        if not any(job.draw.constraint for job in jobs):  # The engine may refuse a grammar, which needs its status.
+        # The engine may refuse a grammar or its parsers, and a refusal needs its status.
+        if not any(job.draw.json_schema or job.draw.parsing for job in jobs):
             await events.response.prepare(request)
         keeping_alive = asyncio.create_task(events.keep_alive(self._predictor.engine.progress))
         try:

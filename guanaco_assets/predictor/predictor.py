@@ -22,7 +22,7 @@ from guanaco_assets.predictor.shaping import require_possible, shaped
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.formatter import Piece
-from guanaco_assets.submission.reply import Likelihood, tool_call_in, with_calls
+from guanaco_assets.submission.reply import Likelihood
 
 # Messages for the model's own chat template are a tuple, and token ids a list.
 Given = Conversation | str | list[int] | tuple[Turn, ...]
@@ -107,7 +107,7 @@ class Predictor:
         if self._reward is None or len(candidates) == 1:
             return best_first(candidates)
         read = given if isinstance(given, Conversation | str) else self._tokenizer.decode(draw.token_ids)
-        return best_first(candidates, await self._reward.scores(read, [_as_text(one) for one in candidates]))
+        return best_first(candidates, await self._reward.scores(read, [one.shown for one in candidates]))
 
     async def stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
         self._tokens.labels("prompt").inc(len(draw.token_ids))
@@ -134,10 +134,6 @@ async def _require_fit(draw: Draw, candidate: Candidate) -> None:
     """A reply that the limit or the request's own stopping word ended early is the caller's to judge."""
     if draw.json_schema and candidate.finish_reason == "stop" and not draw.params.stopping_words:
         await asyncio.to_thread(require_fit, candidate.text, draw.json_schema)
-
-
-def _as_text(candidate: Candidate) -> str:
-    return with_calls(candidate.text, list(filter(None, map(tool_call_in, candidate.tool_calls))))
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,12 @@ def require_read(variables: Json | None, formatter: Formatter | OwnFormat, parse
     for name, value in (variables or {}).items():
         if name in ("enable_thinking", "thinking") and value is False and not parsers.thinking:
             continue  # It is off already.
+        field = name if name == "reasoning_effort" else "chat_template_kwargs"
         if not isinstance(formatter, OwnFormat):
-            raise RefusedError(f"chat_template_kwargs: {_NEEDS_OWN_TEMPLATE}. Leave it out, or use `formatter: auto`.")
+            raise RefusedError(f"{field}: {_NEEDS_OWN_TEMPLATE}. Leave it out, or use `formatter: auto`.")
         if not formatter.reads(name):
             raise RefusedError(
-                f"chat_template_kwargs: the model's chat template does not read {printable(name[:60])}, so it would "
+                f"{field}: the model's chat template does not read {printable(name[:60])}, so it would "
                 "change nothing. Leave it out."
             )
 

@@ -30,6 +30,8 @@ class ChatMessage(BaseModel):
     @classmethod
     def _may_only_call_tools(cls, given: Any) -> Any:
         match given:
+            case {"function_call": dict()}:
+                raise ValueError("function_call: is not supported. Send it in tool_calls")
             case {"role": "assistant"} if given.get("content") is None:
                 return {**given, "content": []}
         return given

@@ -31,8 +31,9 @@ def _tool(given: Any) -> Json:
             function = {key: value for key, value in given.items() if key != "type"}
         case _:
             function = {}
-    name, parameters = function.get("name"), function.get("parameters") or {}
-    if not (name and isinstance(name, str) and isinstance(parameters, dict)):
+    function = {key: value for key, value in function.items() if value is not None}
+    name, parameters, said = function.get("name"), function.get("parameters", {}), function.get("description", "")
+    if not (name and isinstance(name, str) and isinstance(parameters, dict) and isinstance(said, str)):
         raise ValueError(f"each should be a function, like {_A_TOOL}")
     return {"type": "function", "function": function}
 
@@ -58,6 +59,8 @@ def _response_format(given: Any) -> Any:
 def _variables(given: Json | None) -> Json | None:
     if taken := [name for name in given or () if name in _GIVEN_BY_GUANACO]:
         raise ValueError(f"cannot set {taken[0]}; leave it out")
+    if not isinstance((given or {}).get("enable_thinking", False), bool):
+        raise ValueError("enable_thinking should be true or false, with no quotes")
     return given or None
 
 

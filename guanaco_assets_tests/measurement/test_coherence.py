@@ -63,7 +63,7 @@ def test_the_fit_to_references_is_pooled_over_the_same_ones_whatever_was_sampled
 
 @pytest.mark.parametrize(
     ("reply", "flawed"),
-    [("assistant", True), ("Assistant:\nHello.", True), ("model\nHi.", True), ("Model trains are fun.", False)],
+    [("assistant", True), ("System:\n- 16 GB", False), ("model\nHi.", True), ("Model trains are fun.", False)],
 )
 def test_a_reply_that_begins_with_only_a_roles_name_is_flawed(reply, flawed):
     assert ("role_name" in flaws_of(reply, "You")) == flawed

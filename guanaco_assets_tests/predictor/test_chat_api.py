@@ -73,6 +73,18 @@ def test_thinking_comes_apart_from_the_answer_and_both_are_counted(chat, fields,
 
 def test_thinking_that_is_cut_off_is_no_answer(chat):
     assert said(chat(max_tokens=2)) == (THOUGHT, None, [], "length")
+    assert said(chat(max_tokens=1)) == (None, None, [], "length")
+
+
+def test_a_stopping_word_ends_the_answer_and_not_the_thinking(chat):
+    assert said(chat(stop=["rain"])) == (THOUGHT, "It", [], "stop")
+
+
+def test_a_tool_as_pydantic_writes_it_can_be_demanded(chat):
+    schema = {"definitions": {"C": {"type": "string"}}, **CITY, "properties": {"city": {"$ref": "#/definitions/C"}}}
+    tool = {"name": "weather", "description": None, "parameters": schema}
+    for fields in ({"tool_choice": "required"}, CALLING):
+        assert said(chat(tools=[tool], **fields, **OFF))[2] == [("weather", ARGUMENTS)]
 
 
 @pytest.mark.parametrize("thinking", [THOUGHT, None])
@@ -151,7 +163,9 @@ def test_a_measurement_gets_the_whole_reply(endpoint):
         },
         {"chat_template_kwargs": {"enable_thinkin": False}},
         {"chat_template_kwargs": {"messages": []}},
+        {"chat_template_kwargs": {"enable_thinking": "false"}},
         {"reasoning_effort": "high"},
+        {"messages": [*ASKED, {"role": "assistant", "function_call": {"name": "weather"}}]},
         {"top_logprobs": 2},
         {"logit_bias": {"99999": 1}},
         {"functions": [WEATHER["function"]]},

@@ -77,7 +77,7 @@ def test_finding_the_best_checkpoint(follow, tiny_model):
 
 @pytest.mark.soak
 def test_gating_a_release(follow, model_folder):
-    assert "Requirements met: 2 of 2" in follow("release-gate.md", checkpoint=model_folder)
+    assert "Requirements met: 1 of 1" in follow("release-gate.md", checkpoint=model_folder)
     record = json.loads((follow.site.folder / "record.json").read_text())
     assert (record["status"], record["judged"]["prod"]["win_rate"]) == ("torndown", 1)
 

@@ -12,7 +12,7 @@ async def let_through(gate, sizes):
     async with AsyncExitStack() as held:
         for slots in sizes:
             with suppress(TransientError):
-                turns.append(await held.enter_async_context(gate.turn(slots, patience=0)))
+                turns.append(await held.enter_async_context(gate.turn(slots, asyncio.timeout(0))))
     return [turn.slots for turn in turns]
 
 

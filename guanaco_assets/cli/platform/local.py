@@ -123,7 +123,7 @@ class LocalPlatform:
         from guanaco_assets.lifecycle.aliases.routing import chat
 
         [name] = ids_meant(self._installation, submission_id, by_alias=False)
-        return chat(self._installation, name, conversation).text
+        return chat(self._installation, name, conversation).shown
 
     def judged_standings(self) -> list[RankedByJudge]:
         refit(self._installation)

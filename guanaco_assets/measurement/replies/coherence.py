@@ -26,7 +26,8 @@ _HOPELESS_BITS_PER_BYTE = 2 * MAX_BITS_PER_BYTE
 _REFERENCE_CHARACTERS = 240  # About one reply's work, which is as long as a chat should have to share the engine.
 _SHOWN_CHARACTERS = 300
 _REPEATED = re.compile(r"(.{1,120}?)\1{2,}", re.DOTALL)
-_ROLE_NAME = re.compile(r"(?:assistant|model|user|system):?[ \t]*(?:\n|$)", re.IGNORECASE)
+# As templates spell them. "System:" or "Model" may be a true answer's heading, or a label.
+_ROLE_NAME = re.compile(r"(?:assistant|model|user|system)[ \t]*\n|(?:[Aa]ssistant:?|model)$")
 _SHORTEST_LOOP = 24  # Characters. "Ha ha ha" and "No, no, no" are no loops.
 # An endpoint removes the model's true control tokens, so these are spelt out, as under another model's formatter.
 _CONTROL = re.compile(

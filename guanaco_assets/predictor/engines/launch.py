@@ -24,6 +24,7 @@ _BRIEF_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "300"}
 @dataclass(frozen=True)
 class RunningEngine:
     server: EngineServer
+    url: str
     version: str
     process: asyncio.subprocess.Process | None
 
@@ -56,7 +57,7 @@ async def running_engine(
             if process and process.returncode is not None:
                 raise _ended_early(process.returncode)
             await asyncio.sleep(_POLL_SECONDS)
-        yield RunningEngine(server, started.get("version") or await server.version(), process)
+        yield RunningEngine(server, started["url"], started.get("version") or await server.version(), process)
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ import aiohttp
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
 from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.parsers import OPEN_THINKING
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.submission.reply import json_in, tool_call_in
@@ -102,6 +103,8 @@ class LlamaCppServer(EngineServer):
         assert draw.parsing
         if JOINT in draw.parsing.history:  # The model may copy the joints that its prompt was given.
             message = json.loads(json.dumps(message, ensure_ascii=False).replace(JOINT, ""))
+        if draw.parsing.thinks and message.get("content") == OPEN_THINKING:  # It was cut off at its first token.
+            message = message | {"content": None}
         if draw.parsing.options.must_call and (call := tool_call_in(json_in((message.get("content") or "").encode()))):
             message = message | {"content": None, "tool_calls": [replace(call, id="new").as_openai()]}
         return super()._read_message(message, draw)
@@ -224,15 +227,14 @@ class LlamaCppServer(EngineServer):
 
 def _one_call(tools: Sequence[Json]) -> Json:
     """The JSON schema of a call of any of these."""
-    calls, shared = [], Json()
-    for function in (tool["function"] for tool in tools):
-        arguments = function.get("parameters") or {"type": "object", "additionalProperties": False}
-        shared |= arguments.get("$defs", {})
-        properties = {"name": {"const": function["name"]}, "arguments": arguments}
-        calls.append(
-            {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-        )
-    return {"anyOf": calls, "$defs": shared}
+    calls, parts = [], Json()
+    for place, function in enumerate(tool["function"] for tool in tools):
+        root = f"#/$defs/tool{place}"
+        arguments = json.dumps(function.get("parameters") or {"type": "object", "additionalProperties": False})
+        parts[f"tool{place}"] = json.loads(arguments.replace('"$ref": "#', f'"$ref": "{root}'))
+        fields = {"name": {"const": function["name"]}, "arguments": {"$ref": root}}
+        calls.append({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
+    return {"anyOf": calls, "$defs": parts}
 
 
 def _refund_for_the_prompt(draw: Draw, repeat_penalty: float) -> list[tuple[int, float]]:

@@ -14,6 +14,7 @@ _LLAMA_CPP_BLOCK = 256
 # Few requests fill a long context. vLLM shares its cache among them, and makes some wait when it is full.
 _USUAL_TOKENS, _SHORT_TOKENS = 2048, 1024
 _HOST_CACHE_BYTES = 2 * GIB
+_FEW_SLOTS = 4  # Worth twice that memory.
 _OF_MEMORY = re.compile(
     r"--[\w-]*(offload|kv.cache|cache.type|memory|gpu.layers|cpu.moe|override.tensor)|-(ngl|ot|ct[kv]|nkvo|n?cmoe)$"
 )
@@ -52,8 +53,10 @@ def slots_in_host_memory(plan: EnginePlan) -> int:
     """llama.cpp reserves every slot's whole context, which for long ones would take most of a laptop's memory."""
     if plan.choice.name != "llama.cpp" or plan.tokens_per_slot <= _USUAL_TOKENS:
         return plan.slots
-    tokens = max(_HOST_CACHE_BYTES // max(plan.shape.kv_bytes_per_token, 1), plan.slots * _SHORT_TOKENS)
-    return max(min(plan.slots, tokens // plan.tokens_per_slot), plan.candidates)
+    each = max(plan.shape.kv_bytes_per_token * plan.tokens_per_slot, 1)
+    few = min(_FEW_SLOTS, 2 * _HOST_CACHE_BYTES // each)
+    as_for_short_ones = plan.slots * _SHORT_TOKENS // plan.tokens_per_slot
+    return max(min(plan.slots, max(_HOST_CACHE_BYTES // each, few, as_for_short_ones)), plan.candidates)
 
 
 def gpu_share(plan: EnginePlan, weights_bytes: int) -> Share:

@@ -52,7 +52,12 @@ async def hold_duel(state: ServerState, conversation: Conversation) -> Duel:
             text = _text_to_keep(conversation, replies[a], replies[b]) if state.settings.keep_chats else None
             return Duel(await run_in_threadpool(_issue_ticket, state, a, b, text), replies[a], replies[b])
     if faults and all(isinstance(fault, RefusedError) for fault in faults.values()):
-        raise RefusedError("The models cannot take this conversation. Shorten its names, and give it some text.")
+        fix = (
+            f"Leave out {' and '.join(conversation.options)}"
+            if conversation.options
+            else "Shorten its names, and give it some text"
+        )
+        raise RefusedError(f"The models cannot take this conversation. {fix}.")
     raise TransientError("Too few models answered in time. Nothing was counted; try again in a moment.")
 
 

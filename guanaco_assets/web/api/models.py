@@ -117,7 +117,7 @@ async def chat(submission_id: str, request: Request, state: State, caller: Devel
         name = (await require_own(state, caller, submission_id)).id
         exchange = await state.relay.exchange(name, await read_body(request, Conversation))
     reply, model_input, reward_input = exchange
-    return Reply(model_input=model_input, reward_input=reward_input, model_output=reply.text, model_name=name)
+    return Reply(model_input=model_input, reward_input=reward_input, model_output=reply.shown, model_name=name)
 
 
 @router.post("/models/{submission_id}/resubmit", openapi_extra=takes(Resubmission))

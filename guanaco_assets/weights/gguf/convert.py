@@ -150,7 +150,7 @@ def _target(name: str, weight: Weight, layout: Layout, profile: Profile) -> Targ
     type_name = profile.matrix_type(name, layout)
     while shape[-1] % GGML_QUANT_SIZES[GGMLQuantizationType[type_name]][0]:
         type_name = FALLBACKS[type_name]
-    return TargetTensor(name, shape, "BF16" if type_name == "F16" and weight.large_inputs else type_name)
+    return TargetTensor(name, shape, "F32" if type_name == "F16" and weight.large_inputs else type_name)
 
 
 @dataclass(frozen=True)
