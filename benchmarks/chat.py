@@ -59,9 +59,7 @@ async def main(work: Path) -> None:
                     pairs.append([taken[url] for url in urls])
                 low, middle, high = statistics.quantiles([ours / bare for ours, bare in pairs], n=4)
                 bare = statistics.median(bare for _, bare in pairs)
-                print(
-                    f"{name}: the bare engine {bare:.2f} s; median ratio {middle:.3f}, quartiles {low:.3f} and {high:.3f}"
-                )
+                print(f"{name}: bare, {bare:.2f} s; median ratio {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
 if __name__ == "__main__":

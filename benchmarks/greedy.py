@@ -41,9 +41,8 @@ def main(model: str, conversations: str | None = None) -> None:
         subprocess.run(peer, input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True).stdout
     )
     differing = [(row, other) for row, other in zip(rows, theirs, strict=True) if row["reply"] != other.strip()]
-    print(
-        f"{len(rows) - len(differing)} of {len(rows)} replies are equal. They have {sum(map(len, theirs)):,} characters."
-    )
+    size = sum(map(len, theirs))
+    print(f"{len(rows) - len(differing)} of {len(rows)} replies are equal. They have {size:,} characters.")
     for row, other in differing:
         at = next(
             (at for at, pair in enumerate(zip(row["reply"], other.strip(), strict=False)) if len(set(pair)) > 1), -1

@@ -7,7 +7,7 @@ import json
 import subprocess
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from benchmarks.subjects import PEERS, QUIET_PEERS, SMALL, THREADS, cached
 from guanaco_assets_tests.predictor.endpoints import running, submitted_plan
@@ -70,13 +70,13 @@ def run(work: Path, environment: str, program: str, *arguments: object, **variab
     return done.stdout
 
 
-def likelihoods(work: Path, kind: str, arguments: str) -> list[tuple[float, str]]:
-    """Of each choice, with whether it is the greedy one."""
-    options = ["--tasks", "capitals", "--include_path", work, "--log_samples", "--output_path", work / kind]
+def likelihoods(work: Path, kind: str, arguments: str) -> list[float]:
+    out = Path(mkdtemp(dir=work))
+    options = ["--tasks", "capitals", "--include_path", work, "--log_samples", "--output_path", out]
     run(work, "lm-eval", "lm_eval", "--model", kind, "--model_args", arguments, "--device", "cpu", *options)
-    [samples] = (work / kind).rglob("samples_*.jsonl")
+    [samples] = out.rglob("samples_*.jsonl")
     rows = sorted(map(json.loads, samples.read_text().splitlines()), key=lambda row: row["doc_id"])
-    return [(float(value), greedy) for row in rows for value, greedy in row["filtered_resps"]]
+    return [float(value) for row in rows for value, _ in row["filtered_resps"]]
 
 
 def main(work: Path) -> None:
@@ -93,11 +93,13 @@ def main(work: Path) -> None:
         run(work, "inspect", "inspect", "eval", "capitals.py", *options, "--log-dir", "logs", **server)
     [log] = [json.loads(file.read_text()) for file in (work / "logs").glob("*capitals*.json")]
     print(f"Inspect: {log['status']}, accuracy {log['results']['scores'][0]['metrics']['accuracy']['value']:.2f}")
-    pairs = list(zip(ours, likelihoods(work, "hf", f"pretrained={model},dtype=float32"), strict=True))
-    print(
-        f"lm-eval: {len(pairs)} likelihoods differ by at most {max(abs(a[0] - b[0]) for a, b in pairs):.4f}, and "
-        f"{sum(a[1] == b[1] for a, b in pairs)} agree on whether the choice is the greedy one"
-    )
+    exact, half = (likelihoods(work, "hf", f"pretrained={model},dtype={kind}") for kind in ("float32", "float16"))
+    for name, found in (("The endpoint", ours), ("transformers in float16", half)):
+        gaps = sorted(abs(one - other) for one, other in zip(found, exact, strict=True))
+        print(
+            f"{name}, against float32: {len(gaps)} likelihoods differ by {sum(gaps) / len(gaps):.4f} on average and "
+            f"{gaps[-1]:.4f} at most; {sum(gap > 0.02 for gap in gaps)} by over 0.02"
+        )
 
 
 if __name__ == "__main__":

@@ -82,6 +82,7 @@ class PredictorConfig(BaseModel):
     host: str = "127.0.0.1"
     port: int = 0
     parsers: Parsers = Parsers()
+    unquantized: bool = False
     reward: RewardConfig | None = None
     # If set, OpenAI's chat route uses it in place of the formatter.
     chat_template: str | None = None
@@ -105,6 +106,7 @@ class EnginePlan(BaseModel):
     api_key: str
     for_scoring: bool = False
     parsers: Parsers = Parsers()
+    f32_cache: bool = False
     parsers_template: str | None = None  # For llama.cpp.
     choice: EngineChoice = EngineChoice()
     shape: ModelShape = ModelShape()

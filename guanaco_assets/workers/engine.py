@@ -43,6 +43,8 @@ def main() -> None:
     elif sys.platform == "linux":  # There the wheel runs on the CPU, where these make a long request a quarter quicker.
         params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.n_ubatch = 128
+        if plan.f32_cache:
+            params.cache_type_k = params.cache_type_v = xllamacpp.ggml_type.GGML_TYPE_F32
     if plan.parsers_template:
         params.use_jinja, params.chat_template = True, plan.parsers_template
     params.endpoint_metrics = True

@@ -92,11 +92,11 @@ def test_lengths_keep_one_requests_cache_within_4_gib():
 
 def test_a_long_context_gets_fewer_slots_on_a_cpu(tmp_path, model_folder):
     with Site(tmp_path, engine_slots=None) as site, site.installation.registry.write() as registry:
-        made = [intake_of(model_folder, **values) for values in ({}, {"formatter": "chatml"})]
+        made = [intake_of(model_folder, **values) for values in ({}, {"quantization": "f16"}, {"formatter": "chatml"})]
         submissions = [submit(registry, one, DEVELOPER, evaluate_only=False) for one in made]
         weights = {"key": "k", "size_bytes": 1, "file_format": "gguf"}
     orders = [predict_order(site.installation, one, weights, "w", "local") for one in submissions]
-    assert [one.plan.predictor.slots for one in orders] == [11, 16]
+    assert [one.plan.predictor.slots for one in orders] == [11, 5, 16]
 
 
 def test_a_copy_keeps_the_settings_of_its_original_when_the_model_has_gained_a_template(tmp_path, registry):

@@ -84,6 +84,7 @@ def submitted_plan(model: Path, work: Path, engine=BUNDLED, profile=None, **valu
     spec, facts = intake.spec, intake.facts
     plan = stored_plan(model, work, slots=2, engine=engine, profile=profile, **spec.generation_params.model_dump())
     plan.predictor.formatter = formatter_of(spec.formatter, facts, spec.chat_template_kwargs)
+    plan.predictor.unquantized = profile == "f16"
     plan.predictor.parsers = parsers_of(spec, facts)
     return plan
 

@@ -304,7 +304,8 @@ def test_the_endpoint_says_that_its_engine_works_on_a_reply_that_it_cannot_show_
 
     body = {"prompt": "a", "best_of": 4, "ignore_eos": True, "stream": True}
     with closing(endpoint.call("POST", COMPLETIONS, json=body, stream=True)) as response:
-        assert next(response.iter_lines(chunk_size=1)) == b":"
+        lines = response.iter_lines(chunk_size=1)  # Dropping it would close the connection.
+        assert next(lines) == b":"
         before = wait_until(progress)
         wait_until(lambda: progress() != before)
 

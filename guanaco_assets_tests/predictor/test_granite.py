@@ -8,7 +8,7 @@ import pydantic
 import pytest
 from huggingface_hub import snapshot_download
 
-from guanaco_assets_tests.predictor.endpoints import openai_client
+from guanaco_assets_tests.predictor.endpoints import openai_client, wait_until
 from guanaco_assets_tests.predictor.engines import VLLM
 from guanaco_assets_tests.web.front_door import FrontDoor
 
@@ -48,6 +48,8 @@ def chats(request, tmp_path_factory):
         door.json("POST", "/aliases/production/set", "admin", json={"members": {member: 1}})
         with openai_client(door.url, door.keys["admin"]) as client:
             yield client.chat.completions
+        serving = door.site.installation.serving
+        wait_until(lambda: all(map(serving.remove, serving.names())))  # vLLM's children would outlive a kill.
 
 
 def answer(chats, messages, stream=False, **fields):

@@ -169,6 +169,7 @@ def predict_order(
         params=params,
         formatter=formatter_of(submission.spec.formatter, facts, submission.spec.chat_template_kwargs),
         parsers=parsers_of(submission.spec, facts),
+        unquantized=submission.spec.quantization == "f16",
         bos_token_id=facts.bos_token_id,
         vocab_size=facts.vocab_size,
         slots=max(installation.settings.engine_slots or DEFAULT_SLOTS, params.best_of),

@@ -122,6 +122,8 @@ def engine_plans(
         api_key="pod" if choice.own_container else secrets.token_hex(16),
         parsers=config.parsers,
         parsers_template=config.parsers.template_for_llama_cpp(own),
+        # It halves the distance from transformers, which whoever leaves a model as it is will compare with.
+        f32_cache=config.unquantized and bool(own) and choice.program is None,
         choice=choice,
         shape=config.shape,
         port=config.port + 1 if choice.own_container else 0,
@@ -141,6 +143,7 @@ def engine_plans(
         "shape": config.reward.shape,
         "port": plan.port and plan.port + 1,
         "for_scoring": True,
+        "f32_cache": False,
         "parsers": Parsers(),
         "parsers_template": None,
     }

@@ -46,14 +46,14 @@ def cache_bytes(plan: EnginePlan) -> int:
     across, _ = parallelism(plan)
     # With more GPUs than heads of keys, each GPU holds a copy of one.
     parts = min(across, plan.shape.kv_heads or across)
-    return math.ceil(_cache_tokens(plan) * plan.shape.kv_bytes_per_token * _largest_stage(plan) / parts)
+    return math.ceil(_cache_tokens(plan) * _bytes_per_token(plan) * _largest_stage(plan) / parts)
 
 
 def slots_in_host_memory(plan: EnginePlan) -> int:
     """llama.cpp reserves every slot's whole context, which for long ones would take most of a laptop's memory."""
     if plan.choice.name != "llama.cpp" or plan.tokens_per_slot <= _USUAL_TOKENS:
         return plan.slots
-    each = max(plan.shape.kv_bytes_per_token * plan.tokens_per_slot, 1)
+    each = max(_bytes_per_token(plan) * plan.tokens_per_slot, 1)
     few = min(_FEW_SLOTS, 2 * _HOST_CACHE_BYTES // each)
     as_for_short_ones = plan.slots * _SHORT_TOKENS // plan.tokens_per_slot
     return max(min(plan.slots, max(_HOST_CACHE_BYTES // each, few, as_for_short_ones)), plan.candidates)
@@ -65,6 +65,10 @@ def gpu_share(plan: EnginePlan, weights_bytes: int) -> Share:
     embedding = min(2 * plan.shape.vocab_size * plan.shape.width, weights_bytes)
     weights = (embedding + (weights_bytes - embedding) * _largest_stage(plan)) / across
     return Share(math.ceil(weights), cache_bytes(plan), _working_bytes(plan))
+
+
+def _bytes_per_token(plan: EnginePlan) -> int:
+    return plan.shape.kv_bytes_per_token * (2 if plan.f32_cache else 1)
 
 
 def _largest_stage(plan: EnginePlan) -> float:
