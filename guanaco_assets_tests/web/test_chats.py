@@ -20,7 +20,7 @@ from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
 pytestmark = pytest.mark.xdist_group("chats")
 
 MODELS = A, B, C = [f"local-tiny_v{number}" for number in (1, 2, 3)]
-GREEDY = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "best_of": 1}
+GREEDY = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0}
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +97,16 @@ def test_the_openai_package_gets_the_same_reply_whole_and_streamed(door):
     Completion.model_validate_json(whole.text, strict=True, extra="forbid")  # As /docs describes it.
     with pytest.raises(openai.BadRequestError, match="temperature"):
         client.chat.completions.create(model=A, **{**GREEDY, "temperature": -1})
+
+
+def test_prompts_are_scored_through_an_alias_and_a_refusal_keeps_its_status(door):
+    door.site.command("alias", "set", "production", A)
+    asked = {"model": "production", "prompt": ["ab", [70, 71, 72]], "echo": True, "logprobs": 1, "max_tokens": 0}
+    answer = door.json("POST", "/v1/completions", "admin", json=asked)
+    refusal = door.json("POST", "/v1/completions", "admin", 400, json={**asked, "suffix": "c"})
+    door.site.command("alias", "remove", "production")
+    assert (answer["model"], [len(one["logprobs"]["token_logprobs"]) for one in answer["choices"]]) == (A, [2, 3])
+    assert "suffix: is not supported" in refusal["error"]["message"]
 
 
 def test_values_for_off_and_a_turn_without_content_pass_the_relay_and_an_alias(door):
