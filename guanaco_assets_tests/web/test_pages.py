@@ -252,3 +252,12 @@ def test_a_voter_with_no_two_models_to_meet_is_asked_only_to_come_back(sqlite_do
     said = browser.post("/arena/say", character="cook", message="eggs")
     for page in (browser.get("/arena"), browser.get("/arena", character="cook"), said):
         assert re.search(r"the arena has 1\. (Come back|Try again) later\.<", page.text)
+
+
+def test_a_templates_variables_are_shown_to_their_owner_alone(door):
+    private = {"formatter": "auto", "chat_template_kwargs": {"persona": "a secret"}}
+    a, b = (add_submission(door.registry, status=Status.DEPLOYED, **private).id for _ in range(2))
+    for path in (f"/compare?a={a}&b={b}", f"/submissions/{a}"):
+        pages = [door.browser(who).get(path) for who in (None, "other", "owner")]
+        assert [(page.status_code, "a secret" in page.text) for page in pages] == [(200, False)] * 2 + [(200, True)]
+    assert "a secret" not in door.call("GET", "/leaderboard").text

@@ -59,6 +59,8 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         if served
         else read_votes_between(state.installation, *names)
     )
+    mine = {one.id for one in submissions if owns(who, one)}
+    found.models = [one if one.submission_id in mine else one.public() for one in found.models]
     return {
         "found": True,
         "models": [(name, named.get(name)) for name in names],
