@@ -1,7 +1,7 @@
 """The plain values that go into the arena's rules and come out of them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 UNDERPERFORMING = "auto deactivation removed underperforming models"
 EVALUATION_COMPLETE = "evaluation complete"
@@ -55,6 +55,19 @@ class Rating:
     # One more than the models that are surely better, and the last place but for those that are surely worse.
     rank_best: int | None = None
     rank_worst: int | None = None
+
+
+@dataclass(frozen=True)
+class JudgedGap:
+    """How far the judge rates one model above another at equal length, in points, with a 95% interval.
+
+    `length` is found when one of them surely wins their battles, but the difference in length could explain it.
+    """
+
+    difference: float
+    low: float
+    high: float
+    finding: Literal["better", "worse", "close", "length"]
 
 
 @dataclass(frozen=True)

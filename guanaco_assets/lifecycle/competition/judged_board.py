@@ -4,12 +4,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import fields
+from itertools import permutations
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.rules.retirement import by_conversation
-from guanaco_assets.arena.values import Meeting, Rating
+from guanaco_assets.arena.values import JudgedGap, Meeting, Rating
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
@@ -106,6 +107,25 @@ def _evidence(name: str, battles: Sequence[JudgedBattle], stint: Stint, points: 
         "stint": stint.generation,
         "stint_tally": by_conversation((one.conversation_id, one.score_of(name) or 0) for one in recent),
     }
+
+
+def judged_gaps(registry: Transaction, settings: Settings, names: Collection[str]) -> dict[tuple[str, str], JudgedGap]:
+    """For every ordered pair of those models that the judge's battles link, as of the last fit."""
+    judge = current_judge(registry, settings)
+    board = {one["name"]: one for one in (registry.judged.board(judge) if judge else ()) if one["name"] in names}
+    rates, found = judged_win_rates(registry, settings, list(board)), {}
+    for a, b in permutations(board, 2):
+        if not ((rate := rates[a].get(b)) or (board[a]["connected"] and board[b]["connected"])):
+            continue
+        difference = board[a]["rating"] - board[b]["rating"]
+        margin = sum(board[one]["high"] - board[one]["rating"] for one in (a, b))
+        finding: Literal["better", "worse", "close", "length"] = "close"
+        if abs(difference) > margin:
+            finding = "better" if difference > 0 else "worse"
+        elif rate and not rate.low <= 0.5 <= rate.high:
+            finding = "length"
+        found[a, b] = JudgedGap(difference, difference - margin, difference + margin, finding)
+    return found
 
 
 def judged_rows(registry: Transaction, settings: Settings) -> list[RankedByJudge]:
