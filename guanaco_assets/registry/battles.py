@@ -11,7 +11,7 @@ from guanaco_assets.errors import TransientError
 from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.imports import COUNTS, RUNNING, Import, ImportState
 from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up
-from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, model_totals, pair_totals
+from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, model_totals, pair_totals, submissions
 from guanaco_assets.registry.tallies import Change, Increase, increase_by
 
 
@@ -147,6 +147,16 @@ class Battles(Queries):
         query = _sums(pair_totals, pair_totals.c.a).where(pair_totals.c.a == first, pair_totals.c.b == second)
         _, won, lost, tied = self._connection.execute(query).first() or (None, 0, 0, 0)
         return Tally(won, lost, tied) if a == first else Tally(lost, won, tied)
+
+    def often_met(self, least: int) -> dict[tuple[str, str], Tally]:
+        """How the first fared against the second, in both orders, for submissions with that many battles."""
+        sides, ids = (pair_totals.c.a, pair_totals.c.b), sa.select(submissions.c.id)
+        query = _sums(pair_totals, *sides).where(*(side.in_(ids) for side in sides))
+        enough = sa.func.sum(pair_totals.c.wins + pair_totals.c.losses + pair_totals.c.ties) >= least
+        found = {}
+        for a, b, won, lost, tied in self._connection.execute(query.having(enough)):
+            found[a, b], found[b, a] = Tally(won, lost, tied), Tally(lost, won, tied)
+        return found
 
     def opponents_of(self, name: str) -> set[str]:
         of_the_totals = pair_totals.c.import_id.in_(_HAS_TOTALS)

@@ -1,13 +1,15 @@
 """What the leaderboard's page needs to know of the models, besides their ratings."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import results_of
-from guanaco_assets.registry.queries import Condition, Queries, number_in, text_in
+from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up, number_in, text_in
 from guanaco_assets.registry.tables import measurements, standings, status_changes, submissions
 from guanaco_assets.submission.status import RETIRED
 
@@ -29,6 +31,13 @@ class Entrant(NamedTuple):
     created_at: float
     model_repo: str
     model_name: str | None
+
+
+class Network(NamedTuple):
+    architecture: str | None
+    num_parameters: str | None
+    quantization: str | None
+    reward_repo: str | None
 
 
 class Measured(NamedTuple):
@@ -94,10 +103,17 @@ class Ranking(Queries):
             found[name].append(table)
         return dict(found)
 
-    def latency_version(self) -> tuple[Any, ...]:
-        """Changes when a latency table is added or deleted, and is far quicker to read than they are."""
+    def networks(self, names: Iterable[str]) -> dict[str, Network]:
+        facts = (sa.cast(text_in(submissions.c.facts, name), sa.Text) for name in Network._fields[:2])
+        spec = (text_in(submissions.c.spec, name) for name in Network._fields[2:])
+        query = sa.select(submissions.c.id, *facts, *spec).where(submissions.c.id.in_(KEYS))
+        return {row[0]: Network(*row[1:]) for row in look_up(self._connection, query, names)}
+
+    def cost_version(self) -> tuple[Any, ...]:
+        """Changes when a latency table or a check of coherence is added or deleted, and is quick to read."""
+        such = measurements.c.kind.in_([Purpose.PROFILE, COHERENCE])
         count, last = self._connection.execute(
-            sa.select(sa.func.count(), sa.func.max(measurements.c.id)).where(measurements.c.kind == Purpose.PROFILE)
+            sa.select(sa.func.count(), sa.func.max(measurements.c.id)).where(such)
         ).one()
         # SQLite gives the number of a deleted last row to the next.
         return count, self._connection.execute(sa.select(measurements.c.at).where(measurements.c.id == last)).scalar()
