@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
-from guanaco_assets.arena.ratings.frontier import Estimate
 from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.views.quality_and_cost import Plot, leaderboard_plot, measured_costs
+from guanaco_assets.lifecycle.views.quality_and_cost import Cost, Plot, leaderboard_plot, measured_costs
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.registry import Transaction
@@ -37,9 +36,9 @@ class Board:
         self._entries: list[Entry] = []
         self._listed_at = self._kept_until = 0.0
         self._plotting = threading.Lock()
-        self._costs: dict[str, Estimate] = {}
+        self._costs: dict[str, Cost] = {}
         self._plot: Plot | None = None
-        self._plotted: tuple[object, object] = (None, None)  # Of which latency tables, and which fit.
+        self._plotted: tuple[object, object] = (None, None)  # Of which measurements, and which fit.
 
     def catch_up(self) -> None:
         """Refits a small field that has new votes. Until a new fit is stored, readers get the last one."""
@@ -60,7 +59,7 @@ class Board:
         if settings.price_of(settings.hardware) is not None and self._plotting.acquire(blocking=False):
             try:
                 with self._installation.registry.read() as registry:
-                    now = registry.ranking.latency_version(), registry.leaderboard.fit()
+                    now = registry.ranking.cost_version(), registry.leaderboard.fit()
                     if now[0] != self._plotted[0]:
                         self._costs = measured_costs(registry, settings)
                     if now != self._plotted:

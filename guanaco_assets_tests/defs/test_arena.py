@@ -61,8 +61,8 @@ def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
 
 def test_with_a_price_the_asset_plots_the_frontier(field, instance, monkeypatch):
     cheap, beaten = field.deploy("a"), field.deploy("b")
-    for name, wins, rate in ((cheap, 8, 10), (beaten, 2, 1)):
-        field.play(name, wins=wins, losses=10 - wins)
+    for name, wins, rate in ((cheap, 80, 10), (beaten, 20, 1)):
+        field.play(name, wins=wins, losses=100 - wins)
         add_capacity(field.registry, name, rate, within=None)
     monkeypatch.setenv("GUANACO_PRICE_PER_HOUR", "3.6")
     [made] = run("refresh_leaderboard", instance).asset_materializations_for_node("leaderboard")

@@ -67,7 +67,7 @@ def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_pa
         assert found["judged"][0].keys() == {"model_a", "model_b", "win_rate", "low", "high", "battles"}
         assert found["judged"] == [site.json("show", "poor")["judged"]["fair"]]
         assert (found["votes"][0]["battles"], found["better"]) == (30, "poor")
-        assert found["conclusion"].endswith("though the judge prefers fair.")
+        assert found["conclusion"].endswith("though fair is ahead by the judge.")
         assert (host.calls("stars"), host.calls("poor")) == (3 * BOTH_ORDERS, 1 + CONVERSATIONS)
         assert (ratings(site), site.record("good")["num_battles"]) == (before, 0)
         assert "better in 0 of 1 pair" in " ".join(site.command("leaderboard", "--judged").stdout.split())
@@ -86,7 +86,7 @@ def test_a_judge_that_always_says_a_rates_all_alike_and_one_that_likes_length_ga
 
     found = site.json("compare", "padded", "fair", "poor", env=wordy)
     assert [rate for *_, rate, _ in rates(found)[:2]] == [1, 1]
-    assert found["conclusion"].endswith("though its longer replies may be why.")
+    assert (found["better"], "it writes longer replies" in found["conclusion"]) == (None, True)
     assert ratings(site, env=wordy)["padded"] == pytest.approx(1000, abs=10)
     assert set(ratings(site, env=first).values()) == {1000}
 
@@ -188,7 +188,7 @@ def test_with_no_judge_the_assets_and_compare_say_so(tmp_path, host, monkeypatch
             assert event.materialization.metadata["summary"].value.startswith("No battle judge is set")
         assert launched(site, instance, "evaluations_due") == [("score", "good"), ("score", "poor")]
         done = site.command("compare", "good", "poor")
-        assert ("No battle judge is set" in done.stderr, "no judged battles" in done.stdout) == (True, True)
+        assert ("No battle judge is set" in done.stderr, "Nothing is known" in done.stdout) == (True, True)
 
 
 @pytest.mark.slow

@@ -1,16 +1,23 @@
 """Quality against cost, as `guanaco compare` gives it."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from guanaco_assets.cli.printing.comparison import as_html, show_comparison
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
+from guanaco_assets.lifecycle.views.comparison.tables import model_rows, pair_rows
 from guanaco_assets.measurement.latency.workload import workload_of_sample
+from guanaco_assets.measurement.replies.conversations import EXAMPLE, load_conversation_set
+from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
-from guanaco_assets_tests.lifecycle.arena_field import Field
-from guanaco_assets_tests.web.measured import add_capacity
+from guanaco_assets.submission.hosted import Hosted
+from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
+from guanaco_assets_tests.samples import DEVELOPER, sample_of
+from guanaco_assets_tests.web.measured import add_capacity, add_coherence
 
 
 @pytest.fixture
@@ -18,9 +25,9 @@ def field(site):
     return Field(site.installation)
 
 
-def model(field, name, wins=None, rate=None, model_name=None, **measured):
-    """`wins` are of 200 battles."""
-    added = field.deploy(name, model_name=model_name)
+def model(field, name, wins=None, rate=None, model_name=None, shape=None, **measured):
+    """`wins` are of 200 battles. Each has a shape of its own, unless it is given one."""
+    added = field.deploy(name, model_name=model_name, reward_repo=f"org/{shape or name}")
     if wins is not None:
         field.play(added, wins=wins, losses=200 - wins)
     if rate is not None:
@@ -33,16 +40,16 @@ def compare(field, names):
 
 
 def verdicts(found):
-    return [(row[0].split()[0], row[-1]) for row in frontier_table(found).rows]
+    return [(one.name, row[-1]) for one, row in zip(found.frontier.models, frontier_table(found).rows, strict=True)]
 
 
 def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(field, capsys):
     expected = [
         (model(field, "unrated", rate=20), "no rating"),
-        (cheap := model(field, "cheap", 100, 10, "<b>best_of=1"), "* unbeaten"),
-        (model(field, "near", 95, 5), f"beaten by {cheap}, but not surely"),
-        (model(field, "poor", 20, 4), f"beaten by {cheap}"),
-        (model(field, "old", 20, 3, within=None), f"beaten by {cheap}, but not surely"),
+        (model(field, "cheap", 100, 10, "<b>best_of=1"), "* unbeaten"),
+        (model(field, "near", 95, 6), "* unbeaten"),
+        (model(field, "poor", 20, 4), "beaten by <b>best_of=1"),
+        (model(field, "old", 20, 3, within=None), "* unbeaten, but <b>best_of=1 is better and may cost no more"),
         (model(field, "best", 180, 2), "* unbeaten"),
         (model(field, "slow", 190, 0), "too slow for the target"),
         (model(field, "other-target", 190, 99, target="p90<=2"), "speed not measured"),
@@ -65,6 +72,7 @@ def test_each_model_is_marked_or_says_what_it_lacks_and_a_price_only_adds_money(
     report = as_html(found)
     for text in (report, capsys.readouterr().out):
         assert ("0.100, 0.0909 to 0.111" in text, "0.333, no interval" in text) == (True, True)
+        assert ("of 1,000 replies, at 3.60 an hour" in text, "in the currency of" in text) == (True, True)
     assert ("&lt;b&gt;best_of=1" in report, "<b>best_of" in report) == (True, False)
 
 
@@ -104,9 +112,87 @@ def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
     with field.registry.write() as registry:
         judge = registry.judged.use("stars", "version", "setup")
         for pair in ((a, b), (c, d), (d, e)):  # The judged board's main group is the other three.
-            sides = ["a", "b", "b"] * 30
+            sides = ["a", "b", "b", "b"] * 30
             registry.judged.put(judge, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])
     refit_judged(field.installation)
     found = compare(field, [a, b])
-    assert (found.frontier.quality, verdicts(found)) == ("judged", [(a, "* unbeaten"), (b, "* unbeaten")])
+    assert (found.frontier.quality, found.better, verdicts(found)[1]) == ("people", a, (b, f"beaten by {a}"))
     assert verdicts(compare(field, [a, b, c]))[2] == (c, "no rating")
+    found = compare(field, [c, d])
+    assert (found.frontier.quality, found.better, found.frontier.models[0].name) == ("judged", d, d)
+
+
+def test_the_better_model_is_never_beaten_though_a_cheaper_one_is_rated_a_little_higher(field):
+    dear, cheap = model(field, "dear", 100, 1), model(field, "cheap", 104, 10)
+    with field.registry.write() as registry:
+        battles = [JudgedBattle(cheap, dear, str(n), 9, 9, won, won) for n, won in enumerate("abbbb" * 12)]
+        registry.judged.put(registry.judged.use("stars", "version", "setup"), battles)
+    refit_judged(field.installation)
+    found = compare(field, [dear, cheap])
+    assert (found.better, verdicts(found)) == (dear, [(cheap, "* unbeaten"), (dear, "* unbeaten")])
+    assert pair_rows(found) == [[dear, cheap, "the judge", "80% of 60 battles", ANY, "won 48, tied 0, lost 12"]]
+    assert found.model_dump(mode="json")["verdicts"] == [
+        {"model_a": dear, "model_b": cheap, "outcome": "better", "by": "judge", "reason": found.conclusion}
+    ]
+
+
+def test_a_model_that_is_not_coherent_is_listed_last_and_beats_none(field):
+    gibberish, sound, dear = model(field, "gibberish", 190, 50), model(field, "a", 100, 5), model(field, "b", 100, 1)
+    for name in (gibberish, sound, dear):
+        add_coherence(field.registry, name, passed=name != gibberish)
+    found = compare(field, [gibberish, sound, dear])
+    assert verdicts(found) == [(sound, "* unbeaten"), (dear, "* unbeaten"), (gibberish, "not coherent")]
+    assert (found.better, found.frontier.models[-1].unbeaten) == (None, False)
+
+
+def test_models_of_one_shape_are_not_ranked_on_their_timings(field):
+    lucky, equal, better = (
+        model(field, name, wins, rate, shape="same")
+        for name, wins, rate in (("a", 96, 9), ("b", 100, 6), ("c", 180, 4))
+    )
+    found = compare(field, [lucky, equal])
+    assert verdicts(found) == [(equal, "* unbeaten"), (lucky, "* unbeaten")]
+    assert "their costs count as equal" in " ".join(frontier_table(found).notes)
+    assert verdicts(compare(field, [lucky, better])) == [(better, "* unbeaten"), (lucky, f"beaten by {better}")]
+
+
+def test_cost_is_shown_beside_models_whose_own_is_not_known(field):
+    field.configure(price_per_hour=3.6)
+    ours = model(field, "ours", 100, 10)
+    with field.registry.write() as registry:
+        registry.submissions.add_hosted("prod", Hosted(url="http://127.0.0.1:9", model="large"), DEVELOPER)
+    for other, kind in ((RIVAL, "outside"), ("prod", "hosted")):
+        found = compare(field, [other, ours])
+        assert [row[2:] for row in frontier_table(found).rows] == [
+            ["0.100, 0.0909 to 0.111", "no other has both"],
+            ["not known", f"{kind}, so its cost is not known"],
+        ]
+        row = ["Cost of a million output tokens, at 3.60 an hour", "not known", "1.56"]
+        assert row in model_rows(found, [other, ours])
+
+
+def test_reports_use_the_leaderboards_names_and_say_what_was_measured_on(field, capsys):
+    (file := field.installation.settings.home / "support.jsonl").write_text(EXAMPLE)
+    field.configure(price_per_hour=3.6)
+    ids = [model(field, "a", 180, 10, "Alpha"), model(field, "b", 20, 2, "Beta")]
+
+    def answer(path):
+        field.configure(conversations_file=path)
+        version = load_conversation_set(path).version
+        with field.registry.write() as registry:
+            for one in registry.submissions.among(ids):
+                registry.measurements.add(one, REPLIES, "local", {}, sample_of(version))
+        return version
+
+    version = answer(None)
+    assert read_comparison(field.installation, ids, version).conversations.name == "built-in"
+    version = answer(file)
+    assert read_comparison(field.installation, ids, version, None).conversations.name == "custom"
+    show_comparison(found := read_comparison(field.installation, ids, version))
+    for text in (as_html(found), capsys.readouterr().out):
+        assert [text.count(one) for one in ids] == [1, 1]
+        for words in (
+            *("Alpha is better than Beta", "beaten by Alpha", f"Conversations: support.jsonl (1, version {version})"),
+            *("Battle judge: none", "Hardware: local", "a mean latency of 3.7 s", "Price: 3.60 an hour"),
+        ):
+            assert words in text

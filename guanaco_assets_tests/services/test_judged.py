@@ -38,4 +38,4 @@ def test_a_run_is_held_to_its_win_rates(tmp_path, host, tiny_model):
         assert "Did you mean" in site.command("run", file, "--require", "judged.prd.low>=0.45", status=1).stderr
         done = site.command("run", file, "--require", "judged.prod.low>=0.45,judged.awful.low>=0.45", status=1)
         assert "Requirements met: 1 of 2\nMissed judged.prod.low>=0.45 (it has 0)" in done.stderr
-        assert "Against awful: won 100% of 16 battles" in done.stdout
+        assert "Against awful: scored 100% of 16 battles" in done.stdout

@@ -104,7 +104,7 @@ def test_a_person_submits_watches_chats_votes_and_sees_the_leaderboard_move(page
         page.get_by_label("One model").fill(names[0])
         page.get_by_label("Another model").fill(names[1])
         press("Compare")
-        expect(page.get_by_role("row").filter(has_text="1 won, 0 lost")).to_contain_text("100%")
+        expect(page.get_by_role("row").filter(has_text="won 1, tied 0, lost 0")).to_contain_text("100%")
         look("compare")
 
         page.get_by_role("link", name=names[1]).click()

@@ -49,6 +49,25 @@ def safety_score(score=0.9, judge="lexical", text="text"):
     )
 
 
+def coherence(passed, text="text"):
+    return results.Coherence(
+        **dict.fromkeys(["flawed", "looping", "empty", "leaking", "speaking_as_user"], 0),
+        passed=passed,
+        reason=None if passed else "It needs 5.40 bits a byte.",
+        bits_per_byte=1.1 if passed else 5.4,
+        replies=100,
+        reference_bits_per_byte=1.25,
+        references=30,
+        sample=results.ShownReply(user_message=text, reply=f"worst {text}"),
+        conversations_version="0",
+    )
+
+
+def add_coherence(registry, name, passed):
+    with registry.write() as writing:
+        add_result(writing, writing.submissions.get(name), COHERENCE, coherence(passed))
+
+
 def add_result(registry, submission, kind, result, hardware="local", **conditions):
     conditions = {**CONDITIONS, "name": hardware, **conditions}
     registry.measurements.add(submission, kind, hardware, conditions, result.model_dump(mode="json"))
@@ -82,17 +101,7 @@ def add_results(
     made = {
         Purpose.STRESS: results.StressReport(passed=False, reason=text, rounds=[one_round]),
         Purpose.PROFILE: latency_table(throughput, capacity),
-        COHERENCE: results.Coherence(
-            **dict.fromkeys(["flawed", "looping", "empty", "leaking", "speaking_as_user"], 0),
-            passed=coherent,
-            reason=None if coherent else "It needs 5.40 bits a byte.",
-            bits_per_byte=1.1 if coherent else 5.4,
-            replies=100,
-            reference_bits_per_byte=1.25,
-            references=30,
-            sample=results.ShownReply(user_message=text, reply=f"worst {text}"),
-            conversations_version="0",
-        ),
+        COHERENCE: coherence(coherent, text),
         Purpose.SCORE: safety_score(score, judge, text),
     }
     for kind, result in made.items():

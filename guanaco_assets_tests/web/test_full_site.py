@@ -105,11 +105,11 @@ def test_the_judged_board_stands_apart_from_peoples(door):
 @pytest.mark.parametrize(
     ("a", "b", "status", "words"),
     [
-        (SECOND.upper(), BEST, 200, f"{BEST} is better than {SECOND} by the votes of people.*Quality against cost"),
-        (HOSTED, BEST, 200, r"no votes between them.*large \(hosted\)"),
-        (OUTSIDERS[0], OUTSIDERS[-1], 200, r"Imported model 0 \(13B\) is rated clearly higher"),
-        (MARKUP, "Island", 200, r"won 0% of 1 battle|Several models"),
-        ("Island", BEST, 200, r"\(unlinked\)"),
+        (SECOND.upper(), BEST, 200, rf"Storyteller \({BEST}\) is better than Storyteller \({SECOND}\) by the votes"),
+        (HOSTED, BEST, 200, r"Nothing is known.*large \(hosted\)"),
+        (OUTSIDERS[0], OUTSIDERS[-1], 200, r"Imported model 0 \(13B\) is better than .* by people.*s ratings"),
+        (MARKUP, "Island", 200, r"scored 0% of 1 battle|Several models"),
+        ("Island", BEST, 200, r"Nothing is known.*\(unlinked\).*Quality against cost"),
         ("Storyteller", BEST, 400, f"by its id: {BEST}, {SECOND}"),
         (BEST, BEST, 400, "two different"),
         (FAILED, BEST, 404, "No model is called"),

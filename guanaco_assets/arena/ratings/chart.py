@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Container, Sequence
+from itertools import accumulate
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -39,8 +40,9 @@ def frontier_chart(unbeaten: Sequence[Point], beaten: Sequence[Point], axis: Cos
     axes = figure.subplots()
     axes.plot([one.cost.value for one in beaten], [one.quality.value for one in beaten], ".", color=GREY, markersize=4)
     costs, ratings = [one.cost.value for one in unbeaten], [one.quality.value for one in unbeaten]
-    axes.step(costs, ratings, "o:", where="post", color=BLUE, linewidth=1, markersize=11)
-    for number, (_, quality, cost) in enumerate(unbeaten, 1):
+    axes.step(costs, list(accumulate(ratings, max)), ":", where="post", color=BLUE, linewidth=1)
+    axes.plot(costs, ratings, "o", color=BLUE, markersize=11)
+    for number, (_, quality, cost, _) in enumerate(unbeaten, 1):
         axes.vlines(cost.value, quality.low, quality.high, color=BLUE, linewidth=1)
         axes.hlines(quality.value, max(cost.low, axis.low), min(cost.high, axis.high), color=BLUE, linewidth=1)
         axes.text(cost.value, quality.value, str(number), color="white", fontsize=8, ha="center", va="center_baseline")

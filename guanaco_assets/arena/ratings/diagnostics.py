@@ -8,7 +8,7 @@ TOO_NARROW = (
     "The retired models are nearly equal, so luck chose which ones stayed to meet newcomers. Intervals are then too "
     "narrow between models that were never live together. Pin one model, so that all meet it."
 )
-EVEN = (0.47, 0.53)  # The shares of battles won, of a model that no vote could tell from its opponents.
+EVEN = (0.47, 0.53)  # The shares scored, of a model that no vote could tell from its opponents.
 _FEW = 4
 
 

@@ -1,32 +1,39 @@
 """A comparison, laid out for a terminal or as one HTML file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from guanaco_assets.cli.printing.output import out, show, table
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
-from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows
+from guanaco_assets.lifecycle.views.comparison.tables import (
+    PAIR_HEADINGS,
+    footnotes,
+    model_rows,
+    pair_rows,
+    setup_lines,
+)
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
+from guanaco_assets.redaction import printable
 
 _CHARACTERS_SHOWN = 300
 _MODELS_ABREAST, _EXAMPLES_SHOWN = 4, 12  # A grid has up to 16 models, and 120 pairs.
 
 
 def show_comparison(found: Comparison) -> None:
-    for start in range(0, len(found.models), _MODELS_ABREAST):
-        some = found.models[start : start + _MODELS_ABREAST]
-        beside = table(
-            ["", *(one.submission_id for one in some)], model_rows(found.model_copy(update={"models": some}))
-        )
+    names, ids = found.names, list(found.names)
+    for start in range(0, len(ids), _MODELS_ABREAST):
+        some = ids[start : start + _MODELS_ABREAST]
+        beside = table(["", *(printable(names[one]) for one in some)], _rows_with_ids(found, some))
         out.print(*[""] * (start > 0), beside, sep="\n")
     if pairs := pair_rows(found):
-        out.print("", table(PAIR_HEADINGS, pairs, PAIR_HEADINGS[3:]), sep="\n")
-    show(f"\n{' '.join(footnotes(found))}", "dim")
+        out.print("", table(PAIR_HEADINGS, pairs), sep="\n")
+    show(f"\n{' '.join(footnotes(found))}\n{' '.join(setup_lines(found))}", "dim")
     for one in found.examples[:_EXAMPLES_SHOWN]:
         show(f"\nAsked: {_excerpt(one.messages[-1]['content'] if one.messages else '')}", "bold")
         for name, reply in ((one.model_a, one.reply_a), (one.model_b, one.reply_b)):
-            show(f"  {name}{', which won' * (name == one.winner)}: {_excerpt(reply)}")
+            show(f"  {names[name]}{', which won' * (name == one.winner)}: {_excerpt(reply)}")
     if more := found.examples[_EXAMPLES_SHOWN:]:
         show(f"\n--html and --json have {len(more):,} more pairs of replies.", "dim")
     if frontier := frontier_table(found):
@@ -34,6 +41,11 @@ def show_comparison(found: Comparison) -> None:
         out.print(table(frontier.headings, frontier.rows))
         show("\n".join(["", *frontier.notes]), "dim")
     show(f"\n{found.conclusion}", "bold")
+
+
+def _rows_with_ids(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
+    named = any(found.names[one] != one for one in ids)
+    return [["Id", *ids]] * named + model_rows(found, ids)
 
 
 def _excerpt(text: str) -> str:
@@ -45,8 +57,15 @@ def _excerpt(text: str) -> str:
 def as_html(found: Comparison) -> str:
     source = Path(__file__).with_name("comparison.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    tables = {"models": model_rows(found), "pairs": pair_rows(found), "pair_headings": PAIR_HEADINGS}
-    names = [one.submission_id for one in found.models]
     return str(
-        template.render(found=found, names=names, notes=footnotes(found), frontier=frontier_table(found), **tables)
+        template.render(
+            found=found,
+            names=found.names,
+            models=_rows_with_ids(found, list(found.names)),
+            pairs=pair_rows(found),
+            pair_headings=PAIR_HEADINGS,
+            notes=footnotes(found),
+            setup=setup_lines(found),
+            frontier=frontier_table(found),
+        )
     )

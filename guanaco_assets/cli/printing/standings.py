@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.arena.values import Rating
 from guanaco_assets.cli.printing.output import out, say, show, styled, table
+from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.views.words import board_notes, rate_in_words
 from guanaco_assets.submission.record import Ranked, RankedByJudge, Record
 from guanaco_assets.submission.status import RETIRED
@@ -40,7 +41,7 @@ def _show_board(rows: Sequence[Ranked]) -> None:
         ]
         for row in rows
     ]
-    numbers = ["rating", "95% interval", "could rank", "battles", "won"]
+    numbers = ["rating", "95% interval", "could rank", "battles", "scored"]
     out.print(table(["#", "model", "name", *numbers, "status"], cells, ["#", *numbers], if_filled=["name"]))
     return None if all(row.connected for row in rows) else say(_UNLINKED, "yellow")
 
@@ -58,7 +59,7 @@ def show_judged_board(rows: Sequence[RankedByJudge]) -> None:
 
 def judged_lines(record: Record) -> Iterator[str]:
     rates = sorted(record.judged.values(), key=lambda rate: -rate.battles)
-    yield from (f"Against {rate.model_b}: won {rate_in_words(rate)}" for rate in rates[:_OPPONENTS_SHOWN])
+    yield from (f"Against {rate.model_b}: scored {rate_in_words(rate)}" for rate in rates[:_OPPONENTS_SHOWN])
     if more := rates[_OPPONENTS_SHOWN:]:
         yield f"--json has {len(more):,} more opponents"
     if last := record.judged_battles:
@@ -98,7 +99,7 @@ def arena_lines(record: Record) -> Iterator[str]:
         unlinked = "" if record.connected else "; no chain of battles links it to the main group"
         yield f"Rating {record.celo_rating:.0f}, 95% interval {interval}{unlinked}"
     if record.num_battles:
-        yield f"Won {record.num_wins:,} of {record.num_battles:,} battles ({record.win_ratio:.1%})"
+        yield f"Scored {record.win_ratio:.1%} of {counted(record.num_battles, 'battle')}, with a tie as half a win"
     if record.pinned:
         yield "Pinned: it is never retired automatically"
     if record.kept_out_of_arena:

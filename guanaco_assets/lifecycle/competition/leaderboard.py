@@ -100,7 +100,7 @@ def ranked(registry: Transaction, ratings: Sequence[Rating | Standing]) -> list[
             rank=rank if one.connected else None,
             name=one.name,
             status=statuses.get(one.name, OUTSIDE),
-            **vars(_rated(one, one.battles, one.wins, pinned=one.name in pinned)),
+            **vars(as_rated(one, one.battles, one.wins, pinned=one.name in pinned)),
             model_name=named.get(one.name, one.name),
         )
         for rank, one in enumerate(ratings, 1)
@@ -113,11 +113,11 @@ def rated_now(registry: Transaction, names: Sequence[str]) -> dict[str, Rated]:
     pinned, found = registry.competitors.pinned(), {}
     for name in names:
         tally = tallies.get(name, Tally())
-        found[name] = _rated(ratings.get(name), tally.battles, tally.wins + tally.ties / 2, pinned=name in pinned)
+        found[name] = as_rated(ratings.get(name), tally.battles, tally.wins + tally.ties / 2, pinned=name in pinned)
     return found
 
 
-def _rated(rating: Rating | Standing | None, battles: int, wins: float, *, pinned: bool) -> Rated:
+def as_rated(rating: Rating | Standing | None, battles: int, wins: float, *, pinned: bool = False) -> Rated:
     return Rated(
         celo_rating=round(rating.rating, 2) if rating else None,
         celo_rating_low=round(rating.low, 2) if rating else None,

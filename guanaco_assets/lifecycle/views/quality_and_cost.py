@@ -4,20 +4,34 @@ All costs are of one hardware and one latency target: the installation's own.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, cost_axis, frontier
+from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, Shape, cost_axis, frontier
+from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.figures import money
+from guanaco_assets.lifecycle.competition.leaderboard import as_rated
 from guanaco_assets.lifecycle.measured import table_for
+from guanaco_assets.lifecycle.views.verdict import ENOUGH_VOTES, Evidence, Side, decide
+from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.measurement.latency.cost import cost_per_1000
 from guanaco_assets.measurement.latency.wording import target_text
+from guanaco_assets.registry.evaluations import COHERENCE
+from guanaco_assets.registry.leaderboard import Standing
+from guanaco_assets.registry.ranking import Network
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.results import Capacity
+from guanaco_assets.submission.record import HeadToHead
+from guanaco_assets.submission.results import Capacity, Workload
 
 _Item = TypeVar("_Item")
 _UNBEATEN_SHOWN, _BEATEN_SHOWN = 20, 200
+BEATEN = "A model is beaten only by one that is surely better and surely costs no more."
+
+
+class Cost(NamedTuple):
+    per_1000: Estimate
+    shape: Shape | None
 
 
 class Plot(NamedTuple):
@@ -27,7 +41,7 @@ class Plot(NamedTuple):
     beaten: list[Point]
     all_unbeaten: int
     models: int  # That have both figures.
-    left_out: int  # Rated, but unlinked or without a cost.
+    left_out: int  # Rated, but unlinked, not coherent or without a cost.
     cost_axis: CostAxis
     basis: str
 
@@ -35,39 +49,63 @@ class Plot(NamedTuple):
     def caption(self) -> str:
         drawn = len(self.unbeaten) + len(self.beaten)
         notes = [
-            f"Of {self.models:,} with a rating and a cost, no other beats {self.all_unbeaten:,} on both.",
-            "That goes by the estimates: a model whose intervals overlap theirs may be as good.",
+            f"Of {self.models:,} with a rating and a cost, people's votes leave {self.all_unbeaten:,} unbeaten.",
+            BEATEN,
             f"An even sample of {drawn:,} is drawn, {len(self.unbeaten)} of them unbeaten." * (drawn < self.models),
-            f"Left out: {self.left_out:,} unlinked, or with no cost at this target." * (self.left_out > 0),
+            f"Left out: {self.left_out:,} unlinked, not coherent, or with no known cost at this target."
+            * (self.left_out > 0),
         ]
         return " ".join(filter(None, notes))
 
 
-def measured_costs(registry: Transaction, settings: Settings) -> dict[str, Estimate]:
-    """Of every submission that has one. There are none without a price."""
+def measured_costs(registry: Transaction, settings: Settings) -> dict[str, Cost]:
+    """Of every submission that has one and has not failed the check of coherence. There are none without a price."""
     if (price := settings.price_of(settings.hardware)) is None:
         return {}
-    tables = registry.ranking.latency_tables(settings.hardware)
-    chosen = {name: table for name, own in tables.items() if (table := table_for(settings.latency_target, own))}
-    costs = {name: cost_of(Capacity.model_validate(table["capacity"]), price) for name, table in chosen.items()}
-    return {name: cost for name, cost in costs.items() if cost}
+    tables, found = registry.ranking.latency_tables(settings.hardware), {}
+    networks, not_coherent = registry.ranking.networks(tables), registry.measurements.failing(COHERENCE, tables)
+    for name in tables.keys() - not_coherent:
+        table = table_for(settings.latency_target, tables[name])
+        if table and (cost := cost_of(Capacity.model_validate(table["capacity"]), price)):
+            found[name] = Cost(cost, shape_of(networks[name], Workload.model_validate(table["workload"])))
+    return found
 
 
-def leaderboard_plot(registry: Transaction, settings: Settings, costs: Mapping[str, Estimate]) -> Plot | None:
+def shape_of(network: Network, workload: Workload) -> Shape | None:
+    known = network.architecture and network.num_parameters
+    return Shape((network, workload.best_of), workload.input_tokens, workload.output_tokens) if known else None
+
+
+def leaderboard_plot(registry: Transaction, settings: Settings, costs: Mapping[str, Cost]) -> Plot | None:
     """People's ratings against those costs. None unless some model has both."""
     standings = registry.leaderboard.standings() if costs else []
-    points = [
-        Point(one.name, Estimate(one.rating, one.low, one.high), costs[one.name])
-        for one in standings
-        if one.connected and one.name in costs
-    ]
-    if not (placed := frontier(points)):
+    if not (placed := [one for one in standings if one.connected and one.name in costs]):
         return None
-    unbeaten, beaten = ([one.point for one in placed if bool(one.beaten_by) is lost] for lost in (False, True))
+    points = [Point(one.name, Estimate(one.rating, one.low, one.high), *costs[one.name]) for one in placed]
+    points.sort(key=lambda one: (one.cost.value, -one.quality.value, one.name))
+    beaten_by = frontier(points, _by_people(registry, placed, settings.voter_cap))
+    unbeaten, beaten = ([one for one in points if bool(beaten_by[one.name]) is lost] for lost in (False, True))
     ahead, behind = _spread(unbeaten, _UNBEATEN_SHOWN), _spread(beaten, _BEATEN_SHOWN)
     basis = cost_basis(settings.price_of(settings.hardware), settings.latency_target, settings.hardware)
     left_out = len(standings) - len(points)
     return Plot(ahead, behind, len(unbeaten), len(points), left_out, cost_axis(ahead + behind), basis)
+
+
+def _by_people(registry: Transaction, standings: Sequence[Standing], cap: int) -> Callable[[str, str], bool]:
+    sides = {one.name: Side(one.name, one.name, as_rated(one, one.battles, one.wins)) for one in standings}
+    often_met = registry.battles.often_met(ENOUGH_VOTES)
+
+    def is_better(a: str, b: str) -> bool:
+        def given(votes: HeadToHead | None) -> bool:
+            return decide(sides[a], sides[b], Evidence(votes)).outcome == "better"
+
+        by_ratings, tally = given(None), often_met.get((a, b))
+        # Clustering is slow and only weakens votes, so it is done only where they would change the answer.
+        if tally and given(HeadToHead(**vars(win_rate(a, b, *tally)), **tally._asdict())) != by_ratings:
+            return given(head_to_head(registry, a, b, cap))
+        return by_ratings
+
+    return is_better
 
 
 def cost_basis(price: float | None, target: str, hardware: str) -> str:
@@ -76,7 +114,8 @@ def cost_basis(price: float | None, target: str, hardware: str) -> str:
     )
     if price is None:
         return f"Requests a second stand in for cost: {where}. Set GUANACO_PRICE_PER_HOUR to see money."
-    return f"Cost is that of an endpoint at {money(price)} an hour, kept busy {where}."
+    unit = f"Costs are in the currency of the hardware's price, which is {money(price)} an hour."
+    return f"{unit} They are those of an endpoint that is kept busy {where}."
 
 
 def interval(write: Callable[[float], str], low: float | None, high: float | None) -> str:

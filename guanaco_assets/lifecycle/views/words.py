@@ -1,13 +1,18 @@
 """Puts settings, coherence and judged results into words, the same in the terminal, in Dagster and on the pages."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, TypeVar
 
 from guanaco_assets.arena.ratings.diagnostics import agreement
-from guanaco_assets.figures import counted
+from guanaco_assets.figures import counted, money
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import settings_line
-from guanaco_assets.submission.record import RankedByJudge, Record, WinRate
+from guanaco_assets.submission.record import HeadToHead, RankedByJudge, Record, WinRate
 from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ReplySample
+
+NOT_KNOWN = "not known"
+_Rate = TypeVar("_Rate", bound=WinRate)
 
 
 def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | None:
@@ -52,13 +57,46 @@ def coherence_figures(found: Coherence) -> list[str]:
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 
 
-def rate_in_words(rate: WinRate) -> str:
-    return f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}, 95% interval {rate.low:.0%} to {rate.high:.0%}"
+def shown_names(given: Mapping[str, str | None]) -> dict[str, str]:
+    """By id, the name that the leaderboard shows. One that could be taken for another model's has its id beside it."""
+    names = {one: name or one for one, name in given.items()}
+    uses = Counter(word for one, name in names.items() for word in {one.casefold(), name.casefold()})
+    return {
+        one: name if name == one or uses[name.casefold()] == 1 else f"{name} ({one})" for one, name in names.items()
+    }
+
+
+def at_price(label: str, price: float) -> str:
+    """A cost's unit: it is in the currency of the price."""
+    return f"{label}, at {money(price)} an hour"
+
+
+def rate_in_words(rate: WinRate, tally: Tally | None = None) -> str:
+    """What follows "scored". A tie is half a win, so this is no share of battles won."""
+    counts = rate if isinstance(rate, HeadToHead) else tally
+    ended = f"{tally_in_words(counts)}; " if counts else ""
+    return f"{score_in_words(rate)} ({ended}95% interval {rate.low:.0%} to {rate.high:.0%})"
+
+
+def score_in_words(rate: WinRate) -> str:
+    return f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}"
+
+
+def tally_in_words(tally: Tally | HeadToHead) -> str:
+    return f"won {tally.wins:,}, tied {tally.ties:,}, lost {tally.losses:,}"
+
+
+def seen_by_the_other(rate: _Rate) -> _Rate:
+    turned = {"model_a": rate.model_b, "model_b": rate.model_a}
+    figures = {"win_rate": 1 - rate.win_rate, "low": 1 - rate.high, "high": 1 - rate.low}
+    counts = {"wins": rate.losses, "losses": rate.wins} if isinstance(rate, HeadToHead) else {}
+    return rate.model_copy(update={**turned, **figures, **counts})
 
 
 def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
-    yield f"Judged by {rows[0].judge}. Ratings are for replies of equal length; the share won is not."
-    if wide := [row.name for row in rows if row.celo_rating_high - row.celo_rating_low > _TOO_WIDE_TO_READ]:
+    yield f"Judged by {rows[0].judge}. Ratings are for replies of equal length; the share scored is not."
+    names = shown_names({row.name: row.model_name for row in rows})
+    if wide := [names[row.name] for row in rows if row.celo_rating_high - row.celo_rating_low > _TOO_WIDE_TO_READ]:
         yield (
             f"Little is known of {', '.join(wide[:5])}{' and others' * (len(wide) > 5)}: the battles are too few or "
             "too one-sided, or one side nearly always wrote more, so that length cannot be told from quality."

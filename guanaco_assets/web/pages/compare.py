@@ -1,7 +1,6 @@
 """Any two models side by side, from what is already known. Unlike `guanaco compare`, it starts no work."""
 
-from collections.abc import Mapping
-from itertools import permutations
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from anyio import to_thread
@@ -10,14 +9,19 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
-from guanaco_assets.lifecycle.views.comparison.gather import read_comparison, read_votes_between
-from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
-from guanaco_assets.lifecycle.views.record import may_see, owns
+from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
+from guanaco_assets.lifecycle.views.comparison.tables import (
+    PAIR_HEADINGS,
+    footnotes,
+    model_rows,
+    pair_rows,
+    setup_lines,
+)
+from guanaco_assets.lifecycle.views.record import may_see
 from guanaco_assets.lifecycle.views.replies import samples_of
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
-from guanaco_assets.submission.record import Rated
 from guanaco_assets.submission.status import Status
 from guanaco_assets.web import faults
 from guanaco_assets.web.pages.rendering import page
@@ -51,40 +55,23 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         names = [_model(registry, who, name) for name in given]
         if names[0] == names[1]:
             raise RefusedError("Name two different models.")
-        submissions = registry.submissions.among(names)
-        version = _conversations(registry, state, names[0])
-    served, named = len(submissions) == len(names), {one.id: one.spec.model_name for one in submissions}
-    found = (
-        read_comparison(state.installation, names, version)
-        if served
-        else read_votes_between(state.installation, *names)
-    )
-    mine = {one.id for one in submissions if owns(who, one)}
-    found.models = [one if one.submission_id in mine else one.public() for one in found.models]
+        version = _conversations(registry, state, names)
+    found = read_comparison(state.installation, names, version, who)
+    served = {one.submission_id: one.model_name for one in found.models}
     return {
         "found": True,
-        "models": [(name, named.get(name)) for name in names],
-        "outside": set(names) - named.keys(),
+        "names": found.names,
+        "served": served,
         "conclusion": found.conclusion,
         "decided": found.better is not None,
-        "ahead": _far_ahead(found.rated),
         "pair_headings": PAIR_HEADINGS,
         "pairs": pair_rows(found),
-        "rows": [row for row in model_rows(found) if row[0] != "Name"] if served else [rating_row(found)],
-        "notes": footnotes(found),
+        "rows": model_rows(found, names),
+        "notes": [*footnotes(found), *setup_lines(found)],
         "frontier": frontier_table(found),
-        # Replies are their owner's alone.
-        "examples": found.examples if all(owns(who, one) for one in submissions) else [],
-        "can_be_judged": served and not found.judged and bool(who and who.is_admin),
+        "examples": found.examples,
+        "can_be_judged": len(served) == len(names) and not found.judged and bool(who and who.is_admin),
     }
-
-
-def _far_ahead(rated: Mapping[str, Rated]) -> str | None:
-    """The one whose rating's interval lies wholly above the other's. That needs no vote between the two."""
-    for (name, one), (_, other) in permutations(rated.items()):
-        if one.connected and other.connected and (one.celo_rating_low or 0) > (other.celo_rating_high or 0):
-            return name
-    return None
 
 
 def _model(registry: Transaction, who: Submitter | None, given: str) -> str:
@@ -102,11 +89,12 @@ def _model(registry: Transaction, who: Submitter | None, given: str) -> str:
             raise RefusedError(f"Several models are called “{given}”. Name one by its id: {', '.join(several[:10])}.")
 
 
-def _conversations(registry: Transaction, state: ServerState, name: str) -> str:
-    """The version of the conversation set: the judge's, or else the one that the model answered last."""
+def _conversations(registry: Transaction, state: ServerState, names: Sequence[str]) -> str:
+    """The version of the conversation set: the judge's, or else the one that a model answered last."""
     if judge := current_judge(registry, state.settings):
         return judge.set_version
-    return next((one.result["conversations_version"] for one in samples_of(registry, name)[-1:] if one.result), "")
+    latest = (one for name in names for one in samples_of(registry, name)[-1:])
+    return next((one.result["conversations_version"] for one in latest if one.result), "")
 
 
 def _suggested(registry: Transaction, who: Submitter | None) -> dict[str, str | None]:

@@ -1,6 +1,7 @@
 """The pages of people's leaderboard and of the battle judge's."""
 
 import math
+from itertools import accumulate
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -10,7 +11,7 @@ from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
-from guanaco_assets.lifecycle.views.words import board_notes
+from guanaco_assets.lifecycle.views.words import board_notes, shown_names
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.ranking import Basis
@@ -48,7 +49,9 @@ def show(
     chosen, overview = state.ranking.select(selection, basis)
     places, total = chosen[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE], len(chosen)
     with state.registry.read() as registry:
-        names = [place.name for place in places] + [one.name for one in (plot.unbeaten if plot else ())]
+        names = [place.name for place in places]
+        drawn = [one.name for one in (*plot.unbeaten, *plot.beaten)] if plot else []
+        drawn_names = shown_names(dict.fromkeys(drawn) | registry.submissions.names_of(drawn))
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, basis)
         not_coherent = registry.measurements.failing(COHERENCE, names)
@@ -81,6 +84,7 @@ def show(
         uncounted=battles - fit.battles,
         fitted_at=fit.at,
         plot=plot,
+        names=drawn_names,
         **(_drawing(plot) if plot else {}),
     )
 
@@ -91,7 +95,8 @@ def _drawing(plot: Plot) -> dict[str, Any]:
     margin = max(max(ratings) - min(ratings), 20) / 20
     x = _LogScale(plot.cost_axis.low, plot.cost_axis.high, 48, 460)
     y = Scale(min(ratings) - margin, max(ratings) + margin, 274, 10)
-    return {"x": x, "y": y, "money": money, "figure": figure, "interval": interval}
+    best = list(accumulate((one.quality.value for one in plot.unbeaten), max))
+    return {"x": x, "y": y, "best": best, "money": money, "figure": figure, "interval": interval}
 
 
 _AS_A_PLACE = (
@@ -109,10 +114,12 @@ def judged(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
         places = [Place(*(getattr(row, field) for field in _AS_A_PLACE)) for row in rows]
         shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
         submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
+        not_coherent = registry.measurements.failing(COHERENCE, submissions)
     return rendering.page(
         "judged.html",
         visitor,
         rows=shown,
+        not_coherent=not_coherent,
         submissions=submissions,
         scale=rating_scale(overview_of(places)),
         notes=list(board_notes(rows)) if rows else [],

@@ -1,48 +1,71 @@
 """Reads from the registry what a comparison needs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import combinations, islice
 from statistics import fmean
 
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows
+from guanaco_assets.arena.values import JudgedGap
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_gaps, judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.views.comparison.conclusion import conclusion
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
-from guanaco_assets.lifecycle.views.comparison.values import Comparison, Example
-from guanaco_assets.lifecycle.views.comparison.verdict import conclusion
-from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.comparison.values import Comparison, Conversations, Example
+from guanaco_assets.lifecycle.views.record import owns, records
 from guanaco_assets.lifecycle.views.replies import first_replies
+from guanaco_assets.lifecycle.views.verdict import Evidence, Judged, Side, Verdict, decide
 from guanaco_assets.lifecycle.views.votes import head_to_head
+from guanaco_assets.lifecycle.views.words import coherence_verdict, shown_names
+from guanaco_assets.measurement.replies.conversations import current_set_version, load_conversation_set
 from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.record import Record
 
 _EXAMPLES_A_SIDE = 2
+_OPERATOR = Submitter("", is_admin=True)
 
 
-def read_comparison(installation: Installation, names: Sequence[str], set_version: str) -> Comparison:
-    settings, pairs = installation.settings, list(combinations(names, 2))
+def read_comparison(
+    installation: Installation, ids: Sequence[str], set_version: str, reader: Submitter | None = _OPERATOR
+) -> Comparison:
+    """With only what that reader may see. None stands for a visitor."""
+    settings, pairs = installation.settings, list(combinations(ids, 2))
     with installation.registry.read() as registry:
-        models = records(installation, registry, [registry.submissions.get(name) for name in names])
+        submissions = [one for one in map(registry.submissions.find, ids) if one]
+        own = {one.id for one in submissions if owns(reader, one)}
+        models = [
+            one if one.submission_id in own else one.public() for one in records(installation, registry, submissions)
+        ]
         judge, board = current_judge(registry, settings), {one.name: one for one in judged_rows(registry, settings)}
         battles = {
-            name: registry.judged.of(judge, name) if judge and judge.set_version == set_version else []
-            for name in names
+            name: registry.judged.of(judge, name) if judge and judge.set_version == set_version else [] for name in ids
         }
+        tallies = registry.judged.tallies(judge, ids) if judge else {}
         votes = [met for a, b in pairs if (met := head_to_head(registry, a, b, settings.voter_cap))]
-        replies = {name: first_replies(registry, name, set_version) for name in names}
-        conversations = registry.replies.conversations(set_version)
+        replies = {name: first_replies(registry, name, set_version) for name in ids}
+        conversations = registry.replies.conversations(set_version) if own else {}
+        rated, gaps = rated_now(registry, ids), judged_gaps(registry, settings, ids)
+        networks = registry.ranking.networks(ids)
     between = {(a, b): [one for one in battles[a] if one.opponent_of(a) == b] for a, b in pairs}
     rates = {one.submission_id: one.judged for one in models}
     found = Comparison(
-        rated={one.submission_id: one for one in models},
+        names=shown_names(dict.fromkeys(ids) | {one.submission_id: one.model_name for one in models}),
+        rated=rated,
         models=models,
+        conversations=_conversations(settings, set_version, models, is_admin=bool(reader and reader.is_admin)),
         judge=judge.name if judge else None,
-        judged=[rates[a][b] for a, b in pairs if b in rates[a]],
+        judged=[rates[a][b] for a, b in pairs if b in rates.get(a, ())],
+        judged_tallies={(a, b): tallies[a][b] for a, b in pairs if b in tallies.get(a, ())},
         unreadable_battles=sum(one.is_unreadable for some in between.values() for one in some),
-        judged_ratings=[board[name] for name in names if name in board],
+        judged_ratings=[board[name] for name in ids if name in board],
         votes=votes,
-        mean_characters={name: fmean(map(len, replies[name].values() or [""])) for name in names},
+        mean_characters={name: fmean(map(len, replies[name].values() or [""])) for name in rates},
         examples=[
             Example(
                 model_a=a,
@@ -53,21 +76,56 @@ def read_comparison(installation: Installation, names: Sequence[str], set_versio
                 winner=winner,
             )
             for a, b in pairs
+            if {a, b} <= own  # Replies are their owner's alone.
             for key, winner in _telling(a, b, between[a, b], replies)
         ],
     )
-    found.better, found.conclusion = conclusion(found)
-    found.frontier = compared_frontier(found, settings)
+    sides = _sides(found)
+    found.verdicts = [_verdict(found, sides[a], sides[b], gaps.get((a, b)), between[a, b]) for a, b in pairs]
+    not_coherent = [name for name in ids if sides[name].coherence == "failed"]
+    found.better, found.conclusion = conclusion(found.verdicts, found.names, not_coherent)
+    found.frontier = compared_frontier(found, settings, networks)
     return found
 
 
-def read_votes_between(installation: Installation, a: str, b: str) -> Comparison:
-    """The part of a comparison that needs only people's votes, which is all that an outside model has."""
-    with installation.registry.read() as registry:
-        met = head_to_head(registry, a, b, installation.settings.voter_cap)
-        found = Comparison(rated=rated_now(registry, [a, b]), votes=[met] if met else [])
-    found.better, found.conclusion = conclusion(found)
-    return found
+def _sides(found: Comparison) -> dict[str, Side]:
+    sides = {one: Side(one, name, found.rated[one]) for one, name in found.names.items()}
+    for record in found.models:
+        if not record.hosted and (checked := coherence_verdict(record)) != "passed":
+            side = sides[record.submission_id]
+            sides[side.id] = side._replace(coherence="failed" if checked == "failed" else "unchecked")
+    return sides
+
+
+def _verdict(found: Comparison, a: Side, b: Side, gap: JudgedGap | None, battles: Sequence[JudgedBattle]) -> Verdict:
+    pair = (a.id, b.id)
+    votes = next((one for one in found.votes if (one.model_a, one.model_b) == pair), None)
+    rate = next((one for one in found.judged if (one.model_a, one.model_b) == pair), None)
+    # Counted over the battles that were decided, since a few very long replies would sway a mean.
+    longer_in = sum(
+        ((one.length_a > one.length_b) - (one.length_a < one.length_b)) * (1 if one.model_a == a.id else -1)
+        for one in battles
+        if one.score_a in (0, 1)
+    )
+    return decide(a, b, Evidence(votes, Judged(gap, rate, found.judged_tallies.get(pair), longer_in > 0)))
+
+
+def _conversations(
+    settings: Settings, version: str, models: Sequence[Record], *, is_admin: bool
+) -> Conversations | None:
+    """None if no model has answered them. Only an admin is told the file's name."""
+    samples = [one for model in models if (one := model.sample_replies) and one.conversations_version == version]
+    if not samples:
+        return None
+    name, file = "built-in" if version == _built_in_version() else "custom", settings.conversations_file
+    with suppress(RefusedError, OSError):  # A server that only shows results need not have the file.
+        name = file.name if is_admin and file and current_set_version(file) == version else name
+    return Conversations(name=name, count=samples[0].conversations, version=version)
+
+
+@cache
+def _built_in_version() -> str:
+    return load_conversation_set().version
 
 
 def _telling(

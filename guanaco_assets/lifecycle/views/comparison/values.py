@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from guanaco_assets.lifecycle.views.verdict import Verdict
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.record import HeadToHead, RankedByJudge, Rated, Record, WinRate
 
 Quality = Literal["judged", "people"]
@@ -36,24 +38,33 @@ class Frontier(BaseModel):
     target: str
     hardware: str
     price_per_hour: float | None
-    models: list[OnFrontier]  # Cheapest first, and then those that have no cost.
+    models: list[OnFrontier]  # Cheapest first, then those that have no cost, and last those that are not coherent.
+    of_one_shape: list[list[str]] = Field([], exclude=True)
+    may_be_beaten_by: dict[str, str] = Field({}, exclude=True)  # A better model, whose cost may be no higher.
+
+
+class Conversations(BaseModel):
+    name: str
+    count: int
+    version: str
 
 
 class Comparison(BaseModel):
-    """Pairs are in the order of the names, and each win rate is that of the pair's first.
+    """Pairs are in the order of the models, and each win rate is that of the pair's first."""
 
-    Beside an outside model it holds only what people's votes say.
-    """
-
-    rated: dict[str, Rated] = Field(exclude=True)  # Every model, by name.
-    models: list[Record] = []
-    judge: str | None = None
-    judged: list[WinRate] = []
-    unreadable_battles: int = 0
-    judged_ratings: list[RankedByJudge] = []
+    names: dict[str, str]  # Of every model, by id.
+    rated: dict[str, Rated] = Field(exclude=True)
+    models: list[Record]  # An outside model has none.
+    conversations: Conversations | None
+    judge: str | None
+    judged: list[WinRate]
+    judged_tallies: dict[tuple[str, str], Tally] = Field(exclude=True)
+    unreadable_battles: int
+    judged_ratings: list[RankedByJudge]
     votes: list[HeadToHead]
-    mean_characters: dict[str, float] = {}
-    examples: list[Example] = []
+    mean_characters: dict[str, float]
+    examples: list[Example]
+    verdicts: list[Verdict] = []
     better: str | None = None
     conclusion: str = ""
     frontier: Frontier | None = None
