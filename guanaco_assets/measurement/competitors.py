@@ -164,13 +164,11 @@ class HostedClient:
 
     def reply(self, conversation: Conversation, timeout: float) -> Reply:
         with _refusal_as_failed_request():
-            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout, **conversation.options)
+            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout, conversation.options)
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         with _refusal_as_failed_request():
-            reply = await self._chat.ask_once(
-                _user_first(conversation), _HOSTED_TOKENS, timeout, **conversation.options
-            )
+            reply = await self._chat.ask_once(_user_first(conversation), _HOSTED_TOKENS, timeout, conversation.options)
         return Exchange(reply, json.dumps(as_messages(conversation), ensure_ascii=False, indent=2))
 
     @asynccontextmanager

@@ -180,14 +180,16 @@ class ChatClient:
         wait=wait_exponential(multiplier=0.25),
         reraise=True,
     )
-    def ask(self, messages: Messages, max_tokens: int, timeout: float, **extra: Any) -> Reply:
-        return run_coroutine(self.ask_once(messages, max_tokens, timeout, **extra))
+    def ask(self, messages: Messages, max_tokens: int, timeout: float, extra: Mapping[str, Any] | None = None) -> Reply:
+        return run_coroutine(self.ask_once(messages, max_tokens, timeout, extra))
 
-    async def ask_once(self, messages: Messages, max_tokens: int, timeout: float, **extra: Any) -> Reply:
+    async def ask_once(
+        self, messages: Messages, max_tokens: int, timeout: float, extra: Mapping[str, Any] | None = None
+    ) -> Reply:
         sampling = {} if self.temperature is None else {"temperature": self.temperature}
         options = self._accepted.get(max_tokens, {**sampling, "max_tokens": max_tokens})
         while True:
-            body = {"model": self.model, "messages": messages, **options, **extra}
+            body = {"model": self.model, "messages": messages, **options, **(extra or {})}
             try:
                 async with self.server.call(CHAT, body, timeout) as response:
                     answer = await response.read()

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -57,6 +57,7 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
     tokens: Tokens | None = None
     prompt_shortened: bool | None = None  # Only an endpoint of ours says.
+    model: str | None = None  # The name that a host's answer reports.
 
     @property
     def shown(self) -> str:
@@ -82,8 +83,9 @@ def replies_in(body: bytes) -> list[Reply]:
     """One for each choice of a completion or a chat completion. Any other body has none."""
     match json_in(body):
         case {"choices": list(choices)} as answer:
-            tokens = tokens_in(answer.get("usage"))
-            return [reply for choice in choices if (reply := reply_in(choice, tokens))]
+            tokens, named = tokens_in(answer.get("usage")), answer.get("model")
+            model = named if named and isinstance(named, str) else None
+            return [replace(reply, model=model) for choice in choices if (reply := reply_in(choice, tokens))]
     return []
 
 

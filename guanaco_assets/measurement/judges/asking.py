@@ -40,7 +40,7 @@ class Asker:
 
     def ask(self, messages: Messages, max_tokens: int, **extra: Any) -> Reply:
         try:
-            return self.client.ask(messages, max_tokens, self.timeout, **extra)
+            return self.client.ask(messages, max_tokens, self.timeout, extra)
         except UnanswerableError as error:
             raise RejectedQuestionError(str(error)) from None
 
