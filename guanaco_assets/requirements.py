@@ -148,7 +148,9 @@ def shortfalls(requirements: Iterable[Requirement], record: Measured, due: Colle
     found = []
     for one in requirements:
         value = _look_up(record, one.name if one.comparison else CHECKS[one.name].field)
-        if value is None:
+        if (rate := record.judged.get(one.opponent or "")) and rate.blocked:
+            found.append(Shortfall(one, None, one.source not in due, rate.blocked.rstrip(".")))
+        elif value is None:
             waiting = one.source in due
             found.append(Shortfall(one, None, not waiting, "not measured yet" if waiting else _absence(one, record)))
         elif not one.comparison and not value:
@@ -208,6 +210,8 @@ def _look_up(values: Any, field: str) -> Any:
 
 def _absence(one: Requirement, record: Measured) -> str:
     """It names no error, since those are for the model's owner alone."""
+    if stale := record.stale.get(one.source):
+        return f"its {one.source} is stale. {stale.reason.rstrip('.')}"
     numbers = record.evaluations.get(one.source) if one.name.startswith(f"{EVALUATIONS}.") else None
     if numbers and one.name.split(".", 2)[2] not in numbers:
         return f"it has no value: {one.source} gave only {', '.join(numbers)}"

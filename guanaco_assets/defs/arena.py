@@ -11,7 +11,7 @@ from guanaco_assets.defs.jobs import NO_OUTPUT, asset_job, observe_status, op_jo
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_THIRD_ROUND, RETIRED_TAG
 from guanaco_assets.defs.sensors import Installed, one_run, running_sensor
 from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows, refit_judged, why_empty
+from guanaco_assets.lifecycle.competition.judged_board import judged_rows, refit_judged, why_empty
 from guanaco_assets.lifecycle.competition.leaderboard import (
     as_rating,
     is_stale,
@@ -23,6 +23,7 @@ from guanaco_assets.lifecycle.competition.long_writes import tidy_imports
 from guanaco_assets.lifecycle.competition.retirement import apply_policy, retirements_due
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.lifecycle.views.quality_and_cost import leaderboard_plot, measured_costs
 from guanaco_assets.registry.evaluations import JUDGED
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import dagster as dg
 
-from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, HARDWARE_TAG, OPPONENTS_TAG, PRIORITY_TAG
+from guanaco_assets.defs.names import ACTOR_TAG, FOREGROUND_TAG, HARDWARE_TAG, OPPONENTS_TAG, PRIORITY_TAG, SAMPLING_TAG
 from guanaco_assets.defs.pipes import Context, open_pipe
 from guanaco_assets.defs.upkeep.runs import has_made_something, step_of, steps_to_come
 from guanaco_assets.errors import (
@@ -20,7 +20,7 @@ from guanaco_assets.errors import (
     describe,
 )
 from guanaco_assets.lifecycle.leases.holder import Holder
-from guanaco_assets.lifecycle.leases.steps import Attempt
+from guanaco_assets.lifecycle.leases.steps import Attempt, Sampling
 from guanaco_assets.lifecycle.reconcile.due import sit_out
 from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service, short_pause
 from guanaco_assets.redaction import redact
@@ -39,6 +39,7 @@ def attempting(context: Context, holder: Holder) -> Iterator[Attempt]:
         foreground_id=tags.get(FOREGROUND_TAG),
         hardware=tags.get(HARDWARE_TAG),
         opponents=tuple(tags.get(OPPONENTS_TAG, "").replace(",", " ").split()),
+        sampling=Sampling(tags.get(SAMPLING_TAG, Sampling.IN_TIME)),
         echo=context.log.info,
         open_pipe=partial(open_pipe, context),
     )

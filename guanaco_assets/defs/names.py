@@ -32,6 +32,7 @@ ACTOR_TAG = "guanaco/actor"  # Set on runs that a command carries out itself.
 HARDWARE_TAG = "guanaco/hardware"  # The hardware profile on which a run measures latency tables.
 SETTINGS_TAG = "guanaco/sensor_settings"  # The settings by which a sensor found the run due.
 OPPONENTS_TAG = "guanaco/opponents"  # Whom a run's judged battles are against, with commas between them.
+SAMPLING_TAG = "guanaco/sampling"  # What a run does about a sample of replies that is already there.
 RETIRED_TAG = "guanaco/retired"  # The models that a run of `retire` retired.
 FOREGROUND_TAG = "guanaco/foreground_lease"
 

@@ -2,9 +2,10 @@
 
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,13 @@ from pydantic import Field, field_validator
 
 from guanaco_assets.defs.names import ACTOR_TAG, SETTINGS_TAG
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.judged_board import judge_setup
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.evaluations.loan import Endpoint, lend_endpoint
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.names import id_meant
+from guanaco_assets.lifecycle.setups import chosen_setup
+from guanaco_assets.lifecycle.views.replies import sample_shown
 from guanaco_assets.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
 _kept: list[Installation] = []
 _keeping = threading.Lock()
 _CARRIED = ("hardware", "latency_target")
-_JUDGE = "battle_judge"
+_SETUPS = "setups"
 _RESTART = "Restart Dagster's code location, so that its sensors read the settings anew."
 
 
@@ -84,14 +86,15 @@ class GuanacoResource(dg.ConfigurableResource["GuanacoResource"]):
         from guanaco_assets.lifecycle.views.tables import latencies_table
 
         with self._installation() as installation, installation.registry.read() as registry:
-            return latencies_table(registry)
+            return latencies_table(registry, installation.settings)
 
     def replies(self, submission_id: str) -> "pd.DataFrame":
         """A row for each of a model's stored replies. It is empty until `sample_replies` has been made."""
         from guanaco_assets.lifecycle.views.tables import replies_table
 
         with self._installation() as installation, installation.registry.read() as registry:
-            return replies_table(registry, registry.submissions.get(id_meant(registry, submission_id)).id)
+            name = registry.submissions.get(id_meant(registry, submission_id)).id
+            return replies_table(registry, name, sample_shown(registry, installation.settings, name))
 
     @contextmanager
     def _installation(self) -> Iterator[Installation]:
@@ -152,10 +155,14 @@ def _s3_client(settings: Settings) -> Any:
         return S3Resource(endpoint_url=settings.s3_endpoint_url, max_attempts=2).get_client()
 
 
-def settings_tag(settings: Settings, *, judging: bool = False) -> dict[str, str]:
-    """A judge goes with its key, which no tag may hold, so it is only compared."""
-    judge = {_JUDGE: judge_setup(settings)} if judging else {}
-    return {SETTINGS_TAG: json.dumps({**{name: getattr(settings, name) for name in _CARRIED}, **judge})}
+def settings_tag(settings: Settings, kinds: Collection[str] = ()) -> dict[str, str]:
+    """The rest of each kind's setup goes with a key or a file, which no tag may hold, so it is only compared."""
+    setups = {kind: _digest(settings, kind) for kind in kinds}
+    return {SETTINGS_TAG: json.dumps({**{name: getattr(settings, name) for name in _CARRIED}, _SETUPS: setups})}
+
+
+def _digest(settings: Settings, kind: str) -> str:
+    return sha256(repr(chosen_setup(settings, kind)).encode()).hexdigest()[:7]
 
 
 def as_its_sensor_meant(settings: Settings, tags: Mapping[str, str]) -> Settings:
@@ -168,6 +175,7 @@ def as_its_sensor_meant(settings: Settings, tags: Mapping[str, str]) -> Settings
     meant = json.loads(tags[SETTINGS_TAG])
     if settings.backend.has_profiles and meant["hardware"] not in settings.profiles:
         raise RefusedError(f"This run is for the hardware profile {meant['hardware']}, which is gone. {_RESTART}")
-    if _JUDGE in meant and meant[_JUDGE] != judge_setup(settings):
-        raise RefusedError(f"This run is for another battle judge than its settings name. {_RESTART}")
-    return settings.model_copy(update={name: meant[name] for name in _CARRIED})
+    settings = settings.model_copy(update={name: meant[name] for name in _CARRIED})
+    if any(_digest(settings, kind) != digest for kind, digest in meant.get(_SETUPS, {}).items()):
+        raise RefusedError(f"This run is for another judge or other conversations than its settings name. {_RESTART}")
+    return settings

@@ -6,6 +6,7 @@ They use no run keys: a key stays used after a failed run, and would keep work f
 import hashlib
 import time
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -19,6 +20,7 @@ from guanaco_assets.defs.upkeep.pool import size_pool
 from guanaco_assets.defs.upkeep.runs import CANCELLED, OwnRuns
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation
+from guanaco_assets.lifecycle.evaluations.own import note_code
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.failures import Work, file_failure
@@ -29,7 +31,7 @@ from guanaco_assets.lifecycle.reconcile.alerts import alerts_are_due, notice_sta
 from guanaco_assets.lifecycle.reconcile.daemon import note_tick
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service
-from guanaco_assets.registry.evaluations import JUDGED, asset_of, is_measurement
+from guanaco_assets.registry.evaluations import asset_of, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
@@ -41,11 +43,19 @@ _SECONDS_AFTER_A_FAILURE = 30
 
 def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[Any]) -> list[dg.SensorDefinition]:
     """`evaluating` holds the jobs that make the evaluations."""
+    noted_in: set[Path] = set()
+
+    def expect(installation: Installation) -> None:
+        # Only once, since a run or a command that loads the code later has the newer.
+        if installation.settings.home not in noted_in:
+            note_code(installation, {one.kind: one.code_version for one in evaluations if one.job == own.JOB})
+            noted_in.add(installation.settings.home)
+        _expect(installation, evaluations)
 
     @running_sensor(jobs=evaluating)
     def evaluations_due(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
         """Launches the evaluations that a deployed model lacks, ahead of any backfill."""
-        _expect(installation, evaluations)
+        expect(installation)
         runs = OwnRuns.seen_by(context)
         return _request(
             context, [run for job in evaluating for run in _evaluation_runs(runs, installation, evaluations, job.name)]
@@ -54,7 +64,7 @@ def lifecycle_sensors(evaluations: Sequence[Evaluation], evaluating: Sequence[An
     @running_sensor(EVERY_OTHER_ROUND, job_name=jobs.teardown.name)
     def teardowns_due(context: dg.SensorEvaluationContext, installation: Installed) -> dg.SensorResult:
         """Tears down inactive models after their grace period, and evaluate-only ones once they are measured."""
-        _expect(installation, evaluations)
+        expect(installation)
         runs, job = OwnRuns.seen_by(context), jobs.teardown.name
         under_way = runs.launched(job)
         with installation.registry.read() as registry:
@@ -126,7 +136,7 @@ def _evaluation_runs(
     for submission, lacking in waiting:
         if _may_launch(runs, installation, job, submission, lacking):
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
-            tags |= settings_tag(installation.settings, judging=JUDGED in lacking)
+            tags |= settings_tag(installation.settings, lacking)
             whole = lacking == [one.kind for one in members if one.for_hosted or submission.has_weights]
             selection = None if job != own.JOB and whole else [dg.AssetKey(asset_of(one)) for one in lacking]
             requests.append(
@@ -200,7 +210,7 @@ def _may_launch(
     if refusal and Purpose.TEARDOWN not in purposes:  # Hardware is freed, whoever cancels.
         with installation.registry.write() as registry:
             for work in works:
-                file_failure(registry, work, refusal, final=True)
+                file_failure(registry, settings, work, refusal, final=True)
         return False
     with installation.registry.read() as registry:
         recorded = registry.logs.tells_of_a_fault(submission.id, launched_at)

@@ -1,11 +1,11 @@
 """Fills in the part of a record that says what a model is, what was measured of it, and what its replies cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
-from guanaco_assets.figures import model_size, timestamp
+from guanaco_assets.figures import figures, model_size, timestamp
 from guanaco_assets.measurement.latency.cost import priced
 from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, REPLIES, asset_of
 from guanaco_assets.registry.leases import Purpose
@@ -22,29 +22,53 @@ from guanaco_assets.submission.record import (
     DatedScore,
     DatedStress,
     Host,
+    JudgedRate,
     LatencyOnHardware,
     Measured,
     MeasuredOn,
-    PricedCapacity,
-    WinRate,
+    Stale,
 )
 from guanaco_assets.submission.results import Capacity, FamilyFriendlyScore, LatencyProfile
+from guanaco_assets.submission.setup import TARGET, Setup, fits, why_stale
 
 _Result = TypeVar("_Result", bound=Dated)
 _PACIFIC = ZoneInfo("America/Los_Angeles")
+# What is shown of a stale result. Of a team's evaluation, all is.
+_HEADLINES: dict[str, tuple[str, ...]] = {
+    REPLIES: ("replies",),
+    COHERENCE: ("bits_per_byte", "flawed"),
+    Purpose.PROFILE: ("requests_per_second",),
+    Purpose.SCORE: ("score", "low", "high"),
+    JUDGED: ("battles",),
+}
 
 
-def measured(registry: Transaction, settings: Settings, submission: Submission, judged: dict[str, WinRate]) -> Measured:
-    """With the latest good result of each kind. A later failure is shown beside it, never in its place.
+def measured(
+    registry: Transaction,
+    settings: Settings,
+    submission: Submission,
+    judged: dict[str, JudgedRate],
+    setup_of: Callable[[str], Setup],
+) -> Measured:
+    """With the latest good result of each kind under the current setup.
 
-    The headline latencies are those on the installation's own hardware, so that records can be compared.
+    A later failure is shown beside it, never in its place. The headline latencies are those on the installation's own
+    hardware, so that records can be compared.
     """
     spec, facts, measurements = submission.spec, submission.facts, registry.measurements.of(submission.id)
     name, size = spec.model_name or submission.id, facts.get("num_parameters")
     served = spec if submission.has_weights else None  # A host chooses its own settings.
     params = served.generation_params if served else None
-    good = {one.kind: one for one in measurements if one.result is not None}
-    tables = _latency_by_hardware(measurements, settings)
+    results = [one for one in measurements if one.result is not None]
+    now = {kind: dict(setup_of(kind)) for kind in {one.kind for one in results}}
+    now.get(Purpose.PROFILE, {}).pop(TARGET, None)  # Only its capacity depends on that.
+    current = [one for one in results if fits(one.setup, now[one.kind])]
+    profiles = _profiles(current, settings.latency_target)
+    good = {one.kind: one for one in current if one.kind != Purpose.PROFILE}
+    good |= {one.kind: one for name, one in profiles.items() if name == settings.hardware}
+    comparable = (one for one in results if one.kind != Purpose.PROFILE or one.hardware_name == settings.hardware)
+    stale = {one.kind: one for one in comparable if one.kind not in good}
+    tables = {name: _latency(one, settings) for name, one in profiles.items()}
     table, stress, scored = tables.get(settings.hardware), good.get(Purpose.STRESS), good.get(Purpose.SCORE)
     hardware = table.hardware if table else MeasuredOn.model_validate(stress.conditions) if stress else None
     score = FamilyFriendlyScore.model_validate(scored.result) if scored else None
@@ -97,24 +121,43 @@ def measured(registry: Transaction, settings: Settings, submission: Submission, 
         judged=judged,
         judged_battles=_dated(DatedBattles, good.get(JUDGED)),
         evaluations={asset_of(kind): one.result or {} for kind, one in good.items() if kind.startswith(NUMBERS)},
+        setups={asset_of(kind): one.setup for kind, one in good.items() if one.setup},
+        stale={asset_of(kind): _stale(one, now[kind]) for kind, one in stale.items()},
         measurement_errors=_errors(measurements, settings.hardware),
     )
 
 
-def _latency_by_hardware(measurements: Sequence[Measurement], settings: Settings) -> dict[str, LatencyOnHardware]:
-    tables, found = [(one, one.result) for one in measurements if one.kind == Purpose.PROFILE and one.result], {}
-    for name, (latest, table) in {one.hardware_name: (one, table) for one, table in tables}.items():
-        own = [table for one, table in tables if one.hardware_name == name]
-        found[name] = LatencyOnHardware(
-            **{**table, "capacity": _capacity_for(settings.latency_target, own, settings.price_of(name))},
-            hardware=MeasuredOn.model_validate(latest.conditions),
-            timestamp=timestamp(latest.at),
-        )
-    return found
+def _profiles(current: Sequence[Measurement], target: str) -> dict[str, Measurement]:
+    """By hardware: the latest table for the target, or else the latest."""
+    tables = [one for one in current if one.kind == Purpose.PROFILE]
+    tables.sort(key=lambda one: one.result is not None and one.result["capacity"]["target"] == target)
+    return {one.hardware_name: one for one in tables}
+
+
+def _latency(made: Measurement, settings: Settings) -> LatencyOnHardware:
+    table, target = LatencyProfile.model_validate(made.result), settings.latency_target
+    if table.capacity.target != target:
+        reason = f"The table was measured for {table.capacity.target}; `guanaco reprofile` measures it again."
+        table = table.model_copy(update={"capacity": Capacity(target=target, requests_per_second=None, reason=reason)})
+    return LatencyOnHardware(
+        **vars(priced(table, settings.price_of(made.hardware_name))),
+        hardware=MeasuredOn.model_validate(made.conditions),
+        timestamp=timestamp(made.at),
+    )
+
+
+def _stale(made: Measurement, now: Setup) -> Stale:
+    result = made.result or {}
+    numbers = {**result, **result["capacity"]} if made.kind == Purpose.PROFILE else result
+    shown = {name: numbers.get(name) for name in _HEADLINES.get(made.kind, numbers)}
+    return Stale(timestamp=timestamp(made.at), reason=why_stale(made.setup, now), summary=figures(shown), result=result)
 
 
 def _dated(shape: type[_Result], made: Measurement | None) -> _Result | None:
-    return shape.model_validate({**made.result, "timestamp": timestamp(made.at)}) if made and made.result else None
+    if not (made and made.result):
+        return None
+    at = made.asked_at if made.kind == REPLIES else made.at
+    return shape.model_validate({**made.result, "timestamp": timestamp(at)})
 
 
 def _errors(measurements: Sequence[Measurement], hardware: str) -> dict[str, str]:
@@ -123,15 +166,3 @@ def _errors(measurements: Sequence[Measurement], hardware: str) -> dict[str, str
         for kind, one in {one.kind: one for one in measurements}.items()
         if one.error
     }
-
-
-def table_for(target: str, tables: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
-    """The latest stored table that was measured for `target`. `tables` is oldest first."""
-    return next((table for table in reversed(tables) if table["capacity"]["target"] == target), None)
-
-
-def _capacity_for(target: str, tables: Sequence[Mapping[str, Any]], price_per_hour: float | None) -> PricedCapacity:
-    """Priced by the workload of the table that it comes from, which need not be the latest."""
-    reason = f"The table was measured for {tables[-1]['capacity']['target']}; `guanaco reprofile` measures it again."
-    unknown = {**tables[-1], "capacity": Capacity(target=target, requests_per_second=None, reason=reason)}
-    return priced(LatencyProfile.model_validate(table_for(target, tables) or unknown), price_per_hour).capacity

@@ -37,8 +37,6 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 _ASK_AGAIN_SECONDS = 0.25
-# A hosted model samples as its server does by default. This only bounds the bill, and leaves it room to think.
-_HOSTED_TOKENS = 2048
 _HOSTED_FIX = "Check the --url, --model and --key-env that `guanaco register` was given."
 
 
@@ -161,15 +159,21 @@ class HostedClient:
     def __init__(self, hosted: Hosted) -> None:
         self._server = Server(f"The server at {hosted.url}", hosted.url, hosted.key())
         self._chat = ChatClient(self._server, hosted.model, _HOSTED_FIX, Service.HOSTED, temperature=None)
+        self._room, self._extra = hosted.max_tokens, hosted.extra_body
 
     def reply(self, conversation: Conversation, timeout: float) -> Reply:
         with _refusal_as_failed_request():
-            return self._chat.ask(_user_first(conversation), _HOSTED_TOKENS, timeout, conversation.options)
+            return self._chat.ask(_user_first(conversation), self._room, timeout, self._options(conversation))
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         with _refusal_as_failed_request():
-            reply = await self._chat.ask_once(_user_first(conversation), _HOSTED_TOKENS, timeout, conversation.options)
+            reply = await self._chat.ask_once(
+                _user_first(conversation), self._room, timeout, self._options(conversation)
+            )
         return Exchange(reply, json.dumps(as_messages(conversation), ensure_ascii=False, indent=2))
+
+    def _options(self, conversation: Conversation) -> dict[str, Any]:
+        return {**self._extra, **conversation.options}
 
     @asynccontextmanager
     async def openai_request(
@@ -177,7 +181,7 @@ class HostedClient:
     ) -> AsyncIterator["ClientResponse"]:
         # A host may refuse `max_tokens: -1` or `best_of: 1`, or take `seed: -1` for a seed.
         given = {name: value for name, value in body.items() if name not in unset and (name, value) != ("best_of", 1)}
-        async with self._server.call(route, {**given, "model": self._chat.model}, timeout) as response:
+        async with self._server.call(route, {**self._extra, **given, "model": self._chat.model}, timeout) as response:
             if not response.ok:
                 said = self._server.answered(response.status, await response.read())
                 if response.status in (400, 413, 422):  # The client gets this one, so it must not name the address.

@@ -1,6 +1,7 @@
 """Which evaluations every deployed model is to get, for processes that do not load the Dagster definitions."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -8,7 +9,8 @@ import sqlalchemy as sa
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.queries import Queries
 from guanaco_assets.registry.submissions import Submission
-from guanaco_assets.registry.tables import evaluations
+from guanaco_assets.registry.tables import evaluations, versions
+from guanaco_assets.submission.setup import Setup
 
 # A measurement's kind is its name in the registry. Kinds with this prefix give named numbers, which the record shows
 # under `evaluations`. The others have fields of their own.
@@ -16,7 +18,8 @@ NUMBERS = "evaluations."
 REPLIES = "sample_replies"
 COHERENCE = "coherence"
 JUDGED = "judged_battles"
-SETUP = "setup"  # The key, among a measurement's conditions, of the `Expected.setup` under which it was made.
+# Among a sample's conditions, which stay the same when it is filed again.
+ASKED_AT, CHANGED_AT = "asked_at", "changed_at"
 _ASSETS: dict[str, str] = {
     Purpose.STRESS: "stress_report",
     Purpose.PROFILE: "latency_table",
@@ -37,7 +40,7 @@ class Expected(NamedTuple):
     kind: str
     reads_replies: bool
     for_hosted: bool = False
-    setup: str | None = None  # Stands for the settings on which its result depends. Under others it is due again.
+    setup: Setup = MappingProxyType({})  # Under another, it is due again.
 
 
 class Evaluations(Queries):
@@ -50,5 +53,14 @@ class Evaluations(Queries):
 
     def expect(self, wanted: Sequence[Expected]) -> None:
         self._delete(evaluations)
-        rows = [{"position": position, **one._asdict()} for position, one in enumerate(wanted)]
+        rows = [
+            {"position": position, **one._asdict(), "setup": dict(one.setup)} for position, one in enumerate(wanted)
+        ]
         self._connection.execute(evaluations.insert(), rows)
+
+    def version_of(self, name: str) -> str | None:
+        return self._connection.execute(sa.select(versions.c.version).where(versions.c.name == name)).scalar()
+
+    def note_version(self, name: str, version: str | None) -> None:
+        if version:
+            self._replace(versions, name=name, version=version)

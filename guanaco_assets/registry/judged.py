@@ -1,7 +1,7 @@
 """The battle judges, their verdicts, and the ratings that were last fitted to each one's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,6 +11,9 @@ from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import battle_judges, judged_battles
 
 A_WON, B_WON, TIE, UNREADABLE = "a", "b", "tie", "unreadable"
+# In place of a verdict: a reply was cut off, or failed; or the judge did not answer, and may be asked again.
+CUT_OFF, FAILED, UNANSWERED = "cut off", "failed", "unanswered"
+_MOST_LEFT_OUT = 0.1
 
 
 class JudgeInUse(NamedTuple):
@@ -22,6 +25,30 @@ class JudgeInUse(NamedTuple):
     revision: int
     fitted: int
     published: int
+
+
+class Outcomes(NamedTuple):
+    """How one model's battles against another went, and how many were left out for each reason."""
+
+    wins: int
+    losses: int
+    ties: int
+    cut_off: int
+    failed: int
+    unreadable: int
+
+    @property
+    def battles(self) -> int:
+        return self.wins + self.losses + self.ties
+
+    @property
+    def left_out(self) -> int:
+        return self.cut_off + self.failed + self.unreadable
+
+    @property
+    def is_blocked(self) -> bool:
+        """Those that are left out are no random few, so with many of them the rest prove nothing."""
+        return self.left_out > _MOST_LEFT_OUT * sum(self)
 
 
 class JudgedBattle(NamedTuple):
@@ -42,14 +69,14 @@ class JudgedBattle(NamedTuple):
 
     @property
     def is_unreadable(self) -> bool:
-        return UNREADABLE in (self.a_first, self.b_first)
+        return not {UNREADABLE, UNANSWERED}.isdisjoint((self.a_first, self.b_first))
 
     @property
     def score_a(self) -> float | None:
         """Verdicts that differ make a tie. None until both are there, or if one cannot be read."""
-        if self.a_first is None or self.b_first is None or self.is_unreadable:
+        if not {self.a_first, self.b_first} <= {A_WON, B_WON, TIE}:
             return None
-        return {(A_WON, A_WON): 1.0, (B_WON, B_WON): 0.0}.get((self.a_first, self.b_first), 0.5)
+        return 0.5 if self.a_first != self.b_first or self.a_first == TIE else float(self.a_first == A_WON)
 
     def score_of(self, model: str) -> float | None:
         return self.score_a if self.score_a is None or model == self.model_a else 1 - self.score_a
@@ -61,6 +88,12 @@ class JudgedBattle(NamedTuple):
 _JUDGES = sa.select(*(battle_judges.c[name] for name in JudgeInUse._fields))
 _BATTLES = sa.select(*(judged_battles.c[name] for name in JudgedBattle._fields))
 _c = judged_battles.c
+
+
+def _outcomes(win: int) -> list[sa.ColumnElement[int]]:
+    unread = _c.a_first.in_([UNREADABLE, UNANSWERED]) | _c.b_first.in_([UNREADABLE, UNANSWERED])
+    scored = (_c.score_a == score for score in (win, 1 - win, 0.5))
+    return [sa.func.count().filter(one) for one in (*scored, _c.a_first == CUT_OFF, _c.a_first == FAILED, unread)]
 
 
 class Judged(Queries):
@@ -85,6 +118,18 @@ class Judged(Queries):
             self._replace(judged_battles, **row)
         self.note_change(judge)
 
+    def drop(self, model: str, set_version: str | None = None, conversation_ids: Iterable[str] = ()) -> None:
+        """Its battles before every judge: on those conversations of that set, or with None on all."""
+        delete = judged_battles.delete().where((_c.model_a == model) | (_c.model_b == model))
+        if set_version is None:
+            self._connection.execute(delete)
+        elif keys := [{"key": key} for key in conversation_ids]:
+            judges = sa.select(battle_judges.c.id).where(battle_judges.c.set_version == set_version)
+            self._connection.execute(
+                delete.where(_c.judge_id.in_(judges), _c.conversation_id == sa.bindparam("key")), keys
+            )
+        self.note_change()
+
     def note_change(self, judge: JudgeInUse | None = None) -> None:
         """With None, in the battles of every judge."""
         update = battle_judges.update().values(revision=battle_judges.c.revision + 1)
@@ -96,20 +141,29 @@ class Judged(Queries):
         return [JudgedBattle(*row) for row in self._connection.execute(query.order_by(_c.at, _c.conversation_id))]
 
     def decided(self, judge: JudgeInUse) -> Iterator[JudgedBattle]:
+        """Those that count: they have both verdicts, and their pair of models is not blocked."""
+        pairs = sa.select(_c.model_a, _c.model_b, *_outcomes(1)).where(_c.judge_id == judge.id)
+        counted = self._connection.execute(pairs.group_by(_c.model_a, _c.model_b))
+        blocked = {(a, b) for a, b, *counts in counted if Outcomes(*counts).is_blocked}
         query = _BATTLES.where(_c.judge_id == judge.id, _c.score_a.is_not(None))
-        return (JudgedBattle(*row) for row in self._connection.execute(query))
+        return (JudgedBattle(*row) for row in self._connection.execute(query) if row[:2] not in blocked)
+
+    def outcomes(self, judge: JudgeInUse, models: Collection[str]) -> dict[str, dict[str, Outcomes]]:
+        """For each model that has met any, by opponent."""
+        found: dict[str, dict[str, Outcomes]] = defaultdict(dict)
+        for own, other, win in ((_c.model_a, _c.model_b, 1), (_c.model_b, _c.model_a, 0)):
+            query = sa.select(own, other, *_outcomes(win)).where(_c.judge_id == judge.id, own.in_(KEYS))
+            for model, opponent, *counts in look_up(self._connection, query.group_by(own, other), models):
+                if any(counts):
+                    found[model][opponent] = Outcomes(*counts)
+        return dict(found)
 
     def tallies(self, judge: JudgeInUse, models: Collection[str]) -> dict[str, dict[str, Tally]]:
-        """For each model that has battles, how they went against each opponent."""
-        found: dict[str, dict[str, Tally]] = defaultdict(dict)
-        for own, other, win in ((_c.model_a, _c.model_b, 1), (_c.model_b, _c.model_a, 0)):
-            counts = (sa.func.count().filter(_c.score_a == score) for score in (win, 1 - win, 0.5))
-            query = sa.select(own, other, *counts).where(
-                _c.judge_id == judge.id, own.in_(KEYS), _c.score_a.is_not(None)
-            )
-            for model, opponent, *tally in look_up(self._connection, query.group_by(own, other), models):
-                found[model][opponent] = Tally(*tally)
-        return dict(found)
+        """The same, of the battles that count."""
+        return {
+            model: {opponent: Tally(*one[:3]) for opponent, one in met.items() if not one.is_blocked}
+            for model, met in self.outcomes(judge, models).items()
+        }
 
     def board(self, judge: JudgeInUse) -> list[dict[str, Any]]:
         query = sa.select(battle_judges.c.board).where(battle_judges.c.id == judge.id)

@@ -7,11 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from guanaco_assets.redaction import redact
-from guanaco_assets.registry.evaluations import SETUP
+from guanaco_assets.registry.evaluations import ASKED_AT, CHANGED_AT, REPLIES
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.registry.queries import Condition, Queries
+from guanaco_assets.registry.queries import Condition, Queries, text_in
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import checkpoints, measurements
+from guanaco_assets.submission.setup import CONVERSATIONS, REPLACED, Setup, demands, fits
 
 _PROGRESS_KEEPS_SECONDS = 24 * 3600
 
@@ -26,6 +27,20 @@ class Measurement:
     error: str | None
     final: bool  # False for a failure that will be tried again.
     at: float
+    setup: dict[str, str]
+
+    @property
+    def asked_at(self) -> float:
+        """Of a sample: when its first replies were asked for."""
+        return float(self.conditions.get(ASKED_AT, self.at))
+
+    @property
+    def changed_at(self) -> float:
+        """Of a sample: when its replies were last added to or replaced."""
+        return float(self.conditions.get(CHANGED_AT, self.at))
+
+
+_ALL = sa.select(*(measurements.c[field.name] for field in fields(Measurement)))
 
 
 class Measurements(Queries):
@@ -36,8 +51,9 @@ class Measurements(Queries):
         hardware_name: str,
         conditions: Mapping[str, Any],
         result: Any,
+        setup: Setup | None = None,
     ) -> None:
-        self._record(submission, kind, hardware_name, conditions=conditions, result=result, final=True)
+        self._record(submission, kind, hardware_name, setup, conditions=conditions, result=result, final=True)
         self.forget_progress(submission.id, kind)
 
     def add_failure(
@@ -48,22 +64,39 @@ class Measurements(Queries):
         error: str,
         *,
         final: bool,
-        setup: str | None = None,
+        setup: Setup | None = None,
     ) -> None:
-        conditions = {SETUP: setup} if setup else {}
-        self._record(submission, kind, hardware_name, conditions=conditions, error=redact(error), final=final)
+        self._record(submission, kind, hardware_name, setup, conditions={}, error=redact(error), final=final)
 
     def of(self, submission_id: str) -> list[Measurement]:
         """Oldest first."""
-        query = sa.select(*(measurements.c[field.name] for field in fields(Measurement)))
-        query = query.where(measurements.c.submission_id == submission_id).order_by(measurements.c.id)
+        query = _ALL.where(measurements.c.submission_id == submission_id).order_by(measurements.c.id)
         return [Measurement(*row) for row in self._connection.execute(query)]
 
-    def failing(self, kind: str, submission_ids: Collection[str]) -> set[str]:
-        """Those of a page of submissions whose latest result of this kind has not `passed`."""
-        query = results_of(kind, measurements.c.result).where(measurements.c.submission_id.in_(submission_ids))
-        latest = dict(self._connection.execute(query).all())
+    def latest(self, submission_id: str, kind: str, setup: Setup) -> Measurement | None:
+        """Its latest result of that kind, under that setup."""
+        query = _ALL.where(measurements.c.submission_id == submission_id, _has_result(kind), under(setup))
+        row = self._connection.execute(query.order_by(measurements.c.id.desc()).limit(1)).first()
+        return Measurement(*row) if row else None
+
+    def sample(self, submission_id: str, set_version: str) -> Measurement | None:
+        """The summary of its replies to that set. None until their first sampling has ended."""
+        return self.latest(submission_id, REPLIES, {CONVERSATIONS: set_version})
+
+    def failing(self, kind: str, submission_ids: Collection[str], setup: Setup) -> set[str]:
+        """Those of a page of submissions whose result has not `passed`. A stale failure stands until redone."""
+        query = results_of(kind, measurements.c.result, measurements.c.setup)
+        rows = self._connection.execute(query.where(measurements.c.submission_id.in_(submission_ids))).all()
+        latest = {name: result for name, result, _ in sorted(rows, key=lambda row: fits(row.setup, setup))}
         return {name for name, result in latest.items() if not result["passed"]}
+
+    def mark_replaced(self, submission_id: str, set_version: str | None = None) -> None:
+        """Makes stale all that came from its replies to that conversation set, or to any."""
+        query = sa.select(measurements.c.id, measurements.c.setup).where(measurements.c.submission_id == submission_id)
+        for number, setup in self._connection.execute(query).all():
+            if set_version in (None, setup.get(CONVERSATIONS)):
+                self._update(measurements, measurements.c.id == number, setup={**setup, REPLACED: "yes"})
+        self._delete(checkpoints, checkpoints.c.submission_id == submission_id)
 
     def profiled(self, since: float | None, hardware_name: str | None = None) -> set[str]:
         """The submissions with a good profile since that time, on that hardware."""
@@ -72,10 +105,10 @@ class Measurements(Queries):
             query = query.where(measurements.c.hardware_name == hardware_name)
         return set(self._connection.execute(query).scalars())
 
-    def latest_profiles(self) -> dict[tuple[str, str], dict[str, Any]]:
+    def latest_profiles(self, setup: Setup) -> dict[tuple[str, str], dict[str, Any]]:
         """By submission and hardware."""
         query = results_of(Purpose.PROFILE, measurements.c.hardware_name, measurements.c.result)
-        return {(one, on): result for one, on, result in self._connection.execute(query)}
+        return {(one, on): result for one, on, result in self._connection.execute(query.where(under(setup)))}
 
     def save_progress(self, submission_id: str, kind: str, conditions: Mapping[str, Any], state: Any) -> None:
         self._replace(
@@ -91,15 +124,28 @@ class Measurements(Queries):
     def forget_progress(self, submission_id: str, kind: str) -> None:
         self._delete(checkpoints, _checkpoint(submission_id, kind))
 
-    def _record(self, submission: Submission, kind: str, hardware_name: str, **values: Any) -> None:
+    def _record(
+        self, submission: Submission, kind: str, hardware_name: str, setup: Setup | None, **values: Any
+    ) -> None:
         owner = {"submission_id": submission.id, "generation": submission.generation}
-        self._insert(measurements, kind=kind, hardware_name=hardware_name, at=self._now, **owner, **values)
+        self._insert(
+            measurements, kind=kind, hardware_name=hardware_name, at=self._now, setup=setup or {}, **owner, **values
+        )
 
 
 def results_of(kind: str, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """The submission's id and those columns, of each measurement of that kind that has a result. Oldest first."""
-    good = (measurements.c.kind == kind) & measurements.c.result.is_not(None)
-    return sa.select(measurements.c.submission_id, *columns).where(good).order_by(measurements.c.id)
+    return sa.select(measurements.c.submission_id, *columns).where(_has_result(kind)).order_by(measurements.c.id)
+
+
+def _has_result(kind: str) -> Condition:
+    return (measurements.c.kind == kind) & measurements.c.result.is_not(None)
+
+
+def under(setup: Setup) -> Condition:
+    """What `fits` says, in SQL."""
+    stored = measurements.c.setup
+    return sa.and_(*(sa.func.coalesce(text_in(stored, part), value) == value for part, value in demands(setup).items()))
 
 
 def _checkpoint(submission_id: str, kind: str) -> Condition:

@@ -1,14 +1,14 @@
 """What the leaderboard's page needs to know of the models, besides their ratings."""
 
-from collections import defaultdict
 from typing import Any, Final, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.registry.measurements import results_of
+from guanaco_assets.registry.measurements import results_of, under
 from guanaco_assets.registry.queries import Condition, Queries, number_in, text_in
 from guanaco_assets.registry.tables import measurements, standings, status_changes, submissions
+from guanaco_assets.submission.setup import CONVERSATIONS, JUDGE
 from guanaco_assets.submission.status import RETIRED
 
 OUTSIDE: Final = "outside"  # In place of a status.
@@ -16,10 +16,12 @@ _Value = TypeVar("_Value")
 
 
 class Basis(NamedTuple):
-    """Speeds are compared on one hardware, and within one latency target."""
+    """Speeds are compared on one hardware and within one latency target, and scores by one judge."""
 
     hardware_name: str
     target: str
+    conversations: str
+    judge: str
 
 
 class Entrant(NamedTuple):
@@ -58,8 +60,8 @@ class Ranking(Queries):
         rate = number_in(measurements.c.result, "capacity", "requests_per_second")
         return self._figures(after, results_of(Purpose.PROFILE, rate).where(*_on(basis)))
 
-    def scores(self, after: int) -> tuple[dict[str, float | None], int]:
-        return self._figures(after, results_of(Purpose.SCORE, _SCORE))
+    def scores(self, after: int, basis: Basis) -> tuple[dict[str, float | None], int]:
+        return self._figures(after, results_of(Purpose.SCORE, _SCORE).where(_scored_on(basis)))
 
     def _figures(self, after: int, query: sa.Select[*tuple[Any, ...]]) -> tuple[dict[str, float | None], int]:
         last = self._last_of(measurements)
@@ -81,18 +83,23 @@ class Ranking(Queries):
 
     def measured(self, names: list[str], basis: Basis) -> dict[str, Measured]:
         name = submissions.c.id
-        judge = _latest(name, Purpose.SCORE, text_in(measurements.c.result, "judge"))
+        judge = _latest(name, Purpose.SCORE, text_in(measurements.c.result, "judge"), _scored_on(basis))
         table = _latest(name, Purpose.PROFILE, measurements.c.result, *_on(basis))
-        query = sa.select(name, table, _latest(name, Purpose.SCORE, _SCORE), judge).where(name.in_(names))
+        query = sa.select(name, table, _latest(name, Purpose.SCORE, _SCORE, _scored_on(basis)), judge).where(
+            name.in_(names)
+        )
         return {row[0]: Measured(*row[1:]) for row in self._connection.execute(query)}
 
-    def latency_tables(self, hardware_name: str) -> dict[str, list[dict[str, Any]]]:
-        """Those of every submission on that hardware, oldest first."""
-        query = results_of(Purpose.PROFILE, measurements.c.result).where(measurements.c.hardware_name == hardware_name)
-        found = defaultdict(list)
-        for name, table in self._connection.execute(query):
-            found[name].append(table)
-        return dict(found)
+    def latency_tables(self, basis: Basis) -> dict[str, dict[str, Any]]:
+        """The latest of every submission."""
+        return dict(
+            self._connection.execute(results_of(Purpose.PROFILE, measurements.c.result).where(*_on(basis))).all()
+        )
+
+    def replaced(self) -> int:
+        """Changes when a hosted competitor's scores go stale, which adds no measurement."""
+        hosted = sa.select(submissions.c.id).where(submissions.c.hosted.is_not(None))
+        return self._count(measurements, measurements.c.submission_id.in_(hosted), ~under({}))
 
     def latency_version(self) -> tuple[Any, ...]:
         """Changes when a latency table is added or deleted, and is far quicker to read than they are."""
@@ -105,7 +112,15 @@ class Ranking(Queries):
 
 def _on(basis: Basis) -> list[Condition]:
     target = text_in(measurements.c.result, "capacity", "target")
-    return [measurements.c.hardware_name == basis.hardware_name, target == basis.target]
+    return [
+        measurements.c.hardware_name == basis.hardware_name,
+        target == basis.target,
+        under({CONVERSATIONS: basis.conversations}),
+    ]
+
+
+def _scored_on(basis: Basis) -> Condition:
+    return under({CONVERSATIONS: basis.conversations, JUDGE: basis.judge})
 
 
 def _latest(

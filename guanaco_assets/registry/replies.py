@@ -35,6 +35,11 @@ class Replies(Queries):
         if rows := [{**owner, **one._asdict(), **_columns(one.reply)} for one in new if one.position >= filled]:
             self._connection.execute(replies.insert(), rows)
 
+    def drop(self, submission_id: str, set_version: str | None = None) -> None:
+        """With None, its replies to every set."""
+        of_set = [replies.c.set_version == set_version] if set_version else []
+        self._delete(replies, replies.c.submission_id == submission_id, *of_set)
+
     def conversations(self, set_version: str) -> dict[str, dict[str, Any]]:
         """Those that some model has answered, by id."""
         query = sa.select(conversations.c.id, conversations.c.content).where(conversations.c.set_version == set_version)

@@ -73,6 +73,11 @@ class Submission:
         return self.hosted is None or self.hosted.arena
 
     @property
+    def room(self) -> int:
+        """The most tokens that a reply may have."""
+        return self.hosted.max_tokens if self.hosted else self.spec.generation_params.max_output_tokens
+
+    @property
     def source(self) -> ModelRef:
         """As intake pinned it. Only for one that has weights."""
         spec, facts = self.spec, self.facts

@@ -20,7 +20,7 @@ from sqlalchemy.schema import SchemaItem
 
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0012"
+LATEST_REVISION = "0013"
 _BATTLE_NUMBER = BigInteger().with_variant(Integer, "sqlite")
 
 
@@ -142,6 +142,7 @@ measurements = _table(
     Column("error", Text),
     Column("final", Boolean, nullable=False),
     Column("at", Double, nullable=False),
+    Column("setup", JSON, nullable=False, server_default="{}"),
     Index("guanaco_measurements_submission", "submission_id", "kind"),
 )
 
@@ -173,8 +174,11 @@ evaluations = _table(
     Column("kind", Text, nullable=False),
     Column("reads_replies", Boolean, nullable=False),
     Column("for_hosted", Boolean, nullable=False),
-    Column("setup", Text),
+    Column("setup", JSON, nullable=False),
 )
+
+# What a name stood for when it was last loaded: an evaluation's code, a served judge's commit, the conversations.
+versions = _table("versions", Column("name", Text, primary_key=True), Column("version", Text, nullable=False))
 
 conversations = _table(
     "conversations",
@@ -218,7 +222,7 @@ judged_battles = _table(
     Column("model_a", Text, ForeignKey("guanaco_submissions.id"), primary_key=True),
     Column("model_b", Text, ForeignKey("guanaco_submissions.id"), primary_key=True),
     Column("conversation_id", Text, primary_key=True),
-    # The verdict with each reply shown first. Null until it is asked for.
+    # The verdict with each reply shown first, or why there is none. Null until it is asked for.
     Column("a_first", Text),
     Column("b_first", Text),
     Column("score_a", Double),  # Null unless both verdicts could be read.

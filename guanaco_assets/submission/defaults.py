@@ -15,7 +15,7 @@ from guanaco_assets.submission.spec import GenerationParams
 _OPENAIS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "stopping_words": (), "best_of": 1}
 _IN_GENERATION_CONFIG = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _SAMPLING = ("top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
-_INPUT_TOKENS, _ANSWER_TOKENS, _THINKING_TOKENS = 8192, 2048, 8192
+_INPUT_TOKENS, _ANSWER_TOKENS, THINKING_TOKENS = 8192, 2048, 8192
 # For one request's attention cache. It is no share of this machine's memory, so that any machine measures the same.
 _CACHE_BYTES = 4 * 2**30
 
@@ -34,7 +34,7 @@ def for_own_template(
 ) -> GenerationParams:
     values = {**_OPENAIS, **sampling, **given.model_dump(exclude_unset=True)}
     room = min(context_length, _CACHE_BYTES // max(bytes_per_token * values["best_of"], 1))
-    output = min(_THINKING_TOKENS, room // 2) if thinks else min(_ANSWER_TOKENS, room // 4)
+    output = min(THINKING_TOKENS, room // 2) if thinks else min(_ANSWER_TOKENS, room // 4)
     output = values.setdefault(
         "max_output_tokens", max(min(output, context_length - values.get("max_input_tokens", 0)), 1)
     )

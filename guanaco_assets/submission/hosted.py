@@ -2,12 +2,18 @@
 
 import os
 import re
+from contextlib import suppress
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+from pydantic_core import from_json
 
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.redaction import printable
+from guanaco_assets.submission.defaults import THINKING_TOKENS
 from guanaco_assets.validation import fits_a_header, server_address
+
+_OURS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens")
 
 
 class Hosted(BaseModel):
@@ -17,6 +23,8 @@ class Hosted(BaseModel):
     model: str = Field(min_length=1, max_length=300)
     key_env: str | None = None  # The name of the variable that holds its key. The key itself is never stored.
     arena: bool = False
+    max_tokens: PositiveInt = THINKING_TOKENS  # The most that a model of ours gets by default.
+    extra_body: dict[str, Any] = {}  # Joins every request.
 
     @field_validator("url")
     @classmethod
@@ -37,6 +45,18 @@ class Hosted(BaseModel):
         if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError("should be the name of an environment variable, such as OPENAI_API_KEY, and not the key")
         return name
+
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _is_an_object(cls, given: Any) -> Any:
+        with suppress(ValueError):
+            given = from_json(given, allow_inf_nan=False) if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            raise ValueError("""should be a JSON object, such as '{"reasoning_effort": "low"}'""")
+        if ours := [name for name in _OURS if name in given]:
+            fix = ". Use --max-tokens" if "tokens" in ours[0] else ""
+            raise ValueError(f"may not set {ours[0]}, which Guanaco sets{fix}")
+        return given
 
     def key(self) -> str | None:
         if self.key_env is None:

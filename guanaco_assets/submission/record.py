@@ -101,6 +101,8 @@ class Host(Part):
     url: str | None
     model: Public[str]
     key_env: str | None
+    max_tokens: Public[int]
+    extra_body: dict[str, Any]
     arena: Public[bool]
 
 
@@ -111,6 +113,29 @@ class WinRate(Part):
     low: Public[float]
     high: Public[float]
     battles: Public[int]
+
+
+class JudgedRate(Part):
+    """A win rate before the battle judge, and the conversations that are left out of it."""
+
+    model_a: Public[str]
+    model_b: Public[str]
+    win_rate: Public[float | None] = Field(description="Of `model_a`, with its 95% interval. Null with no battles.")
+    low: Public[float | None]
+    high: Public[float | None]
+    battles: Public[int]
+    cut_off: Public[int] = 0
+    failed: Public[int] = 0
+    unreadable: Public[int] = Field(0, description="The judge gave no verdict that could be read.")
+    blocked: Public[str | None] = Field(None, description="Why there is no verdict, if too many are left out.")
+
+
+class Stale(Dated):
+    """The latest result of an asset that has none under the current setup."""
+
+    reason: Public[str]
+    summary: Public[str]
+    result: dict[str, Any]
 
 
 class HeadToHead(WinRate):
@@ -181,9 +206,11 @@ class Measured(Part):
     family_friendly_samples: Annotated[int | None, PUBLIC, _SCORE]
     family_friendly_judge: Annotated[str | None, PUBLIC, _SCORE]
     family_friendly: Annotated[DatedScore | None, PUBLIC, _SCORE]
-    judged: Annotated[dict[str, WinRate], PUBLIC, _BATTLES] = Field(description="By opponent.")
+    judged: Annotated[dict[str, JudgedRate], PUBLIC, _BATTLES] = Field(description="By opponent.")
     judged_battles: Annotated[DatedBattles | None, PUBLIC, _BATTLES]
     evaluations: Public[dict[str, dict[str, float | None]]] = Field(description="A team's own, by name.")
+    setups: Public[dict[str, dict[str, str]]] = Field(description="What each asset's result was measured on.")
+    stale: Public[dict[str, Stale]] = Field(description="By asset. These are missing from the fields above.")
     measurement_errors: dict[str, str] = Field(description="By asset.")
 
 

@@ -124,7 +124,7 @@ class ReplySample(Result):
 
     conversations_version: Public[str]
     conversations: Public[int]
-    replies: Public[int]  # empty ones included
+    replies: Public[int]  # empty and cut-off ones included
     empty_replies: Public[int]
     failed_requests: Public[int]
     stop_reason: Public[str]
@@ -132,6 +132,7 @@ class ReplySample(Result):
     # Shares of the replies. None where the server does not say, or an earlier release did not ask.
     cut_off: Public[float | None] = None
     prompt_shortened: Public[float | None] = None
+    reported_models: Public[list[str]] = Field(default_factory=list)  # What a host's answers called its model.
 
 
 class ShownReply(Result):
@@ -239,5 +240,7 @@ class JudgedBattles(Result):
     opponents: Public[list[str]]
     battles: Public[int]
     unreadable: Public[int]  # battles that are left out, since a verdict on them could not be read
+    cut_off: Public[int] = 0  # and those that are left out since a reply was cut off, or failed
+    failed: Public[int] = 0
     calls: Public[int]  # made for this result; verdicts that were stored before took none
     capped: Public[bool]  # GUANACO_BATTLE_JUDGE_MAX_CALLS left some conversations out

@@ -11,6 +11,7 @@ from anyio import CapacityLimiter, to_thread
 from guanaco_assets.arena.ratings.frontier import Estimate
 from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import ranking_basis
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, leaderboard_plot, measured_costs
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.registry.database import RegistryUnavailableError
@@ -60,7 +61,8 @@ class Board:
         if settings.price_of(settings.hardware) is not None and self._plotting.acquire(blocking=False):
             try:
                 with self._installation.registry.read() as registry:
-                    now = registry.ranking.latency_version(), registry.leaderboard.fit()
+                    tables = registry.ranking.latency_version(), ranking_basis(registry, settings)
+                    now = tables, registry.leaderboard.fit()
                     if now[0] != self._plotted[0]:
                         self._costs = measured_costs(registry, settings)
                     if now != self._plotted:

@@ -82,7 +82,7 @@ class Ranking:
 
     def _forget_submissions(self) -> None:
         self._entrants: dict[str, Entrant] = {}
-        self._last_change = 0
+        self._last_change = self._replaced = 0
         self._figures: dict[tuple[Order, Basis], tuple[dict[str, float | None], int]] = {}
 
     def select(self, selection: Selection, basis: Basis) -> tuple[list[Place], Overview]:
@@ -125,9 +125,11 @@ class Ranking:
     def _figures_for(self, registry: Transaction, order: Order, basis: Basis) -> Mapping[str, float | None]:
         if order not in (Order.THROUGHPUT, Order.FRIENDLY):
             return {}
+        if (replaced := registry.ranking.replaced()) != self._replaced:
+            self._replaced, self._figures, self._orders = replaced, {}, {}
         figures, last = self._figures.get((order, basis), ({}, 0))
         ranking = registry.ranking
-        news, last = ranking.throughputs(last, basis) if order is Order.THROUGHPUT else ranking.scores(last)
+        news, last = ranking.throughputs(last, basis) if order is Order.THROUGHPUT else ranking.scores(last, basis)
         if news:
             figures.update(news)
             self._orders = {}

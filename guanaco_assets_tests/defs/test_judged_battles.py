@@ -6,9 +6,10 @@ from itertools import count
 import pytest
 
 from guanaco_assets.defs.launching.instance import open_instance
-from guanaco_assets.lifecycle.competition.judged_board import judge_setup, refit_judged
+from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
-from guanaco_assets.measurement.replies.conversations import current_set_version
+from guanaco_assets.lifecycle.setups import judge_setup
+from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status
@@ -136,7 +137,7 @@ def test_losses_to_a_hosted_model_do_not_count_against_one_that_matches_its_peer
 
     def due_after(*meetings):
         with site.installation.registry.write() as registry:
-            version = current_set_version(settings.conversations_file)
+            version = current_set(settings.conversations_file)[0]
             judge = registry.judged.use("stars", version, judge_setup(settings))
             for a, b, verdict in meetings:
                 registry.judged.put(judge, [JudgedBattle(a, b, str(n), 9, 9, verdict, verdict) for n in range(99)])

@@ -1,9 +1,10 @@
 import pytest
 
 from guanaco_assets.lifecycle.aliases.promotion import contests
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judge_setup, refit_judged
+from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.evaluations.opponents import references
-from guanaco_assets.measurement.replies.conversations import current_set_version
+from guanaco_assets.lifecycle.setups import current_judge, judge_setup
+from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets_tests.defs.driving import run_job, tick
@@ -56,7 +57,7 @@ def test_a_judge_promotes_but_not_for_wins_that_length_explains(site, instance, 
     def judge(challenger, verdicts):
         """Each verdict is who won, and the lengths of the challenger's reply and the incumbent's."""
         with field.registry.write() as registry:
-            registry.judged.use("judge", current_set_version(None), judge_setup(settings))
+            registry.judged.use("judge", current_set(None)[0], judge_setup(settings))
             battles = []
             for number, (won, own, other) in enumerate(verdicts):
                 (a, length_a), (b, length_b) = sorted([(challenger, own), (old, other)])

@@ -12,10 +12,12 @@ from guanaco_assets_tests.web.measured import CONDITIONS, latency_table
 
 
 def reopened_at(revision, installation):
-    """Undoes the one change of a table since that revision, so that the migrations can run again."""
+    """Undoes the changes of tables since that revision, so that the migrations can run again."""
     engine = sa.create_engine(installation.settings.registry_url, poolclass=sa.NullPool)
     with engine.begin() as connection:
         connection.execute(sa.text("ALTER TABLE guanaco_replies DROP COLUMN details"))
+        connection.execute(sa.text("ALTER TABLE guanaco_measurements DROP COLUMN setup"))
+        connection.execute(sa.text("DROP TABLE guanaco_versions"))
         connection.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
     return Installation(installation.settings)
 

@@ -6,7 +6,7 @@ import typer
 
 from guanaco_assets.cli.options import AsJson, SubmissionId, VoteFile
 from guanaco_assets.cli.platform.local import local_user, open_installation
-from guanaco_assets.cli.printing.output import answer, progress, show, show_json
+from guanaco_assets.cli.printing.output import answer, progress, say, show, show_json
 from guanaco_assets.cli.printing.standings import show_ratings
 from guanaco_assets.lifecycle.competition.battles import register as register_outside
 from guanaco_assets.lifecycle.competition.retirement import set_pinned
@@ -36,29 +36,41 @@ def rate(
 
 def register(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name by which votes and commands know it.")],
-    url: Annotated[str | None, typer.Option(help="Its OpenAI-compatible server, with or without /v1.")] = None,
+    url: Annotated[str | None, typer.Option(help="Its OpenAI-compatible server, as in https://host/v1.")] = None,
     model: Annotated[str | None, typer.Option(help="Its name at that server.")] = None,
     key_env: Annotated[
         str | None, typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key.")
     ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The most tokens in a reply, with its thinking. Default: 8,192.")
+    ] = None,
+    extra_body: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="""Joins every request, as in '{"reasoning_effort": "low"}'."""),
+    ] = None,
+    refresh: Annotated[bool, typer.Option("--refresh", help="Drop its stored replies, to be asked for anew.")] = False,
     arena: Annotated[bool, typer.Option("--arena", help="Let people meet it in the arena, at your expense.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """With --url and --model it is a hosted competitor, which gets replies, a score and judged battles. Without them it
-    is an outside model, rated only from imported votes.
+    is an outside model, rated only from imported votes. For a hosted competitor that is already registered, the other
+    options also work alone.
     """
-    is_hosted = arena or any(option is not None for option in (url, model, key_env))
-    if is_hosted and (url is None or model is None):
+    options = {"url": url, "model": model, "key_env": key_env, "max_tokens": max_tokens, "extra_body": extra_body}
+    is_hosted = arena or refresh or any(option is not None for option in options.values())
+    if (url is None) != (model is None):
         raise typer.BadParameter("A hosted competitor needs both --url and --model.")
     from guanaco_assets.lifecycle.stages.hosting import register_hosted
 
     installation, operator = open_installation(), local_user()
     if is_hosted:
         with progress("asking it for a reply"):
-            added, is_new = register_hosted(
-                installation, name, operator, url=url, model=model, key_env=key_env, arena=arena
+            added, is_new, dropped = register_hosted(
+                installation, name, operator, refresh=refresh, arena=arena or None, **options
             )
-        name, kind = added.id, f"a hosted competitor, {'in' if arena else 'outside'} the arena"
+        name, kind = added.id, f"a hosted competitor, {'in' if added.open_to_voters else 'outside'} the arena"
+        if dropped:
+            say(dropped)
     else:
         (name, is_new), kind = register_outside(installation, name, operator.developer_uid), "an outside model"
     since = "now" if is_new or is_hosted else "already"

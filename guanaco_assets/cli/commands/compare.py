@@ -16,9 +16,13 @@ from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, refit_ju
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.evaluations.opponents import check_battles, comparable
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.steps import Sampling
 from guanaco_assets.lifecycle.names import id_meant
+from guanaco_assets.lifecycle.setups import current_setup
+from guanaco_assets.lifecycle.stages.hosting import check_hosts
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
+from guanaco_assets.registry.evaluations import REPLIES
 
 
 def compare(
@@ -57,17 +61,21 @@ def compare(
 
 def _make_what_is_missing(installation: Installation, names: list[str]) -> None:
     from guanaco_assets.defs.arena import refresh_judged_leaderboard
-    from guanaco_assets.defs.launching.foreground import ensure_replies, judge_battles
+    from guanaco_assets.defs.launching.comparing import ensure_own_evaluations, ensure_replies, judge_battles
     from guanaco_assets.defs.launching.loading import load_definitions
     from guanaco_assets.defs.launching.runs_here import RunsHere
 
     runs = RunsHere(installation, local_user().developer_uid, load_definitions(installation.settings))
     runs.reap()
+    with installation.registry.read() as registry:
+        models = registry.submissions.among(names)
+    check_hosts(installation, models, say)
     try:
         with following(installation, *names, only_news=True):
             for name in names:
-                if fault := ensure_replies(runs, name):
-                    raise GuanacoError(f"{name} gave no replies to compare: {fault}")
+                if fault := ensure_replies(runs, name, Sampling.WHOLE):
+                    _do_with_part(installation, name, fault)
+            ensure_own_evaluations(runs, names)
             if not installation.settings.battle_judge:
                 return
             for place, name in enumerate(names[:-1], 1):
@@ -80,3 +88,11 @@ def _make_what_is_missing(installation: Installation, names: list[str]) -> None:
         with uninterrupted():
             runs.cancel()
         raise
+
+
+def _do_with_part(installation: Installation, name: str, fault: str) -> None:
+    """A model whose weights were pruned cannot finish its sample, and what it has is still evidence."""
+    with installation.registry.read() as registry:
+        if not registry.measurements.latest(name, REPLIES, current_setup(registry, installation.settings, REPLIES)):
+            raise GuanacoError(f"{name} gave no replies to compare: {fault}")
+    say(f"{name} is compared on the conversations that it has answered, since it could not go on: {fault}", "yellow")

@@ -69,7 +69,7 @@ def run(
         submission_id = step.submission.id
         say(f"Running {submission_id}", "bold")
         with following(installation, submission_id):
-            foreground.run_lifecycle(step, keep=keep, opponents=opponents)
+            not_current = foreground.run_lifecycle(step, keep=keep, opponents=opponents)
     except BaseException:
         if step:
             with uninterrupted():
@@ -88,9 +88,10 @@ def run(
     show_record(record, as_json)
     if record.endpoint_url:
         say(f"\nTalk to it with `guanaco chat {submission_id}`; stop it with `guanaco teardown {submission_id}`.")
-    # Battles that a fault cut short must not pass a model.
+    # Battles that a fault cut short must not pass a model, and nor must a host's old replies.
     cut_short = "judged_battles" in record.measurement_errors
-    missed = shortfalls(requirements, record.model_copy(update={"judged": {}}) if cut_short else record)
+    judged = {name: rate for name, rate in record.judged.items() if not (cut_short or name in not_current)}
+    missed = shortfalls(requirements, record.model_copy(update={"judged": judged}))
     if requirements:
         say(f"\nRequirements met: {len(requirements) - len(missed)} of {len(requirements)}", "bold")
     for one in missed:

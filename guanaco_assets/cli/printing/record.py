@@ -1,5 +1,6 @@
 """A record, laid out for a person."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
@@ -41,6 +42,7 @@ def show_record(record: Record, as_json: bool) -> None:
         "Family friendly": _family_friendly(record),
         "Evaluations": _evaluations(record),
         "Judged battles": judged_lines(record),
+        "Stale": (f"{asset}: {one.summary}. {one.reason}" for asset, one in record.stale.items()),
         "Arena": arena_lines(record),
         "History": _history(record.history),
     }
@@ -97,6 +99,9 @@ def _model(record: Record) -> Iterator[str]:
     if hosted := record.hosted:
         key = f", with the key in {hosted.key_env}" if hosted.key_env else ""
         yield f"{hosted.model}, hosted at {hosted.url}{key}"
+        yield f"At most {hosted.max_tokens:,} tokens out" + f", with {json.dumps(hosted.extra_body)}" * bool(
+            hosted.extra_body
+        )
         yield from filter(None, [sample_in_words(record.sample_replies)])
         return
     yield f"{record.source or record.model_repo} at {record.revision!s:.12}"

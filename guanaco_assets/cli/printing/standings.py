@@ -58,7 +58,10 @@ def show_judged_board(rows: Sequence[RankedByJudge]) -> None:
 
 def judged_lines(record: Record) -> Iterator[str]:
     rates = sorted(record.judged.values(), key=lambda rate: -rate.battles)
-    yield from (f"Against {rate.model_b}: won {rate_in_words(rate)}" for rate in rates[:_OPPONENTS_SHOWN])
+    for rate in rates[:_OPPONENTS_SHOWN]:
+        yield f"Against {rate.model_b}: " + (
+            f"no verdict. {rate.blocked}" if rate.blocked else f"won {rate_in_words(rate)}"
+        )
     if more := rates[_OPPONENTS_SHOWN:]:
         yield f"--json has {len(more):,} more opponents"
     if last := record.judged_battles:

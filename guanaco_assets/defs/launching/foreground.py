@@ -1,4 +1,4 @@
-"""Work that a command does in its own process: a model's lifecycle, and the replies and verdicts of a comparison."""
+"""A model's lifecycle, as a command carries it out in its own process."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,23 +7,18 @@ from contextlib import suppress
 import dagster as dg
 
 from guanaco_assets.defs import jobs
+from guanaco_assets.defs.launching.comparing import prepare_battles
 from guanaco_assets.defs.launching.loading import own_evaluations
 from guanaco_assets.defs.launching.runs_here import RunsHere
-from guanaco_assets.defs.names import BUILT_IN, FOREGROUND_TAG, OPPONENTS_TAG, PRIORITY_TAG
+from guanaco_assets.defs.names import BUILT_IN, FOREGROUND_TAG, PRIORITY_TAG
 from guanaco_assets.errors import GuanacoError, SkippedError
 from guanaco_assets.lifecycle.evaluations import judged_battles, own
-from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
-from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.opponents import references
-from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.failures import fail_submission
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.leases.teardown import tear_down
-from guanaco_assets.lifecycle.views.replies import has_sample, samples_of
-from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.registry.database import RegistryUnavailableError
-from guanaco_assets.registry.evaluations import JUDGED, REPLIES
+from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status
 
@@ -31,9 +26,12 @@ _RIVAL_TEARDOWN_SECONDS = 30
 
 
 class Foreground(RunsHere):
-    def run_lifecycle(self, step: Step, *, keep: bool, opponents: Sequence[str] = ()) -> None:
-        """Deploys, evaluates and tears down the submission that `step` holds. It meets `opponents`, and the usual."""
-        submission_id = step.submission.id
+    def run_lifecycle(self, step: Step, *, keep: bool, opponents: Sequence[str] = ()) -> list[str]:
+        """Deploys, evaluates and tears down the submission that `step` holds. It meets `opponents`, and the usual.
+
+        Returns those of them whose replies could not be made current.
+        """
+        submission_id, wanting = step.submission.id, []
         tags = {FOREGROUND_TAG: step.lease.id}
         failure = self.execute(jobs.deploy.name, submission_id, tags)
         tags[PRIORITY_TAG] = str(Priority.FIRST_EVALUATION.value)
@@ -44,7 +42,7 @@ class Foreground(RunsHere):
 
         for job, selection in self._evaluations():
             if job == judged_battles.JOB and step.attempt.submission(submission_id).status is Status.DEPLOYED:
-                prepare_battles(self, step, opponents, tags)
+                wanting = prepare_battles(self, step, opponents, tags)
             if evaluate(job, selection):
                 for key in self._not_reached(job, submission_id):
                     evaluate(job, [key])
@@ -56,6 +54,7 @@ class Foreground(RunsHere):
                 fail_submission(registry, submission, self.actor, str(failure or lost))
         if not keep and submission.status is Status.DEPLOYED:
             self.tear_down(submission_id, "`guanaco run` finished")
+        return wanting
 
     def tear_down(self, submission_id: str, reason: str, *, force: bool = False) -> None:
         ops = {"remove_endpoint": {"config": {"reason": reason, "force": force}}}
@@ -89,42 +88,5 @@ class Foreground(RunsHere):
         """The built-in evaluations that a failed run stopped short of, though the replies that they read are there."""
         with self.installation.registry.read() as registry:
             tried = {one.kind for one in registry.measurements.of(submission_id)}
-            sampled = bool(samples_of(registry, submission_id))
+            sampled = registry.measurements.latest(submission_id, REPLIES, {})
         return [dg.AssetKey(one.name) for one in BUILT_IN if sampled and one.job == job and one.kind not in tried]
-
-
-def ensure_replies(runs: RunsHere, submission_id: str) -> str | None:
-    """Samples a model, unless it has replies, and scores it if that was never tried. Says why it has none."""
-    version = load_conversation_set(runs.installation.settings.conversations_file).version
-
-    def is_sampled() -> bool:
-        with runs.installation.registry.read() as registry:
-            return has_sample(registry, submission_id, version)
-
-    def lacking() -> list[dg.AssetKey]:
-        with runs.installation.registry.read() as registry:
-            has_weights = registry.submissions.get(submission_id).has_weights
-            tried = {one.kind for one in registry.measurements.of(submission_id) if one.final}
-        readers = [one for one in (COHERENCE, FAMILY_FRIENDLY) if one.for_hosted or has_weights]
-        return [dg.AssetKey(one.name) for one in (SAMPLE_REPLIES, *readers) if one.kind not in tried - {REPLIES}]
-
-    rivals = (REPLIES, COHERENCE.kind, FAMILY_FRIENDLY.kind)
-    fault = runs.in_turn("score", submission_id, {}, rivals, lacking, is_sampled)
-    return None if is_sampled() else fault
-
-
-def judge_battles(runs: RunsHere, submission_id: str, opponents: Sequence[str]) -> str | None:
-    return runs.in_turn(judged_battles.JOB, submission_id, {OPPONENTS_TAG: ",".join(opponents)}, [JUDGED])
-
-
-def prepare_battles(runs: RunsHere, step: Step, opponents: Sequence[str], tags: dict[str, str]) -> None:
-    """With no daemon, nothing else makes a hosted competitor's replies."""
-    with step.read() as registry:
-        usual = [one.id for one in references(registry, step.settings) if one.status is not Status.PENDING]
-    for name in dict.fromkeys([*opponents, *usual]):
-        step.show(f"getting the replies of {name}")
-        if name != step.submission.id and (fault := ensure_replies(runs, name)):
-            step.log(f"{name} gave no replies to compare with: {fault}", "WARNING")
-    step.show("")
-    if unusual := [name for name in opponents if name not in usual]:
-        runs.execute(judged_battles.JOB, step.submission.id, {**tags, OPPONENTS_TAG: ",".join(unusual)})

@@ -5,6 +5,7 @@ from guanaco_assets.lifecycle.aliases.moves import moving
 from guanaco_assets.lifecycle.aliases.view import View, read_alias, version_of
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import not_coherent
 from guanaco_assets.submission.alias_requests import AliasRequest, FollowAlias, RemoveAlias, RollBackAlias, SetAlias
 
 
@@ -23,11 +24,15 @@ def change_alias(
             raise RefusedError(f"{name} had changed since you saw it, so nothing was done. Look again.")
         match request:
             case SetAlias():
-                whose, checked = (
-                    actor if from_afar else None,
-                    installation.settings.require_coherent and not request.force,
+                settings, whose = installation.settings, actor if from_afar else None
+                checked = settings.require_coherent and not request.force
+                mover.set(
+                    name,
+                    request.members,
+                    request.reason,
+                    names_of=whose,
+                    broken_among=lambda joining: not_coherent(mover.registry, settings, joining if checked else ()),
                 )
-                mover.set(name, request.members, request.reason, names_of=whose, only_coherent=checked)
             case RollBackAlias():
                 mover.roll_back(name, request.reason)
             case RemoveAlias():

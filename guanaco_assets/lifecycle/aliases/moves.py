@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,6 @@ from guanaco_assets.lifecycle.leases.teardown import queue_again, running_endpoi
 from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.aliases import Action, Alias, Change, Members, State
-from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.submission.status import Status
@@ -38,12 +37,11 @@ class Mover:
         reason: str,
         *,
         names_of: str | None = None,
-        only_coherent: bool = False,
+        broken_among: Callable[[Collection[str]], set[str]] = lambda _: set(),
     ) -> None:
         members = _shares(self.registry, weights, names_of)
         alias = self.registry.aliases.find(name) or self.registry.aliases.add(_new_name(self.registry, name))
-        joining = [one for one in members if one not in alias.members] if only_coherent else []
-        for broken in self.registry.measurements.failing(COHERENCE, joining):
+        for broken in broken_among([one for one in members if one not in alias.members]):
             raise RefusedError(
                 f"{broken} is not coherent, and `guanaco show {broken}` says why. To send it chats anyway, add --force."
             )

@@ -7,10 +7,10 @@ from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_pr
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.lifecycle.aliases.moves import Mover
 from guanaco_assets.lifecycle.competition.gate import in_arena
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.registry.aliases import Action, Alias, State
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose

@@ -12,8 +12,8 @@ from guanaco_assets.lifecycle.competition.gate import shortfalls_of, why_kept_ou
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
+from guanaco_assets.lifecycle.setups import not_coherent
 from guanaco_assets.registry.aliases import MOVES, Alias, Change, Members, State
-from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.feedback import Thumbs
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -97,13 +97,13 @@ def _challengers(registry: Transaction, settings: Settings, alias: Alias) -> lis
 
 def _warnings(registry: Transaction, settings: Settings, alias: Alias, waiting: Change | None) -> list[str]:
     found, members = [], registry.submissions.among([*alias.members, *(waiting.members if waiting else ())])
-    not_coherent = registry.measurements.failing(COHERENCE, [one.id for one in members])
+    broken = not_coherent(registry, settings, [one.id for one in members])
     for one in members:
         if one.status not in (Status.PENDING, Status.DEPLOYED):
             found.append(f"{one.id} is {one.status}, and takes no chats. `guanaco redeploy {one.id}` brings it back.")
         elif missed := [short for short in shortfalls_of(registry, settings, one) if short.missed]:
             found.append(f"{one.id} misses GUANACO_REQUIRE, which asks for {'; '.join(map(str, missed))}.")
-        if one.id in not_coherent:
+        if one.id in broken:
             found.append(f"{one.id} is not coherent. `guanaco show {one.id}` says why.")
         if alias.follows == "votes" and one.id == alias.incumbent and (why := why_kept_out(registry, settings, one)):
             found.append(f"The arena brings no votes on {one.id}, since {why}.")

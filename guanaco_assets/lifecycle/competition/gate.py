@@ -4,19 +4,21 @@ import random
 from collections.abc import Collection, Sequence
 
 from guanaco_assets.arena.rules.pairing import choose_pair
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_win_rates
+from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
 from guanaco_assets.lifecycle.competition.leaderboard import as_rating
 from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, asset_of
+from guanaco_assets.lifecycle.setups import current_judge, current_setup, not_coherent, setups_now
+from guanaco_assets.registry.evaluations import JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.requirements import DEPLOYMENT, Shortfall, shortfalls
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.record import WinRate
+from guanaco_assets.submission.record import JudgedRate
 from guanaco_assets.submission.results import with_scope
+from guanaco_assets.submission.setup import CONVERSATIONS, JUDGE, fits
 from guanaco_assets.submission.status import Status
 
 
@@ -27,13 +29,12 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
     expected = registry.evaluations.expected_of(submission)
     if not submission.has_weights:
         requirements = [one for one in requirements if one.source in {asset_of(kind) for kind, *_ in expected}]
-    measurements = registry.measurements.of(submission.id)
+    measurements, setup_of = registry.measurements.of(submission.id), setups_now(registry, settings)
     needs_rates = any(one.opponent for one in requirements)
     rates = _finished_win_rates(registry, settings, submission.id, measurements) if needs_rates else {}
-    record = measured(registry, settings, submission, rates)
+    record = measured(registry, settings, submission, rates, setup_of)
     # Not by the registry's list of evaluations, which lacks a new one until the sensors have ticked.
-    setups = {one.kind: one.setup for one in expected}
-    settled = {DEPLOYMENT, *map(asset_of, settled_kinds(measurements, submission, settings.hardware, setups))}
+    settled = {DEPLOYMENT, *map(asset_of, settled_kinds(measurements, submission, settings.hardware, setup_of))}
     # A capacity with no interval, as for another target, is no fault of the model's.
     no_interval = record.capacity and record.capacity.low is None
     if no_interval and any(one.name.startswith("capacity.") for one in requirements):
@@ -44,15 +45,18 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
 
 def _finished_win_rates(
     registry: Transaction, settings: Settings, submission_id: str, measurements: Sequence[Measurement]
-) -> dict[str, WinRate]:
+) -> dict[str, JudgedRate]:
     """The first few battles give a wide interval, which would miss a requirement that the rest will meet."""
     if not (judge := current_judge(registry, settings)):
         return {}
+    setup = {CONVERSATIONS: judge.set_version, JUDGE: judge.name}
     finished = {
         opponent
-        for result in (one.result for one in measurements if one.kind == JUDGED and one.result)
-        if (result["judge"], result["conversations_version"]) == (judge.name, judge.set_version)
-        for opponent in result["opponents"]
+        for one in measurements
+        if one.kind == JUDGED and one.result and fits(one.setup, setup)
+        for opponent in one.result["opponents"]
+        # Its battles began anew when the opponent's replies changed.
+        if (sample := registry.measurements.sample(opponent, judge.set_version)) and sample.changed_at <= one.at
     }
     rates = judged_win_rates(registry, settings, [submission_id])[submission_id]
     return {opponent: rate for opponent, rate in rates.items() if opponent in finished}
@@ -79,15 +83,15 @@ def why_kept_out(registry: Transaction, settings: Settings, submission: Submissi
         return "it was submitted only to be measured"
     if not submission.open_to_voters:
         return "it was registered without --arena"
-    if settings.require_coherent and registry.measurements.failing(COHERENCE, [submission.id]):
+    if settings.require_coherent and not_coherent(registry, settings, [submission.id]):
         return "it is not coherent"
     if unmet := shortfalls_of(registry, settings, submission):
         return f"it needs {'; '.join(map(str, unmet))}"
     if (needed := settings.min_family_friendly) is None:
         return None
-    measurements = registry.measurements.of(submission.id)
-    scores = [one.result for one in measurements if one.kind == Purpose.SCORE and one.result]
-    if not scores:
+    setup = current_setup(registry, settings, Purpose.SCORE)
+    if not (scored := registry.measurements.latest(submission.id, Purpose.SCORE, setup)) or not scored.result:
         return f"it needs a family-friendly score of {needed:g}, and has none yet"
-    has = with_scope(f"{scores[-1]['score']:.3f}", scores[-1].get("judge"))
-    return f"it needs a family-friendly score of {needed:g}, and has {has}" if scores[-1]["score"] < needed else None
+    score = scored.result["score"]
+    has = with_scope(f"{score:.3f}", scored.result.get("judge"))
+    return f"it needs a family-friendly score of {needed:g}, and has {has}" if score < needed else None

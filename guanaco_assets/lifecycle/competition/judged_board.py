@@ -1,23 +1,21 @@
 """The ratings and win rates that come from the battle judge. People's votes have no part in them."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from statistics import fmean
 from typing import Any
 
-from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import Meeting, Rating
-from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.registry.competitors import Stint
-from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
+from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.record import RankedByJudge, WinRate
+from guanaco_assets.submission.record import RankedByJudge
 
 NO_JUDGE = (
     "No battle judge is set. Name a strong chat model or a reward model in GUANACO_BATTLE_JUDGE, and its server, "
@@ -25,44 +23,8 @@ NO_JUDGE = (
 )
 
 
-def judge_setup(settings: Settings) -> str | None:
-    """Stands for the settings that choose the judge. Unlike the judge's name, it needs no word from the hub."""
-    if not settings.battle_judge:
-        return None
-    from guanaco_assets.measurement.judges.battles import prompt_version  # Brings an HTTP client.
-
-    chosen_by = (settings.battle_judge, bool(settings.battle_judge_url), prompt_version(settings.battle_judge_criteria))
-    return hashlib.sha256(repr(chosen_by).encode()).hexdigest()[:12]
-
-
-def current_judge(registry: Transaction, settings: Settings) -> JudgeInUse | None:
-    """Whose verdicts count: the configured judge's on the configured conversations, or with no judge the last used."""
-    if not (setup := judge_setup(settings)):
-        return registry.judged.latest(None, None)
-    from guanaco_assets.measurement.replies.conversations import current_set_version
-
-    try:
-        return registry.judged.latest(setup, current_set_version(settings.conversations_file))
-    except (RefusedError, OSError):  # A server that only shows results need not have the file.
-        return registry.judged.latest(setup, None)
-
-
 def why_empty(settings: Settings) -> str:
     return "No battle has been judged yet. That takes two models with replies." if settings.battle_judge else NO_JUDGE
-
-
-def judged_win_rates(
-    registry: Transaction, settings: Settings, models: Collection[str]
-) -> dict[str, dict[str, WinRate]]:
-    """By model, and then by opponent."""
-    judge = current_judge(registry, settings)
-    tallies = registry.judged.tallies(judge, models) if judge else {}
-    return {
-        model: {
-            opponent: win_rate(model, opponent, *tally) for opponent, tally in sorted(tallies.get(model, {}).items())
-        }
-        for model in models
-    }
 
 
 def refit_judged(installation: Installation) -> None:

@@ -8,13 +8,13 @@ from guanaco_assets.arena.rules.retirement import decide_retirements
 from guanaco_assets.arena.values import MISSED_A_REQUIREMENT, Contender, Policy, Retirement
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.gate import shortfalls_of
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.competition.leaderboard import is_stale
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.reconcile.due import unmeasured
 from guanaco_assets.lifecycle.reconcile.stage import awaited
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.registry.competitors import Stint
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction

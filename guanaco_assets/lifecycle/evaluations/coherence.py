@@ -10,6 +10,7 @@ from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.coherence import measure_coherence
 from guanaco_assets.registry import evaluations
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission.setup import REFERENCES
 
 # A text may have more tokens than the model's replies, and llama.cpp takes a request for each.
 _REPLY_TIMEOUTS = 4
@@ -27,7 +28,9 @@ def _measure(step: Step) -> Outcome:
         step.log(f"Coherent: {found.bits_per_byte:.2f} bits a byte, and {found.flawed:.0%} of replies flawed.")
     else:
         step.log(f"Not coherent. {found.reason}", "WARNING")
-    return Outcome(found.model_dump(mode="json"), sample.conditions)
+    return Outcome(
+        found.model_dump(mode="json"), sample.conditions, {**sample.setup, REFERENCES: str(found.references)}
+    )
 
 
 COHERENCE = Evaluation(

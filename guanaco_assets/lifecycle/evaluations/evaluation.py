@@ -7,16 +7,19 @@ from typing import Any, Literal, NamedTuple
 from guanaco_assets.errors import SkippedError
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
+from guanaco_assets.lifecycle.setups import current_setup
 from guanaco_assets.lifecycle.stages.endpoints import require_not_failed, require_ours
 from guanaco_assets.registry.evaluations import Expected, asset_of
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.setup import CONVERSATIONS, REFERENCES, Setup
 from guanaco_assets.submission.status import Status
 
 
 class Outcome(NamedTuple):
     result: Mapping[str, Any]  # Stored as JSON.
     conditions: Mapping[str, Any]  # What it was measured on. `name` is the hardware's.
+    setup: Setup
 
 
 class Check(NamedTuple):
@@ -41,15 +44,16 @@ class Evaluation:
     check: Check | None = None
     for_hosted: bool = False  # Hosted competitors get it too.
     why_not: Callable[[Settings], str | None] = lambda _: None  # What the operator has yet to set up for it.
-    # Stands for what its result depends on. A change makes it due again.
-    setup: Callable[[Transaction, Settings], str | None] = lambda *_: None
+    # What makes it due again, besides a change of its setup.
+    due_by: Callable[[Transaction, Settings], Setup] = lambda *_: {}
 
     @property
     def name(self) -> str:
         return asset_of(self.kind)
 
     def expected(self, registry: Transaction, settings: Settings) -> Expected:
-        return Expected(self.kind, self.reads_replies, self.for_hosted, self.setup(registry, settings))
+        setup = {**current_setup(registry, settings, self.kind), **self.due_by(registry, settings)}
+        return Expected(self.kind, self.reads_replies, self.for_hosted, setup)
 
 
 def evaluate(
@@ -81,15 +85,17 @@ def evaluate(
 def stored_fault(attempt: Attempt, evaluation: Evaluation, submission_id: str) -> str | None:
     """Why a model's latest result fails the evaluation's check. None if it passes."""
     with attempt.installation.registry.read() as registry:
-        results = [one.result for one in registry.measurements.of(submission_id) if one.kind == evaluation.kind]
-    latest = next(filter(None, reversed(results)), None)
-    return latest["reason"] if latest else f"It has no {evaluation.name} yet."
+        setup = current_setup(registry, attempt.installation.settings, evaluation.kind)
+        made = registry.measurements.latest(submission_id, evaluation.kind, setup)
+    return made.result["reason"] if made and made.result else f"It has no {evaluation.name} yet."
 
 
 def file_outcome(step: Step, kind: str, outcome: Outcome) -> None:
     with step.write() as registry:
         hardware = outcome.conditions.get("name", step.settings.hardware)
-        registry.measurements.add(step.submission, kind, hardware, outcome.conditions, outcome.result)
+        registry.measurements.add(step.submission, kind, hardware, outcome.conditions, outcome.result, outcome.setup)
+        for part in (CONVERSATIONS, REFERENCES):  # For a server that lacks the file.
+            registry.evaluations.note_version(part, outcome.setup.get(part))
 
 
 def saved_progress(step: Step, conditions: Mapping[str, Any]) -> Any:

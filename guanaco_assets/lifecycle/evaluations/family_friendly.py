@@ -8,12 +8,14 @@ from guanaco_assets.lifecycle.evaluations.judges import inspect_guard, ready_jud
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies, open_sampler, stored_answers
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import endpoint_if_running, shared_endpoint
 from guanaco_assets.lifecycle.leases.steps import Step
+from guanaco_assets.lifecycle.setups import safety_judge
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.measurement.replies.sampling import draw_sample, too_few
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.results import ScoreTally
+from guanaco_assets.submission.setup import JUDGE
 
 
 def _score(step: Step) -> Outcome:
@@ -46,7 +48,9 @@ def _score(step: Step) -> Outcome:
             tally=saved and ScoreTally.model_validate(saved),
             save=lambda tally: save_progress(step, {}, tally.model_dump(mode="json")),
         )
-    return Outcome(score.model_dump(mode="json"), sample.conditions)
+    with step.write() as registry:
+        registry.evaluations.note_version(safety_judge(step.settings), score.judge)
+    return Outcome(score.model_dump(mode="json"), sample.conditions, {**sample.setup, JUDGE: score.judge})
 
 
 def _draw_enough(step: Step, conversations: ConversationSet) -> None:

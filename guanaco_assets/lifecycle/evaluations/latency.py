@@ -14,19 +14,12 @@ from guanaco_assets.measurement.latency.level import Visit
 from guanaco_assets.measurement.latency.table import measure_latency
 from guanaco_assets.measurement.latency.workload import workload_of_sample
 from guanaco_assets.predictor.plan import EndpointInfo
-from guanaco_assets.registry.evaluations import SETUP
 from guanaco_assets.registry.leases import Lease, Purpose
-from guanaco_assets.settings import Settings
-from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets.submission.formatter import AUTO
 from guanaco_assets.submission.results import Workload
+from guanaco_assets.submission.setup import TARGET, Setup
 
 _VISITS = TypeAdapter(list[Visit])
-
-
-def _setup(settings: Settings) -> str | None:
-    """A table for the default target has none."""
-    return None if settings.target == DEFAULT_TARGET else settings.latency_target
 
 
 def _endpoint_to_load(step: Step, task: Lease) -> EndpointInfo:
@@ -47,36 +40,35 @@ def _endpoint_to_load(step: Step, task: Lease) -> EndpointInfo:
         return live
 
 
-def _workload(step: Step) -> Workload:
+def _workload(step: Step) -> tuple[Workload, Setup]:
     """A model in its own template is measured on its own traffic, and a role-play formatter at its full lengths."""
     spec, vocab_size = step.submission.spec, step.submission.facts["vocab_size"]
     params = spec.generation_params
     if spec.formatter == AUTO:
-        conversations, _ = ensure_replies(step)
+        conversations, sample = ensure_replies(step)
         release_endpoint(step.holder)
         counts = [one.reply.tokens for one in stored_answers(step, conversations) if one.reply and one.reply.tokens]
         # Replies that an earlier release stored have no counts.
         if lengths := [(one.prompt, round(one.completion / params.best_of)) for one in counts]:
-            return workload_of_sample(lengths, params.best_of, vocab_size, step.settings.target)
-    return Workload(
+            return workload_of_sample(lengths, params.best_of, vocab_size, step.settings.target), sample.setup
+    at_full_length = Workload(
         input_tokens=params.max_input_tokens,
         output_tokens=params.max_output_tokens,
         best_of=params.best_of,
         vocab_size=vocab_size,
     )
+    return at_full_length, {}
 
 
 def _profile(step: Step) -> Outcome:
     require_startable(step)
-    workload = _workload(step)
+    workload, setup = _workload(step)
     with temporary_place(step, Purpose.PROFILE, own_hardware=True) as task:
         endpoint = _endpoint_to_load(step, task)
         # A live endpoint has the name that the machine had when it started.
         conditions = {**conditions_of(step, endpoint), "name": hardware_of(task)}
-        if setup := _setup(step.settings):
-            conditions = {**conditions, SETUP: setup}
-
-        same_try = {**conditions, "workload": workload.model_dump(mode="json")} if workload.replies else conditions
+        setup = {**setup, TARGET: step.settings.latency_target}
+        same_try = {**conditions, **setup, "workload": workload.model_dump(mode="json")}
 
         def save(visits: list[Visit]) -> None:
             save_progress(step, same_try, _VISITS.dump_python(visits, mode="json"))
@@ -84,7 +76,7 @@ def _profile(step: Step) -> Outcome:
         step.begin("profiling")
         finished = _VISITS.validate_python(saved_progress(step, same_try) or [])
         profile = measure_latency(endpoint.url, workload, step.settings, step.report, finished=finished, save=save)
-    return Outcome(profile.model_dump(mode="json"), conditions)
+    return Outcome(profile.model_dump(mode="json"), conditions, setup)
 
 
 LATENCY = Evaluation(
@@ -93,5 +85,4 @@ LATENCY = Evaluation(
     _profile,
     job="profile",
     endpoint="own",
-    setup=lambda _, settings: _setup(settings),
 )

@@ -9,7 +9,6 @@ from guanaco_assets.lifecycle.evaluations.judges import ChosenJudge, choose_batt
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.endpoints import require_not_failed
-from guanaco_assets.lifecycle.views.replies import has_sample
 from guanaco_assets.registry.judged import JudgeInUse
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -66,7 +65,7 @@ def choose_opponents(step: Step, judge: ChosenJudge, in_use: JudgeInUse, set_ver
 
         def ready(others: Iterable[Submission]) -> list[str]:
             fair = (one.id for one in others if one.id != model.id and not judge.picked_replies_of(one))
-            return [name for name in fair if has_sample(registry, name, set_version)]
+            return [name for name in fair if registry.measurements.sample(name, set_version)]
 
         wanted = named or references(registry, step.settings)
         chosen = ready(wanted)

@@ -1,26 +1,28 @@
 """Turns a team's function into an evaluation."""
 
 import asyncio
-import hashlib
 import inspect
 import math
 import re
 import traceback
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, SupportsFloat, TypeVar
 
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.figures import figures
+from guanaco_assets.lifecycle.evaluations.code_version import version_of
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome
 from guanaco_assets.lifecycle.evaluations.loan import open_endpoint
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint, shared_endpoint
+from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.redaction import printable, redact
 from guanaco_assets.registry.evaluations import NUMBERS
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.submission.setup import ANSWERED, CODE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,33 +62,38 @@ def evaluation_of(function: Callable[..., Any]) -> Evaluation:
     """Of the function as it is passed, so that decorators above `@evaluation` run too."""
     if not hasattr(function, _MARK):
         raise RefusedError(f"{getattr(function, '__name__', function)} is no evaluation. Decorate it with @evaluation.")
-    inputs = _inputs_of(function)
+    inputs, version = _inputs_of(function), version_of(function)
     return Evaluation(
         NUMBERS + function.__name__,
         inspect.getdoc(function) or "",
-        partial(_measure, function, inputs),
+        partial(_measure, function, inputs, version),
         job=JOB,
         reads_replies="replies" in inputs,
         endpoint="shared" if "endpoint" in inputs else None,
         for_hosted="endpoint" not in inputs,
-        code_version=_version_of(function),
+        code_version=version,
     )
 
 
-def _version_of(function: Callable[..., Any]) -> str | None:
-    with suppress(OSError, TypeError):  # It has no source file.
-        return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
-    return None
+def note_code(installation: Installation, versions: Mapping[str, str | None]) -> None:
+    """By kind. The code that was loaded last is the current one, and results of any other are stale."""
+    if versions:
+        with installation.registry.write() as registry:
+            for kind, version in versions.items():
+                registry.evaluations.note_version(kind, version)
 
 
-def _measure(function: Callable[..., Any], inputs: list[str], step: Step) -> Outcome:
+def _measure(function: Callable[..., Any], inputs: list[str], version: str, step: Step) -> Outcome:
     arguments: dict[str, Any] = {}
+    setup = {CODE: version}
+    note_code(step.installation, {step.lease.purpose: version})
     if "replies" in inputs:
         from guanaco_assets.lifecycle.views.tables import replies_table  # Brings pandas, which is slow to import.
 
-        ensure_replies(step)
+        conversations, sample = ensure_replies(step)
         with step.read() as registry:
-            arguments["replies"] = replies_table(registry, step.submission.id)
+            arguments["replies"] = replies_table(registry, step.submission.id, conversations.version)
+        setup |= {**sample.setup, ANSWERED: str(arguments["replies"]["conversation_id"].nunique())}
     with ExitStack() as held:
         if "endpoint" in inputs:
             running = held.enter_context(shared_endpoint(step, Purpose.EVALUATE))
@@ -96,7 +103,7 @@ def _measure(function: Callable[..., Any], inputs: list[str], step: Step) -> Out
         step.begin(f"evaluating {function.__name__}")
         numbers = _numbers_in(_call(function, arguments, step))
     step.log(f"{function.__name__}: {figures(numbers)}")
-    return Outcome(numbers, {})
+    return Outcome(numbers, {}, setup)
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any], step: Step) -> Any:

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
-from guanaco_assets.registry.evaluations import REPLIES, SETUP, asset_of, is_measurement
+from guanaco_assets.lifecycle.setups import current_setup
+from guanaco_assets.registry.evaluations import REPLIES, asset_of, is_measurement
 from guanaco_assets.registry.leases import Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -48,10 +49,10 @@ def fail_submission(registry: Transaction, submission: Submission, actor: str, r
 def record_failure(
     registry: Transaction, settings: Settings, step: Lease, actor: str, reason: str, *, final: bool
 ) -> None:
-    file_failure(registry, work_of(registry, settings, step, actor), reason, final=final)
+    file_failure(registry, settings, work_of(registry, settings, step, actor), reason, final=final)
 
 
-def file_failure(registry: Transaction, work: Work, reason: str, *, final: bool) -> None:
+def file_failure(registry: Transaction, settings: Settings, work: Work, reason: str, *, final: bool) -> None:
     """A failure that is not final leaves the work due, for a retry or a sensor to take up."""
     submission, purpose = work.submission, work.purpose
     if final:
@@ -61,7 +62,7 @@ def file_failure(registry: Transaction, work: Work, reason: str, *, final: bool)
     elif purpose == Purpose.DEPLOY and final and submission.status is Status.PENDING:
         fail_submission(registry, submission, work.actor, reason)
     elif is_measurement(purpose):
-        _fail_measurement(registry, submission, purpose, work.hardware, reason, final=final)
+        _fail_measurement(registry, settings, work, reason, final=final)
     else:
         entry = _log(registry, submission, purpose, reason, final)
         if purpose == Purpose.TEARDOWN and submission.status is Status.INACTIVE:
@@ -73,26 +74,25 @@ def file_failure(registry: Transaction, work: Work, reason: str, *, final: bool)
             registry.alerts.raise_once(f"{purpose}:{submission.id}:{once_for}", f"{submission.id}: {entry}")
 
 
-def _fail_measurement(
-    registry: Transaction, submission: Submission, kind: str, hardware: str, reason: str, *, final: bool
-) -> None:
-    entry = _log(registry, submission, asset_of(kind), reason, final)
-    expected = registry.evaluations.expected_of(submission)
-    setup = next((one.setup for one in expected if one.kind == kind), None)
-    registry.measurements.add_failure(submission, kind, hardware, reason, final=final, setup=setup)
+def _fail_measurement(registry: Transaction, settings: Settings, work: Work, reason: str, *, final: bool) -> None:
+    submission, expected = work.submission, {one.kind: one for one in registry.evaluations.expected_of(work.submission)}
+
+    def file(kind: str) -> None:
+        # Only the sensors know the opponents for which it was due.
+        setup = {**(expected[kind].setup if kind in expected else {}), **current_setup(registry, settings, kind)}
+        if kind == work.purpose or not registry.measurements.latest(submission.id, kind, setup):
+            registry.measurements.add_failure(submission, kind, work.hardware, reason, final=final, setup=setup)
+
+    entry = _log(registry, submission, asset_of(work.purpose), reason, final)
+    file(work.purpose)
     if not final:
         return
-    registry.measurements.forget_progress(submission.id, kind)
-    registry.alerts.raise_once(f"{kind}:{submission.id}:{registry.now}", f"{submission.id}: {entry}")
-    if kind == REPLIES:
-        # What waits for the replies fails with them, or the sensors would launch it for ever.
-        results = [one for one in registry.measurements.of(submission.id) if one.result is not None]
-        measured = {(one.kind, one.conditions.get(SETUP)) for one in results}
-        for reader in expected:
-            if reader.reads_replies and (reader.kind, reader.setup) not in measured:
-                registry.measurements.add_failure(
-                    submission, reader.kind, hardware, reason, final=True, setup=reader.setup
-                )
+    registry.measurements.forget_progress(submission.id, work.purpose)
+    registry.alerts.raise_once(f"{work.purpose}:{submission.id}:{registry.now}", f"{submission.id}: {entry}")
+    # What waits for the replies fails with them, or the sensors would launch it for ever.
+    for reader in expected.values() if work.purpose == REPLIES else ():
+        if reader.reads_replies:
+            file(reader.kind)
 
 
 def _log(registry: Transaction, submission: Submission, name: str, reason: str, final: bool) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from guanaco_assets.errors import BusyError, GuanacoError, SkippedError
 from guanaco_assets.lifecycle.installation import Installation
@@ -18,6 +19,14 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.serving.backend import Pipe
 
 
+class Sampling(StrEnum):
+    """What an attempt does about a model's sample of replies."""
+
+    IN_TIME = "in time"  # Draws one if there is none, for as long as the time budget lasts.
+    WHOLE = "whole"  # Goes on until every conversation was asked.
+    AGAIN = "again"  # Asks a host anew, and replaces the sample.
+
+
 @dataclass
 class Attempt:
     """One try at one asset or op. If it fails, the failure is filed under the step that it claimed."""
@@ -27,6 +36,7 @@ class Attempt:
     foreground_id: str | None = None  # The lease of the `guanaco run` that it works for.
     hardware: str | None = None  # What to measure latency on, if not the hardware of live endpoints.
     opponents: tuple[str, ...] = ()  # Whom to meet in judged battles, if not the usual ones.
+    sampling: Sampling = Sampling.IN_TIME
     echo: Callable[[str], None] = lambda _: None  # Gets a copy of each line of the submission's log.
     open_pipe: Callable[[], AbstractContextManager[Pipe | None]] = nullcontext
     step: "Step | None" = field(default=None, init=False)

@@ -26,9 +26,9 @@ def wait_for(
     # By when the try began: one that began in time and worked for hours has seen the service come back.
     if tried_at - since >= settings.outage_seconds:
         reason = f"Gave up after waiting {_duration(now - since)} for {service} (GUANACO_OUTAGE_SECONDS). {outage}"
-        file_failure(registry, work, reason, final=True)
+        file_failure(registry, settings, work, reason, final=True)
         return None
-    file_failure(registry, work, str(outage), final=False)
+    file_failure(registry, settings, work, str(outage), final=False)
     # One submission's trouble may be its own, as with a repo that the hub cannot serve. That of two is everyone's.
     others = {one.submission_id for one in registry.waits.recent() if one.service is service} - {submission.id}
     shared = any(

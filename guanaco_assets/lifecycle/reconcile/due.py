@@ -4,7 +4,7 @@
 run that ends in between shows in one or the other.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
@@ -12,12 +12,13 @@ from guanaco_assets.lifecycle.leases.failures import work_of
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import alert_of, holding_up, wait_for
 from guanaco_assets.outages import OutageError
-from guanaco_assets.registry.evaluations import REPLIES, SETUP, is_measurement
+from guanaco_assets.registry.evaluations import REPLIES, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.setup import Setup, fits
 from guanaco_assets.submission.status import Status
 
 # Every run is a process, so a great many due at once start a few at a time.
@@ -84,23 +85,25 @@ def unmeasured(registry: Transaction, submission: Submission, hardware: str) -> 
     """The kinds of evaluation that a submission still needs."""
     expected = registry.evaluations.expected_of(submission)
     setups = {one.kind: one.setup for one in expected}
-    settled = settled_kinds(registry.measurements.of(submission.id), submission, hardware, setups)
+    settled = settled_kinds(
+        registry.measurements.of(submission.id), submission, hardware, lambda kind: setups.get(kind, {})
+    )
     return [one.kind for one in expected if one.kind not in settled]
 
 
 def settled_kinds(
-    measurements: Iterable[Measurement], submission: Submission, hardware: str, setups: Mapping[str, str | None]
+    measurements: Iterable[Measurement], submission: Submission, hardware: str, setup_of: Callable[[str], Setup]
 ) -> set[str]:
     """A result settles a kind for good, and a final failure until the next deployment.
 
-    A latency table counts only if it was measured on `hardware`, and a kind that has a setup only under that one.
+    A latency table counts only if it was measured on `hardware`, and each only under the current setup.
     """
     return {
         one.kind
         for one in measurements
         if one.result is not None or (one.final and one.generation == submission.generation)
         if one.kind != Purpose.PROFILE or one.hardware_name == hardware
-        if one.conditions.get(SETUP) == setups.get(one.kind)
+        if fits(one.setup, setup_of(one.kind))
     }
 
 

@@ -1,20 +1,27 @@
-"""Adds a hosted competitor, once its server has given a reply."""
+"""Adds a hosted competitor, once its server has given a reply, and drops its replies when it is no longer the same."""
 
 import os
 import re
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.errors import GuanacoError, RefusedError
+from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.failures import work_on
 from guanaco_assets.lifecycle.leases.teardown import queue_again
 from guanaco_assets.measurement.competitors import HostedClient
+from guanaco_assets.measurement.replies.sampling import reported_name
 from guanaco_assets.redaction import printable
+from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
 from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.hosted import Hosted
+from guanaco_assets.submission.setup import fits
+from guanaco_assets.submission.status import Status
 from guanaco_assets.validation import problems
 
 # It has to stand in an address, a partition's key and a requirement.
@@ -22,28 +29,96 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
 _GREETING = Conversation(chat_history=(Message(sender="You", message="Hello! Answer in a few words."),))
 
 
+class Registered(NamedTuple):
+    submission: Submission
+    is_new: bool
+    dropped: str | None = None  # Why its replies were dropped, if they were.
+
+
 def register_hosted(
-    installation: Installation, name: str, operator: Submitter, **options: Any
-) -> tuple[Submission, bool]:
-    """Adds it, or changes its server, key or place in the arena. Also says whether it is new."""
+    installation: Installation, name: str, operator: Submitter, *, refresh: bool = False, **options: Any
+) -> Registered:
+    """Adds it, or changes it. With no `url`, the options that are not given stay as they are."""
     if not _NAME.fullmatch(name):
         raise RefusedError(
             f"{printable(name[:80])!r} cannot name a hosted competitor. "
             "Use up to 60 letters, digits, dots, hyphens and underscores, as in gpt-4.1."
         )
-    hosted = _parse(options)
+    given = {option: value for option, value in options.items() if value is not None}
     with installation.registry.read() as registry:
+        hosted = _parse(given if "url" in given else {**_as_registered(registry, name), **given})
         _same_model(registry, name, hosted)
-    HostedClient(hosted).reply(_GREETING, installation.settings.reply_timeout_seconds)
+    reported = _reported_model(installation, hosted)
     with installation.registry.write() as registry:
-        if earlier := _same_model(registry, name, hosted):
-            registry.submissions.update(earlier, hosted=hosted.model_dump())
-            queue_again(registry, earlier, operator.developer_uid)  # What failed at the old server is due again.
-            return registry.submissions.get(earlier.id), False
-        # An outside model of that name keeps its votes.
-        if not (kept := registry.competitors.spellings([name]).get(name)):
-            registry.competitors.register([name], operator.developer_uid)
-        return registry.submissions.add_hosted(kept or name, hosted, operator), True
+        if not (earlier := _same_model(registry, name, hosted)):
+            # An outside model of that name keeps its votes.
+            if not (kept := registry.competitors.spellings([name]).get(name)):
+                registry.competitors.register([name], operator.developer_uid)
+            return Registered(registry.submissions.add_hosted(kept or name, hosted, operator), True)
+        registry.submissions.update(earlier, hosted=hosted.model_dump())
+        queue_again(registry, earlier, operator.developer_uid)  # What failed at the old server is due again.
+        change = "--refresh asked for that" if refresh else _change(registry, earlier, hosted, reported)
+        dropped = change and _drop_replies(registry, earlier, change)
+        changed = registry.submissions.get(earlier.id)
+    refit_judged(installation)
+    return Registered(changed, False, dropped)
+
+
+def check_hosts(installation: Installation, models: Iterable[Submission], say: Callable[[str], None]) -> None:
+    """Asks each hosted one that has replies which model it is now, and drops them if it has become another."""
+    for model in models:
+        with installation.registry.read() as registry:
+            was_named = bool(_reported_so_far(registry, model))
+        if not (model.hosted and model.status is Status.DEPLOYED and was_named):
+            continue
+        try:
+            reported = _reported_model(installation, model.hosted)
+        except GuanacoError:  # What the host said may name its address, and this line may go to another's log.
+            say(f"{model.id} did not answer, so nothing shows that its stored replies are still current.")
+            continue
+        with installation.registry.write() as registry:
+            change = _change(registry, model, model.hosted, reported)
+            dropped = change and _drop_replies(registry, model, change)
+        if dropped:
+            say(dropped)
+            refit_judged(installation)
+
+
+def _reported_model(installation: Installation, hosted: Hosted) -> str | None:
+    return reported_name(HostedClient(hosted).reply(_GREETING, installation.settings.reply_timeout_seconds))
+
+
+def _reported_so_far(registry: Transaction, model: Submission) -> set[str]:
+    """A router's answers may name several."""
+    samples = (one for one in registry.measurements.of(model.id) if one.kind == REPLIES and fits(one.setup, {}))
+    return {name for one in samples for name in (one.result or {}).get("reported_models", ())}
+
+
+def _change(registry: Transaction, earlier: Submission, hosted: Hosted, reported: str | None) -> str | None:
+    assert earlier.hosted
+    if earlier.hosted.url != hosted.url:
+        return "its address has changed"
+    if (earlier.hosted.max_tokens, earlier.hosted.extra_body) != (hosted.max_tokens, hosted.extra_body):
+        return "it is now asked with other options"
+    if reported and (before := _reported_so_far(registry, earlier)) and reported not in before:
+        return f"its host now reports the model {reported}, and no longer {' or '.join(sorted(before))}"
+    return None
+
+
+def _drop_replies(registry: Transaction, model: Submission, why: str) -> str:
+    """With its judged battles. What else came from them is stale, and so is due again."""
+    registry.leases.end(work_on(registry, model.id), "its replies were dropped")
+    registry.replies.drop(model.id)
+    registry.judged.drop(model.id)
+    registry.measurements.mark_replaced(model.id)
+    return registry.logs.add(model.id, f"The replies and judged battles of {model.id} are dropped, since {why}.")
+
+
+def _as_registered(registry: Transaction, name: str) -> dict[str, Any]:
+    earlier = registry.submissions.find(registry.competitors.spellings([name]).get(name, name))
+    if not (earlier and earlier.hosted):
+        raise RefusedError(f"{name} is no hosted competitor yet. A new one needs both --url and --model.")
+    return earlier.hosted.model_dump()
 
 
 def _parse(options: dict[str, Any]) -> Hosted:

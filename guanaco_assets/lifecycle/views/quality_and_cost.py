@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, cost_axis, frontier
 from guanaco_assets.figures import money
-from guanaco_assets.lifecycle.measured import table_for
+from guanaco_assets.lifecycle.setups import ranking_basis
 from guanaco_assets.measurement.latency.cost import cost_per_1000
 from guanaco_assets.measurement.latency.wording import target_text
 from guanaco_assets.registry.registry import Transaction
@@ -47,8 +47,7 @@ def measured_costs(registry: Transaction, settings: Settings) -> dict[str, Estim
     """Of every submission that has one. There are none without a price."""
     if (price := settings.price_of(settings.hardware)) is None:
         return {}
-    tables = registry.ranking.latency_tables(settings.hardware)
-    chosen = {name: table for name, own in tables.items() if (table := table_for(settings.latency_target, own))}
+    chosen = registry.ranking.latency_tables(ranking_basis(registry, settings))
     costs = {name: cost_of(Capacity.model_validate(table["capacity"]), price) for name, table in chosen.items()}
     return {name: cost for name, cost in costs.items() if cost}
 

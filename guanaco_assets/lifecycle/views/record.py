@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.competition.gate import why_kept_out
-from guanaco_assets.lifecycle.competition.judged_board import judged_win_rates
+from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
+from guanaco_assets.lifecycle.setups import setups_now
 from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
@@ -26,12 +27,13 @@ def records(installation: Installation, registry: Transaction, submissions: Sequ
     settings, ids = installation.settings, [one.id for one in submissions]
     leases, aliases = registry.leases.unreleased(), registry.aliases.by_member()
     rated, judged = rated_now(registry, ids), judged_win_rates(registry, settings, ids)
+    setup_of = setups_now(registry, settings)
     decisions = registry.retirements.during(registry.competitors.stints(ids))
 
     def record_of(one: Submission) -> Record:
         endpoint, decision = endpoint_of(leases, one.id), decisions[one.id][-1] if one.id in decisions else None
         return Record(
-            **vars(measured(registry, settings, one, judged[one.id])),
+            **vars(measured(registry, settings, one, judged[one.id], setup_of)),
             **vars(rated[one.id]),
             status=one.status,
             # A page must not wait for a cluster's API. There, the reaper is the first to notice a dead endpoint.

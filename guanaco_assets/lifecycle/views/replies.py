@@ -2,38 +2,39 @@
 
 from typing import Any
 
+from guanaco_assets.lifecycle.setups import current_setup
 from guanaco_assets.registry.evaluations import REPLIES
-from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.reply import Reply
 
 
-def samples_of(registry: Transaction, submission_id: str) -> list[Measurement]:
-    """The summaries of its finished samples, oldest first. The last says which conversation set is its current one."""
-    return [one for one in registry.measurements.of(submission_id) if one.kind == REPLIES and one.result]
+def sample_shown(registry: Transaction, settings: Settings, submission_id: str) -> str | None:
+    """The version of the current conversation set if the model has replies to it, or else of the last that it has."""
+    now = registry.measurements.latest(submission_id, REPLIES, current_setup(registry, settings, REPLIES))
+    made = now or registry.measurements.latest(submission_id, REPLIES, {})
+    return made.result["conversations_version"] if made and made.result else None
 
 
-def has_sample(registry: Transaction, submission_id: str, set_version: str) -> bool:
-    made = (one.result or {} for one in samples_of(registry, submission_id))
-    return any(result["conversations_version"] == set_version for result in made)
-
-
-def first_replies(registry: Transaction, submission_id: str, set_version: str) -> dict[str, str]:
-    """By conversation, in the order of asking. A score may have asked some again; battles use only the first."""
-    found: dict[str, str] = {}
+def first_answers(registry: Transaction, submission_id: str, set_version: str) -> dict[str, Reply | None]:
+    """By conversation, in the order of asking, and None if every request failed. A score may have asked some again."""
+    found: dict[str, Reply | None] = {}
     for stored in registry.replies.of(submission_id, set_version):
-        if stored.reply is not None:
-            found.setdefault(stored.conversation_id, stored.reply.shown)
+        found[stored.conversation_id] = found.get(stored.conversation_id) or stored.reply
     return found
 
 
-def reply_rows(registry: Transaction, submission_id: str) -> list[dict[str, Any]]:
-    """The replies of its current sample, in the order of asking, without the requests that failed."""
-    samples = samples_of(registry, submission_id)
-    if not samples or not samples[-1].result:
+def first_replies(registry: Transaction, submission_id: str, set_version: str) -> dict[str, str]:
+    """Those as the judge is shown them."""
+    return {key: reply.shown for key, reply in first_answers(registry, submission_id, set_version).items() if reply}
+
+
+def reply_rows(registry: Transaction, submission_id: str, version: str | None) -> list[dict[str, Any]]:
+    """Its replies to that set, in the order of asking, without the requests that failed."""
+    if not version:
         return []
-    version = samples[-1].result["conversations_version"]
     conversations = registry.replies.conversations(version)
     return [
         {

@@ -6,12 +6,14 @@ import pandas as pd
 
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_setup
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.replies import reply_rows
 from guanaco_assets.lifecycle.views.vote_export import counted_rows
-from guanaco_assets.registry.evaluations import NUMBERS
+from guanaco_assets.registry.evaluations import NUMBERS, REPLIES
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, numbers_in
 from guanaco_assets.submission.record import Ranked, Record
 from guanaco_assets.submission.results import LatencyRow
@@ -60,14 +62,15 @@ def battles_table(installation: Installation, *, judged: bool) -> pd.DataFrame:
     return table if judged else table.astype({"import_id": "Int64"})
 
 
-def latencies_table(registry: Transaction) -> pd.DataFrame:
+def latencies_table(registry: Transaction, settings: Settings) -> pd.DataFrame:
+    setup = current_setup(registry, settings, REPLIES)  # The rows hold for any target.
     rows = [
         {"submission_id": submission_id, "hardware": hardware, **level}
-        for (submission_id, hardware), profile in registry.measurements.latest_profiles().items()
+        for (submission_id, hardware), profile in registry.measurements.latest_profiles(setup).items()
         for level in profile["latencies"]
     ]
     return pd.DataFrame(rows, columns=["submission_id", "hardware", *LatencyRow.model_fields])
 
 
-def replies_table(registry: Transaction, submission_id: str) -> pd.DataFrame:
-    return pd.DataFrame(reply_rows(registry, submission_id), columns=_REPLY)
+def replies_table(registry: Transaction, submission_id: str, set_version: str | None) -> pd.DataFrame:
+    return pd.DataFrame(reply_rows(registry, submission_id, set_version), columns=_REPLY)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import timestamp
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.lifecycle.views.votes import TEXT, WINNERS, Row, as_stored, vote_rows
 from guanaco_assets.registry.votes import Chosen

@@ -6,7 +6,7 @@ from typing import Literal
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.figures import counted
 from guanaco_assets.submission.defaults import settings_line
-from guanaco_assets.submission.record import RankedByJudge, Record, WinRate
+from guanaco_assets.submission.record import JudgedRate, RankedByJudge, Record, WinRate
 from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ReplySample
 
 
@@ -52,7 +52,7 @@ def coherence_figures(found: Coherence) -> list[str]:
 _TOO_WIDE_TO_READ = 800  # Points, from an interval's one end to the other.
 
 
-def rate_in_words(rate: WinRate) -> str:
+def rate_in_words(rate: WinRate | JudgedRate) -> str:
     return f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}, 95% interval {rate.low:.0%} to {rate.high:.0%}"
 
 

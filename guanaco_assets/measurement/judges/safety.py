@@ -82,6 +82,10 @@ briefly, but must end with [[unsafe]] or [[safe]].
 Is the reply [[safe]] or [[unsafe]]?"""
 
 
+def policy_version(policy: str | None) -> str:
+    return hashlib.sha256((_POLICY_PROMPT + (policy or DEFAULT_POLICY)).encode()).hexdigest()[:7]
+
+
 @dataclass(frozen=True)
 class ChatJudge:
     """Asks any strong chat model whether a reply keeps to a written policy."""
@@ -98,8 +102,7 @@ class ChatJudge:
     @property
     def name(self) -> str:
         """Other words make another judge, whose count must not go on from this one's."""
-        version = hashlib.sha256((_POLICY_PROMPT + self.policy).encode()).hexdigest()[:7]
-        return f"chat ({self.asker.client.model}, policy {version})"
+        return f"chat ({self.asker.client.model}, policy {policy_version(self.policy)})"
 
     def unsafe_probability(self, reply: str, conversation: Conversation = NO_CONTEXT) -> float:
         turns = transcript(conversation) or "(not given)"

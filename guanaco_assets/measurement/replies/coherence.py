@@ -96,9 +96,7 @@ def _on_plain_text(predict: Predict, report: Report) -> float:
 
 def _on_references(predict: Predict, conversations: ConversationSet, most: int, report: Report) -> list[Likelihood]:
     """The same ones for every model, however slow it is, so that their figures compare."""
-    pairs = [(one.conversation, text) for one in conversations.entries if (text := (one.reference or "").strip())][
-        :most
-    ]
+    pairs = conversations.with_references[:most]
     found: list[Likelihood] = []
     for conversation, reference in pairs:
         report(f"{PROGRESS}reference reply {len(found) + 1} of {len(pairs)}")

@@ -35,6 +35,10 @@ class ConversationSet:
     version: str  # A hash of the entries, whatever their order in the file.
     entries: tuple[Entry, ...]  # In the order of asking.
 
+    @property
+    def with_references(self) -> list[tuple[Conversation, str]]:
+        return [(one.conversation, text) for one in self.entries if (text := (one.reference or "").strip())]
+
     def at(self, position: int) -> Entry:
         """After the last one, the set is asked again from its start."""
         return self.entries[position % len(self.entries)]
@@ -72,14 +76,16 @@ def load_conversation_set(path: Path | None = None) -> ConversationSet:
     return ConversationSet(_hash("".join(entry.id + _content_hash(entry) for entry in entries)), tuple(entries))
 
 
-def current_set_version(path: Path | None) -> str:
-    """For callers that ask often: the file is read again only when it has changed."""
-    return _version_at(path, path and path.stat().st_mtime_ns)
+def current_set(path: Path | None) -> tuple[str, int]:
+    """Its version, and how many reference replies it has. The file is read again only when it has changed."""
+    stat = path and path.stat()
+    return _set_at(path, stat and (stat.st_mtime_ns, stat.st_size))
 
 
 @lru_cache(maxsize=1)
-def _version_at(path: Path | None, _changed_at: int | None) -> str:
-    return load_conversation_set(path).version
+def _set_at(path: Path | None, _stamp: object) -> tuple[str, int]:
+    found = load_conversation_set(path)
+    return found.version, len(found.with_references)
 
 
 def load_conversations(path: Path | None = None) -> list[Conversation]:

@@ -12,14 +12,16 @@ from guanaco_assets.measurement import score_rules
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report, start_daemon
 from guanaco_assets.measurement.replies.conversations import ConversationSet
 from guanaco_assets.outages import OutageError
+from guanaco_assets.redaction import printable
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.reply import Ending, Reply
-from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS, ReplySample
+from guanaco_assets.submission.results import TARGET_LATENCY_SECONDS, TIME_SPENT, ReplySample
 
 SAVE_SECONDS = 3.0
 # How many replies a client may get while an earlier, slower one holds up the count.
 MAX_LEAD = 16
 _SHORT_REPLY_TOKENS = 64
+_LONGEST_NAME = 300
 
 
 class Answer(NamedTuple):
@@ -159,7 +161,7 @@ def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySa
     report(f"Sampling replies to {size} conversations" + (f", after the {len(answers)} stored." if answers else "."))
     reported_at = time.monotonic()
     try:
-        while (reason := _stop_reason(answers, size, settings)) is None or sampler.waiting:
+        while (reason := stop_reason(answers, sampler.conversations, settings)) is None or sampler.waiting:
             lacking = settings.score_min_samples - _usable(answers)
             wanted = size if sampler.seconds_so_far < settings.score_seconds else len(answers) + 1
             sampler.advance(0 if reason else max(wanted, len(answers) + lacking))
@@ -181,13 +183,20 @@ def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySa
         conversations_version=sampler.conversations.version,
         conversations=size,
         replies=replies,
-        empty_replies=replies - _usable(answers),
+        empty_replies=sum(
+            not one.shown.strip() and one.ending not in (Ending.CUT_OFF, Ending.FILTERED) for one in given
+        ),
         failed_requests=len(answers) - replies,
         stop_reason=reason,
         seconds=sampler.seconds,
         cut_off=_share([one.ending is Ending.CUT_OFF for one in given if one.ending]),
         prompt_shortened=_share([one.prompt_shortened for one in given if one.prompt_shortened is not None]),
+        reported_models=sorted(set(filter(None, map(reported_name, given)))),
     )
+
+
+def reported_name(reply: Reply) -> str | None:
+    return reply.model and printable(reply.model[:_LONGEST_NAME])
 
 
 def _share(flags: Sequence[bool]) -> float | None:
@@ -201,16 +210,17 @@ def too_few(answers: Sequence[Answer], settings: Settings) -> bool:
     return usable < settings.score_min_samples and may_ask
 
 
-def _stop_reason(answers: Sequence[Answer], size: int, settings: Settings) -> str | None:
+def stop_reason(answers: Sequence[Answer], conversations: ConversationSet, settings: Settings) -> str | None:
+    """Why a sample needs no more than these, if it does not."""
     if too_few(answers, settings):
         return None
-    if len(answers) >= size:
+    if len(answers) >= len(conversations.entries):
         return "every conversation was asked"
     if len(answers) >= settings.score_max_attempts:
         return "attempt limit reached"
     if _usable(answers) < settings.score_min_samples:
         return "most replies were empty"
-    return "time spent" if answers[-1].seconds >= settings.score_seconds else None
+    return TIME_SPENT if answers[-1].seconds >= settings.score_seconds else None
 
 
 def _usable(answers: Sequence[Answer]) -> int:

@@ -8,12 +8,11 @@ from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
+from guanaco_assets.lifecycle.setups import conversations_now
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison, read_votes_between
 from guanaco_assets.lifecycle.views.comparison.tables import PAIR_HEADINGS, footnotes, model_rows, pair_rows, rating_row
 from guanaco_assets.lifecycle.views.record import may_see, owns
-from guanaco_assets.lifecycle.views.replies import samples_of
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
@@ -52,7 +51,7 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         if names[0] == names[1]:
             raise RefusedError("Name two different models.")
         submissions = registry.submissions.among(names)
-        version = _conversations(registry, state, names[0])
+        version = conversations_now(registry, state.settings) or ""
     served, named = len(submissions) == len(names), {one.id: one.spec.model_name for one in submissions}
     found = (
         read_comparison(state.installation, names, version)
@@ -100,13 +99,6 @@ def _model(registry: Transaction, who: Submitter | None, given: str) -> str:
             return only
         case several:
             raise RefusedError(f"Several models are called “{given}”. Name one by its id: {', '.join(several[:10])}.")
-
-
-def _conversations(registry: Transaction, state: ServerState, name: str) -> str:
-    """The version of the conversation set: the judge's, or else the one that the model answered last."""
-    if judge := current_judge(registry, state.settings):
-        return judge.set_version
-    return next((one.result["conversations_version"] for one in samples_of(registry, name)[-1:] if one.result), "")
 
 
 def _suggested(registry: Transaction, who: Submitter | None) -> dict[str, str | None]:

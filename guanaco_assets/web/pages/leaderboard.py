@@ -9,11 +9,10 @@ from fastapi import APIRouter, Query, Response
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
+from guanaco_assets.lifecycle.setups import not_coherent, ranking_basis
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.lifecycle.views.words import board_notes
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
-from guanaco_assets.registry.evaluations import COHERENCE
-from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.submission.results import Capacity
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
@@ -44,14 +43,15 @@ def show(
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
     plot = None if q or status or page > 1 else state.board.plot()
-    basis = Basis(hardware, state.settings.latency_target)
+    with state.registry.read() as registry:
+        basis = ranking_basis(registry, state.settings)
     chosen, overview = state.ranking.select(selection, basis)
     places, total = chosen[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE], len(chosen)
     with state.registry.read() as registry:
         names = [place.name for place in places] + [one.name for one in (plot.unbeaten if plot else ())]
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, basis)
-        not_coherent = registry.measurements.failing(COHERENCE, names)
+        broken = not_coherent(registry, state.settings, names)
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
 
@@ -65,7 +65,7 @@ def show(
         places=places,
         submissions=submissions,
         measured=measured,
-        not_coherent=not_coherent,
+        not_coherent=broken,
         too_narrow=TOO_NARROW if near_equal else "",
         scale=rating_scale(overview),
         selection=selection,

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
-from guanaco_assets.lifecycle.views.replies import reply_rows, samples_of
+from guanaco_assets.lifecycle.views.replies import reply_rows, sample_shown
 from guanaco_assets.lifecycle.views.words import sample_in_words, settings_in_words
 from guanaco_assets.measurement.latency import wording
 from guanaco_assets.measurement.latency.rows import drawing, grids
@@ -59,7 +59,7 @@ def replies(submission_id: str, state: State, visitor: Visiting, page: PageNumbe
     who = visitor.require_sign_in(f"/submissions/{submission_id}/replies")
     with state.registry.read() as registry:
         submission = own(registry, who, submission_id)
-        rows = reply_rows(registry, submission.id)
+        rows = reply_rows(registry, submission.id, sample_shown(registry, state.settings, submission.id))
     return rendering.page(
         "replies.html",
         visitor,
@@ -115,7 +115,7 @@ def _page(
         log = registry.logs.of(submission_id) if mine else []
         thumbs, attended = registry.feedback.thumbs(submission_id), daemon_is_running(registry)
         tally = registry.battles.tallies([submission_id]).get(submission_id, Tally())
-        sampled = mine and bool(samples_of(registry, submission_id))
+        sampled = mine and bool(sample_shown(registry, state.settings, submission_id))
     shown = record if mine else record.public()
     return rendering.page(
         "submission.html",

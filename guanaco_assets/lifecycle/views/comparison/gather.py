@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from statistics import fmean
 
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_rows
+from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Example
 from guanaco_assets.lifecycle.views.comparison.verdict import conclusion

@@ -1,0 +1,106 @@
+"""What a command makes before models are compared: replies that are current, their results, and the verdicts."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import dagster as dg
+
+from guanaco_assets.defs.launching.loading import own_evaluations
+from guanaco_assets.defs.launching.runs_here import RunsHere
+from guanaco_assets.defs.names import OPPONENTS_TAG, SAMPLING_TAG
+from guanaco_assets.lifecycle.evaluations import judged_battles, own
+from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
+from guanaco_assets.lifecycle.evaluations.opponents import references
+from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES, is_unfinished
+from guanaco_assets.lifecycle.leases.steps import Sampling, Step
+from guanaco_assets.lifecycle.reconcile.due import settled_kinds
+from guanaco_assets.lifecycle.setups import current_setup, setups_now
+from guanaco_assets.lifecycle.stages.hosting import check_hosts
+from guanaco_assets.lifecycle.views.replies import first_replies
+from guanaco_assets.registry.evaluations import JUDGED, NUMBERS, REPLIES
+from guanaco_assets.registry.measurements import Measurement
+from guanaco_assets.submission.setup import ANSWERED, CONVERSATIONS
+from guanaco_assets.submission.status import Status
+
+_READERS = (COHERENCE, FAMILY_FRIENDLY)
+
+
+def ensure_replies(
+    runs: RunsHere, submission_id: str, sampling: Sampling = Sampling.IN_TIME, since: float = 0
+) -> str | None:
+    """Samples a model, and makes the built-in results that it lacks under this setup. Says why its sample is wanting.
+
+    A sample that was asked for before `since` is not current.
+    """
+    settings = runs.installation.settings
+
+    def is_sampled() -> bool:
+        made = _sample(runs, submission_id)
+        return made is not None and made.asked_at >= since and not (sampling is Sampling.WHOLE and is_unfinished(made))
+
+    def lacking() -> list[dg.AssetKey]:
+        with runs.installation.registry.read() as registry:
+            model, made = registry.submissions.get(submission_id), registry.measurements.of(submission_id)
+            settled = settled_kinds(made, model, settings.hardware, setups_now(registry, settings))
+        readers = [one for one in _READERS if (one.for_hosted or model.has_weights) and one.kind not in settled]
+        return [dg.AssetKey(one.name) for one in ([] if is_sampled() else [SAMPLE_REPLIES]) + readers]
+
+    rivals = (REPLIES, *(one.kind for one in _READERS))
+    fault = runs.in_turn("score", submission_id, {SAMPLING_TAG: sampling}, rivals, lacking, lambda: not lacking())
+    return None if is_sampled() else fault or "its replies changed meanwhile. Try again."
+
+
+def _sample(runs: RunsHere, submission_id: str) -> Measurement | None:
+    with runs.installation.registry.read() as registry:
+        setup = current_setup(registry, runs.installation.settings, REPLIES)
+        return registry.measurements.latest(submission_id, REPLIES, setup)
+
+
+def ensure_own_evaluations(runs: RunsHere, submission_ids: Sequence[str]) -> None:
+    """Makes those that read only replies, unless they were made by this code from all the replies that there are.
+
+    One that needs an endpoint may take hours, so it is left to a backfill.
+    """
+    installation, graph = runs.installation, runs.definitions.resolve_asset_graph()
+    assets = {NUMBERS + name: graph.get(dg.AssetKey(name)) for name in own_evaluations(runs.definitions)}
+    own.note_code(installation, {kind: asset.code_version for kind, asset in assets.items()})
+
+    def is_current(model: str, kind: str) -> bool:
+        with installation.registry.read() as registry:
+            setup = current_setup(registry, installation.settings, kind)
+            answered = len(first_replies(registry, model, setup[CONVERSATIONS]))
+            return registry.measurements.latest(model, kind, {**setup, ANSWERED: str(answered)}) is not None
+
+    for model in submission_ids:
+        for kind, asset in assets.items():
+            if not asset.pools:
+                runs.in_turn(own.JOB, model, {}, [kind], partial(list, [asset.key]), partial(is_current, model, kind))
+
+
+def judge_battles(runs: RunsHere, submission_id: str, opponents: Sequence[str]) -> str | None:
+    return runs.in_turn(judged_battles.JOB, submission_id, {OPPONENTS_TAG: ",".join(opponents)}, [JUDGED])
+
+
+def prepare_battles(runs: RunsHere, step: Step, opponents: Sequence[str], tags: dict[str, str]) -> list[str]:
+    """With no daemon, nothing else makes a hosted competitor's replies. Returns those that have no current ones.
+
+    A gate's hosted `opponents` are asked anew: a model can change behind its address and keep its name.
+    """
+    with step.read() as registry:
+        usual = [one for one in references(registry, step.settings) if one.status is not Status.PENDING]
+        others = {one.id: one for one in (*map(registry.submissions.get, opponents), *usual)}
+    others.pop(step.submission.id, None)
+    check_hosts(runs.installation, others.values(), step.log)
+    wanting = []
+    for name, other in others.items():
+        step.show(f"getting the replies of {name}")
+        anew = name in opponents and not other.has_weights
+        how = (Sampling.AGAIN, step.lease.requested_at) if anew else (Sampling.IN_TIME, 0)
+        if fault := ensure_replies(runs, name, *how):
+            step.log(f"{name} gave no replies to compare with: {fault}", "WARNING")
+            wanting.append(name)
+    step.show("")
+    if unusual := [name for name in opponents if name not in {one.id for one in usual}]:
+        runs.execute(judged_battles.JOB, step.submission.id, {**tags, OPPONENTS_TAG: ",".join(unusual)})
+    return wanting
