@@ -10,9 +10,9 @@ from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.comparison.tables import model_rows, pair_rows
 from guanaco_assets.measurement.latency.workload import workload_of_sample
-from guanaco_assets.measurement.replies.conversations import EXAMPLE, load_conversation_set
+from guanaco_assets.measurement.replies.conversations import EXAMPLE, current_set
 from guanaco_assets.registry.evaluations import REPLIES
-from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets.registry.judged import CUT_OFF, FAILED, JudgedBattle
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
@@ -37,6 +37,21 @@ def model(field, name, wins=None, rate=None, model_name=None, shape=None, **meas
 
 def compare(field, names):
     return read_comparison(field.installation, names, "other conversations")
+
+
+def judge(field, *battles):
+    """Each is a pair, and its verdicts."""
+    with field.registry.write() as registry:
+        in_use = registry.judged.use("stars", current_set(None)[0], "setup")
+        for pair, sides in battles:
+            registry.judged.put(in_use, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])
+    refit_judged(field.installation)
+
+
+def add_hosted(field):
+    with field.registry.write() as registry:
+        registry.submissions.add_hosted("prod", Hosted(url="http://127.0.0.1:9", model="large"), DEVELOPER)
+    return "prod"
 
 
 def verdicts(found):
@@ -109,12 +124,8 @@ def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
     field.play(b, losses=1)
     assert verdicts(compare(field, [a, b]))[1] == (b, f"beaten by {a}")
 
-    with field.registry.write() as registry:
-        judge = registry.judged.use("stars", "version", "setup")
-        for pair in ((a, b), (c, d), (d, e)):  # The judged board's main group is the other three.
-            sides = ["a", "b", "b", "b"] * 30
-            registry.judged.put(judge, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])
-    refit_judged(field.installation)
+    # The judged board's main group is the other three.
+    judge(field, *((pair, "abbb" * 30) for pair in ((a, b), (c, d), (d, e))))
     found = compare(field, [a, b])
     assert (found.frontier.quality, found.better, verdicts(found)[1]) == ("people", a, (b, f"beaten by {a}"))
     assert verdicts(compare(field, [a, b, c]))[2] == (c, "no rating")
@@ -124,10 +135,7 @@ def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
 
 def test_the_better_model_is_never_beaten_though_a_cheaper_one_is_rated_a_little_higher(field):
     dear, cheap = model(field, "dear", 100, 1), model(field, "cheap", 104, 10)
-    with field.registry.write() as registry:
-        battles = [JudgedBattle(cheap, dear, str(n), 9, 9, won, won) for n, won in enumerate("abbbb" * 12)]
-        registry.judged.put(registry.judged.use("stars", "version", "setup"), battles)
-    refit_judged(field.installation)
+    judge(field, ((cheap, dear), "abbbb" * 12))
     found = compare(field, [dear, cheap])
     assert (found.better, verdicts(found)) == (dear, [(cheap, "* unbeaten"), (dear, "* unbeaten")])
     assert pair_rows(found) == [[dear, cheap, "the judge", "80% of 60 battles", ANY, "won 48, tied 0, lost 12"]]
@@ -159,9 +167,7 @@ def test_models_of_one_shape_are_not_ranked_on_their_timings(field):
 def test_cost_is_shown_beside_models_whose_own_is_not_known(field):
     field.configure(price_per_hour=3.6)
     ours = model(field, "ours", 100, 10)
-    with field.registry.write() as registry:
-        registry.submissions.add_hosted("prod", Hosted(url="http://127.0.0.1:9", model="large"), DEVELOPER)
-    for other, kind in ((RIVAL, "outside"), ("prod", "hosted")):
+    for other, kind in ((RIVAL, "outside"), (add_hosted(field), "hosted")):
         found = compare(field, [other, ours])
         assert [row[2:] for row in frontier_table(found).rows] == [
             ["0.100, 0.0909 to 0.111", "no other has both"],
@@ -178,7 +184,7 @@ def test_reports_use_the_leaderboards_names_and_say_what_was_measured_on(field, 
 
     def answer(path):
         field.configure(conversations_file=path)
-        version = load_conversation_set(path).version
+        version = current_set(path)[0]
         with field.registry.write() as registry:
             for one in registry.submissions.among(ids):
                 registry.measurements.add(one, REPLIES, "local", {}, sample_of(version))
@@ -196,3 +202,30 @@ def test_reports_use_the_leaderboards_names_and_say_what_was_measured_on(field, 
             *("Battle judge: none", "Hardware: local", "a mean latency of 3.7 s", "Price: 3.60 an hour"),
         ):
             assert words in text
+
+
+def test_conversations_that_are_left_out_are_counted_and_many_block_the_verdict(field):
+    a, b, c = (model(field, name) for name in "abc")
+    judge(field, ((a, b), ["a"] * 40 + [CUT_OFF] * 20), ((a, c), [FAILED] * 5))
+    found = compare(field, [a, b])
+    assert (pair_rows(found)[0][3], found.verdicts[0].outcome) == ("100% of 40 battles, and 20 cut off", "blocked")
+    assert (found.better, found.conclusion) == (None, f"There is no verdict. {found.judged[0].blocked}")
+    assert pair_rows(compare(field, [c, a]))[0][3:5] == ["no battles, and 5 failed", "-"]
+
+
+def test_a_stale_result_has_no_figure_and_a_hosts_replies_have_their_age(field):
+    ours, prod, version = model(field, "ours"), add_hosted(field), current_set(None)[0]
+    with field.registry.write() as registry:
+        for name, asked, kind, result in (
+            (ours, "earlier", "evaluations.accuracy", {"share": 0.47}),
+            (ours, "earlier", "evaluations.brevity", {"share": 0.63}),
+            (prod, version, "evaluations.accuracy", {"share": 0.9}),
+            (prod, version, REPLIES, sample_of(version) | {"reported_models": ["large-0125"]}),
+        ):
+            submission = registry.submissions.get(name)
+            registry.measurements.add(submission, kind, "local", {}, result, setup={"conversations": asked})
+    found = compare(field, [ours, prod])
+    rows = {label: cells for label, *cells in model_rows(found, [ours, prod])}
+    assert (rows["accuracy.share"], rows["brevity"]) == (["stale", "0.9"], ["stale", "-"])
+    assert (rows["Its host reported"][1], rows["Age of its replies"][1][:10]) == ("large-0125", "0 minutes ")
+    assert f"{ours} has a stale result for accuracy and brevity. It was measured on other" in as_html(found)

@@ -14,7 +14,7 @@ from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.verdict import Evidence, Judged, Side, Verdict, decide
 from guanaco_assets.lifecycle.views.words import shown_names
 from guanaco_assets.registry.battles import Tally
-from guanaco_assets.submission.record import HeadToHead
+from guanaco_assets.submission.record import HeadToHead, JudgedRate
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "data" / "battles" / "llmfao-crowd-comparisons.csv"
 
@@ -29,10 +29,10 @@ def people(*tally):
     return {"votes": HeadToHead(**vars(win_rate("a", "b", *tally)), **Tally(*tally)._asdict())}
 
 
-def judge(finding, points, *tally, **more):
+def judge(finding, points, *tally, longer=False, **more):
     gap = finding and JudgedGap(points, points - 30, points + 30, finding)
-    rate, counts = (win_rate("a", "b", *tally), Tally(*tally)) if tally else (None, None)
-    return {"judged": Judged(gap, rate, counts, **more)}
+    rate, counts = (JudgedRate(**vars(win_rate("a", "b", *tally)), **more), Tally(*tally)) if tally else (None, None)
+    return {"judged": Judged(gap, rate, counts, longer)}
 
 
 A, B, BROKEN = side("A"), side("B"), side("A", coherence="failed")
@@ -55,10 +55,11 @@ CASES = [
     (HIGH, NEAR, judge("worse", -90, 0, 25, 64), "worse", "scored 64% of 89 battles (won 25, tied 64, lost 0; 95%"),
     (A, B, judge("worse", -90), "worse", "by the judge: it is rated 90 points higher (+60 to +120) at equal length"),
     (A, B, judge("close", -10, 0, 25, 64), "close", "A scored 36% of 89 battles (won 0, tied 64, lost 25;"),
+    (A, B, judge("close", 0, 20, 20, 0, cut_off=2), "close", "A scored 50% of 40 battles, and 2 cut off ("),
     (A, B, judge("length", 5, 40, 0, 0, longer=True), "length", "A wins the judge's battles against B"),
     (A, B, judge("length", 5, 0, 40, 0, longer=True), "length", "it writes shorter replies"),
     (HIGH, NEAR, judge("better", 90, 40, 0, 0, blocked="Many were cut off."), "blocked", "Many were cut off."),
-    (HIGH, LOW, judge(None, 0, blocked="Many were cut off."), "better", "by people's ratings"),
+    (HIGH, LOW, judge(None, 0, 0, 9, 0, blocked="Many were cut off."), "better", "by people's ratings"),
     (A, B, judge(None, 0, 40, 0, 0), "blocked", "do not yet count their battles"),
     (BROKEN, B, {}, "worse", "B is better than A by the check of coherence: A failed it."),
     (BROKEN, B, judge("worse", -90, 0, 9, 0), "worse", "B is better than A by the judge"),

@@ -1,6 +1,5 @@
 """The ratings and win rates that come from the battle judge. People's votes have no part in them."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import fields
@@ -8,17 +7,17 @@ from itertools import permutations
 from statistics import fmean
 from typing import Any, Literal
 
-from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import JudgedGap, Meeting, Rating
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
 from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.registry.competitors import Stint
-from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
+from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.record import RankedByJudge, WinRate
+from guanaco_assets.submission.record import RankedByJudge
 
 NO_JUDGE = (
     "No battle judge is set. Name a strong chat model or a reward model in GUANACO_BATTLE_JUDGE, and its server, "
@@ -26,44 +25,8 @@ NO_JUDGE = (
 )
 
 
-def judge_setup(settings: Settings) -> str | None:
-    """Stands for the settings that choose the judge. Unlike the judge's name, it needs no word from the hub."""
-    if not settings.battle_judge:
-        return None
-    from guanaco_assets.measurement.judges.battles import prompt_version  # Brings an HTTP client.
-
-    chosen_by = (settings.battle_judge, bool(settings.battle_judge_url), prompt_version(settings.battle_judge_criteria))
-    return hashlib.sha256(repr(chosen_by).encode()).hexdigest()[:12]
-
-
-def current_judge(registry: Transaction, settings: Settings) -> JudgeInUse | None:
-    """Whose verdicts count: the configured judge's on the configured conversations, or with no judge the last used."""
-    if not (setup := judge_setup(settings)):
-        return registry.judged.latest(None, None)
-    from guanaco_assets.measurement.replies.conversations import current_set_version
-
-    try:
-        return registry.judged.latest(setup, current_set_version(settings.conversations_file))
-    except (RefusedError, OSError):  # A server that only shows results need not have the file.
-        return registry.judged.latest(setup, None)
-
-
 def why_empty(settings: Settings) -> str:
     return "No battle has been judged yet. That takes two models with replies." if settings.battle_judge else NO_JUDGE
-
-
-def judged_win_rates(
-    registry: Transaction, settings: Settings, models: Collection[str]
-) -> dict[str, dict[str, WinRate]]:
-    """By model, and then by opponent."""
-    judge = current_judge(registry, settings)
-    tallies = registry.judged.tallies(judge, models) if judge else {}
-    return {
-        model: {
-            opponent: win_rate(model, opponent, *tally) for opponent, tally in sorted(tallies.get(model, {}).items())
-        }
-        for model in models
-    }
 
 
 def refit_judged(installation: Installation) -> None:
@@ -122,7 +85,7 @@ def judged_gaps(registry: Transaction, settings: Settings, names: Collection[str
         finding: Literal["better", "worse", "close", "length"] = "close"
         if abs(difference) > margin:
             finding = "better" if difference > 0 else "worse"
-        elif rate and not rate.low <= 0.5 <= rate.high:
+        elif rate and not (rate.low or 0) <= 0.5 <= (rate.high or 1):
             finding = "length"
         found[a, b] = JudgedGap(difference, difference - margin, difference + margin, finding)
     return found

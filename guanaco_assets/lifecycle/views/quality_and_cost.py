@@ -11,12 +11,11 @@ from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, Sha
 from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.figures import money
 from guanaco_assets.lifecycle.competition.leaderboard import as_rated
-from guanaco_assets.lifecycle.measured import table_for
+from guanaco_assets.lifecycle.setups import not_coherent, ranking_basis
 from guanaco_assets.lifecycle.views.verdict import ENOUGH_VOTES, Evidence, Side, decide
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.measurement.latency.cost import cost_per_1000
 from guanaco_assets.measurement.latency.wording import target_text
-from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leaderboard import Standing
 from guanaco_assets.registry.ranking import Network
 from guanaco_assets.registry.registry import Transaction
@@ -62,12 +61,11 @@ def measured_costs(registry: Transaction, settings: Settings) -> dict[str, Cost]
     """Of every submission that has one and has not failed the check of coherence. There are none without a price."""
     if (price := settings.price_of(settings.hardware)) is None:
         return {}
-    tables, found = registry.ranking.latency_tables(settings.hardware), {}
-    networks, not_coherent = registry.ranking.networks(tables), registry.measurements.failing(COHERENCE, tables)
-    for name in tables.keys() - not_coherent:
-        table = table_for(settings.latency_target, tables[name])
-        if table and (cost := cost_of(Capacity.model_validate(table["capacity"]), price)):
-            found[name] = Cost(cost, shape_of(networks[name], Workload.model_validate(table["workload"])))
+    tables, found = registry.ranking.latency_tables(ranking_basis(registry, settings)), {}
+    networks = registry.ranking.networks(tables)
+    for name in tables.keys() - not_coherent(registry, settings, tables):
+        if cost := cost_of(Capacity.model_validate(tables[name]["capacity"]), price):
+            found[name] = Cost(cost, shape_of(networks[name], Workload.model_validate(tables[name]["workload"])))
     return found
 
 

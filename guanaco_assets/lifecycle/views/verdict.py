@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from guanaco_assets.arena.values import JudgedGap
 from guanaco_assets.lifecycle.views.words import rate_in_words, seen_by_the_other
 from guanaco_assets.registry.battles import Tally
-from guanaco_assets.submission.record import HeadToHead, Rated, WinRate
+from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated
 
 Outcome = Literal["better", "worse", "close", "length", "blocked", "unknown"]
 Ground = Literal["votes", "ratings", "judge", "coherence"]
@@ -35,10 +35,9 @@ class Judged(NamedTuple):
     """What the judge made of two models. They have a gap but no rate if they met only others."""
 
     gap: JudgedGap | None = None
-    rate: WinRate | None = None
+    rate: JudgedRate | None = None
     tally: Tally | None = None
     longer: bool = False  # The first wrote more.
-    blocked: str | None = None
 
 
 class Evidence(NamedTuple):
@@ -152,13 +151,13 @@ def _rating(rated: Rated) -> str:
 
 
 def _by_the_judge(a: Side, b: Side, evidence: Evidence) -> _Finding | None:
-    gap, rate, tally, longer, blocked = evidence.judged
-    if blocked:
-        return _Finding("blocked", "judge", blocked)
+    gap, rate, tally, longer = evidence.judged
+    if rate and rate.blocked:
+        return _Finding("blocked", "judge", rate.blocked)
     if not gap:
         return _Finding("blocked", "judge", _NOT_FITTED) if rate else None
     points, low, high = gap.difference, gap.low, gap.high
-    if gap.finding == "worse" or (gap.finding == "length" and rate and rate.win_rate < 0.5):
+    if gap.finding == "worse" or (gap.finding == "length" and rate and (rate.win_rate or 0) < 0.5):
         a, b, longer, (points, low, high) = b, a, not longer, (-points, -high, -low)
         rate, tally = rate and seen_by_the_other(rate), tally and Tally(tally.losses, tally.wins, tally.ties)
     scored = f"scored {rate_in_words(rate, tally)}" if rate else ""

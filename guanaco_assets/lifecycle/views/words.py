@@ -8,11 +8,11 @@ from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.figures import counted, money
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import settings_line
-from guanaco_assets.submission.record import HeadToHead, RankedByJudge, Record, WinRate
+from guanaco_assets.submission.record import HeadToHead, JudgedRate, RankedByJudge, Record
 from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ReplySample
 
 NOT_KNOWN = "not known"
-_Rate = TypeVar("_Rate", bound=WinRate)
+_Rate = TypeVar("_Rate", HeadToHead, JudgedRate)
 
 
 def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | None:
@@ -71,15 +71,20 @@ def at_price(label: str, price: float) -> str:
     return f"{label}, at {money(price)} an hour"
 
 
-def rate_in_words(rate: WinRate, tally: Tally | None = None) -> str:
+def rate_in_words(rate: HeadToHead | JudgedRate, tally: Tally | None = None) -> str:
     """What follows "scored". A tie is half a win, so this is no share of battles won."""
     counts = rate if isinstance(rate, HeadToHead) else tally
     ended = f"{tally_in_words(counts)}; " if counts else ""
     return f"{score_in_words(rate)} ({ended}95% interval {rate.low:.0%} to {rate.high:.0%})"
 
 
-def score_in_words(rate: WinRate) -> str:
-    return f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}"
+def score_in_words(rate: HeadToHead | JudgedRate) -> str:
+    """With the conversations that are left out, which are no part of the score."""
+    scored = f"{rate.win_rate:.0%} of {counted(rate.battles, 'battle')}" if rate.battles else "no battles"
+    if isinstance(rate, HeadToHead):
+        return scored
+    left_out = {"cut off": rate.cut_off, "failed": rate.failed, "with no verdict": rate.unreadable}
+    return ", and ".join([scored, *(f"{count:,} {why}" for why, count in left_out.items() if count)])
 
 
 def tally_in_words(tally: Tally | HeadToHead) -> str:
@@ -88,8 +93,8 @@ def tally_in_words(tally: Tally | HeadToHead) -> str:
 
 def seen_by_the_other(rate: _Rate) -> _Rate:
     turned = {"model_a": rate.model_b, "model_b": rate.model_a}
-    figures = {"win_rate": 1 - rate.win_rate, "low": 1 - rate.high, "high": 1 - rate.low}
-    counts = {"wins": rate.losses, "losses": rate.wins} if isinstance(rate, HeadToHead) else {}
+    figures = {"win_rate": 1 - (rate.win_rate or 0), "low": 1 - (rate.high or 0), "high": 1 - (rate.low or 0)}
+    counts: dict[str, int] = {"wins": rate.losses, "losses": rate.wins} if isinstance(rate, HeadToHead) else {}
     return rate.model_copy(update={**turned, **figures, **counts})
 
 

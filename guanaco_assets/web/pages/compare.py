@@ -1,13 +1,12 @@
 """Any two models side by side, from what is already known. Unlike `guanaco compare`, it starts no work."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
+from guanaco_assets.lifecycle.setups import conversations_now
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.comparison.tables import (
@@ -18,7 +17,6 @@ from guanaco_assets.lifecycle.views.comparison.tables import (
     setup_lines,
 )
 from guanaco_assets.lifecycle.views.record import may_see
-from guanaco_assets.lifecycle.views.replies import samples_of
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
@@ -55,7 +53,7 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         names = [_model(registry, who, name) for name in given]
         if names[0] == names[1]:
             raise RefusedError("Name two different models.")
-        version = _conversations(registry, state, names)
+        version = conversations_now(registry, state.settings) or ""
     found = read_comparison(state.installation, names, version, who)
     served = {one.submission_id: one.model_name for one in found.models}
     return {
@@ -87,14 +85,6 @@ def _model(registry: Transaction, who: Submitter | None, given: str) -> str:
             return only
         case several:
             raise RefusedError(f"Several models are called “{given}”. Name one by its id: {', '.join(several[:10])}.")
-
-
-def _conversations(registry: Transaction, state: ServerState, names: Sequence[str]) -> str:
-    """The version of the conversation set: the judge's, or else the one that a model answered last."""
-    if judge := current_judge(registry, state.settings):
-        return judge.set_version
-    latest = (one for name in names for one in samples_of(registry, name)[-1:])
-    return next((one.result["conversations_version"] for one in latest if one.result), "")
 
 
 def _suggested(registry: Transaction, who: Submitter | None) -> dict[str, str | None]:

@@ -10,11 +10,10 @@ from fastapi import APIRouter, Query, Response
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
+from guanaco_assets.lifecycle.setups import not_coherent, ranking_basis
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
 from guanaco_assets.lifecycle.views.words import board_notes, shown_names
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
-from guanaco_assets.registry.evaluations import COHERENCE
-from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.submission.results import Capacity
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import Scale, rating_scale
@@ -45,7 +44,8 @@ def show(
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
     plot = None if q or status or page > 1 else state.board.plot()
-    basis = Basis(hardware, state.settings.latency_target)
+    with state.registry.read() as registry:
+        basis = ranking_basis(registry, state.settings)
     chosen, overview = state.ranking.select(selection, basis)
     places, total = chosen[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE], len(chosen)
     with state.registry.read() as registry:
@@ -54,7 +54,7 @@ def show(
         drawn_names = shown_names(dict.fromkeys(drawn) | registry.submissions.names_of(drawn))
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, basis)
-        not_coherent = registry.measurements.failing(COHERENCE, names)
+        broken = not_coherent(registry, state.settings, names)
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
 
@@ -68,7 +68,7 @@ def show(
         places=places,
         submissions=submissions,
         measured=measured,
-        not_coherent=not_coherent,
+        not_coherent=broken,
         too_narrow=TOO_NARROW if near_equal else "",
         scale=rating_scale(overview),
         selection=selection,
@@ -114,12 +114,12 @@ def judged(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
         places = [Place(*(getattr(row, field) for field in _AS_A_PLACE)) for row in rows]
         shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
         submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
-        not_coherent = registry.measurements.failing(COHERENCE, submissions)
+        broken = not_coherent(registry, state.settings, submissions)
     return rendering.page(
         "judged.html",
         visitor,
         rows=shown,
-        not_coherent=not_coherent,
+        not_coherent=broken,
         submissions=submissions,
         scale=rating_scale(overview_of(places)),
         notes=list(board_notes(rows)) if rows else [],

@@ -161,6 +161,8 @@ def _mark(one: OnFrontier, record: Record | None, placed: Frontier, names: Mappi
         return f"{'hosted' if record else 'outside'}, so its cost is {NOT_KNOWN}"
     if coherence_verdict(record) == "failed":
         return "not coherent"
+    if "latency_table" in record.stale:
+        return "its speed is stale"
     if (rate := record.capacity.requests_per_second if record.capacity else None) == 0:
         return "too slow for the target"
     return "speed not measured" if rate is None else "no rating" if one.rating is None else "no other has both"
@@ -178,7 +180,7 @@ def _notes(placed: Frontier, found: Comparison) -> Iterator[str]:
         name, capacity = found.names[record.submission_id], record.capacity
         if not capacity and not record.hosted:
             command = f"guanaco reprofile {record.submission_id}"
-            yield f"{name} has no latency table there yet. If none is under way, run `{command}`."
+            yield f"{name} has no current latency table there. If none is under way, run `{command}`."
         elif capacity and capacity.reason:
             yield f"{name}: {capacity.reason}"
         if not capacity or capacity.requests_per_second is None:

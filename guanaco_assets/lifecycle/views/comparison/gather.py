@@ -8,9 +8,10 @@ from statistics import fmean
 
 from guanaco_assets.arena.values import JudgedGap
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_gaps, judged_rows
+from guanaco_assets.lifecycle.competition.judged_board import judged_gaps, judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.lifecycle.views.comparison.conclusion import conclusion
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Conversations, Example
@@ -19,7 +20,8 @@ from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.lifecycle.views.verdict import Evidence, Judged, Side, Verdict, decide
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.lifecycle.views.words import coherence_verdict, shown_names
-from guanaco_assets.measurement.replies.conversations import current_set_version, load_conversation_set
+from guanaco_assets.measurement.replies.conversations import current_set, load_conversation_set
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.settings import Settings
@@ -46,7 +48,7 @@ def read_comparison(
         battles = {
             name: registry.judged.of(judge, name) if judge and judge.set_version == set_version else [] for name in ids
         }
-        tallies = registry.judged.tallies(judge, ids) if judge else {}
+        outcomes = registry.judged.outcomes(judge, ids) if judge else {}
         votes = [met for a, b in pairs if (met := head_to_head(registry, a, b, settings.voter_cap))]
         replies = {name: first_replies(registry, name, set_version) for name in ids}
         conversations = registry.replies.conversations(set_version) if own else {}
@@ -61,7 +63,7 @@ def read_comparison(
         conversations=_conversations(settings, set_version, models, is_admin=bool(reader and reader.is_admin)),
         judge=judge.name if judge else None,
         judged=[rates[a][b] for a, b in pairs if b in rates.get(a, ())],
-        judged_tallies={(a, b): tallies[a][b] for a, b in pairs if b in tallies.get(a, ())},
+        judged_tallies={(a, b): Tally(*outcomes[a][b][:3]) for a, b in pairs if b in outcomes.get(a, ())},
         unreadable_battles=sum(one.is_unreadable for some in between.values() for one in some),
         judged_ratings=[board[name] for name in ids if name in board],
         votes=votes,
@@ -119,7 +121,7 @@ def _conversations(
         return None
     name, file = "built-in" if version == _built_in_version() else "custom", settings.conversations_file
     with suppress(RefusedError, OSError):  # A server that only shows results need not have the file.
-        name = file.name if is_admin and file and current_set_version(file) == version else name
+        name = file.name if is_admin and file and current_set(file)[0] == version else name
     return Conversations(name=name, count=samples[0].conversations, version=version)
 
 

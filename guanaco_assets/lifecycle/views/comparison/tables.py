@@ -1,29 +1,32 @@
 """A comparison's figures as rows of text, the same in the terminal and in the report."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 
-from guanaco_assets.figures import figure, money
+from guanaco_assets.figures import counted, figure, money
+from guanaco_assets.lifecycle.views.comparison.conclusion import listed
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.lifecycle.views.words import NOT_KNOWN, at_price, coherence_verdict, score_in_words, tally_in_words
 from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_text, target_text, workload_text
+from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import formatter_words, sampling_words
-from guanaco_assets.submission.record import Rated, Record
+from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record, Stale
 from guanaco_assets.submission.results import with_scope
 
 PAIR_HEADINGS = ("model", "against", "decided by", "scored", "95% interval", "battles")
 _NO_FIGURE = "-"
+_LATENCY, _BATTLES = "latency_table", "judged_battles"
 
 
 def pair_rows(found: Comparison) -> list[list[str]]:
-    judged = [("the judge", rate, found.judged_tallies.get((rate.model_a, rate.model_b))) for rate in found.judged]
-    return [
-        [
-            *(found.names[rate.model_a], found.names[rate.model_b], who),
-            *(score_in_words(rate), f"{rate.low:.0%} to {rate.high:.0%}"),
-            tally_in_words(tally) if tally else _NO_FIGURE,
-        ]
-        for who, rate, tally in (*judged, *(("people", rate, rate) for rate in found.votes))
-    ]
+    def row(who: str, rate: HeadToHead | JudgedRate, tally: HeadToHead | Tally) -> list[str]:
+        interval = f"{rate.low:.0%} to {rate.high:.0%}" if rate.battles else _NO_FIGURE
+        pair = (found.names[rate.model_a], found.names[rate.model_b])
+        return [*pair, who, score_in_words(rate), interval, tally_in_words(tally)]
+
+    judged = [row("the judge", rate, found.judged_tallies[rate.model_a, rate.model_b]) for rate in found.judged]
+    return [*judged, *(row("people", rate, rate) for rate in found.votes)]
 
 
 def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
@@ -31,43 +34,83 @@ def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
     judged, records = {one.name: one for one in found.judged_ratings}, {one.submission_id: one for one in found.models}
     price = found.frontier.price_per_hour if found.frontier else None
     columns = {
-        name: _cells(record, judged.get(name), found.mean_characters[name]) | _costs(record, price)
-        for name, record in records.items()
+        name: _cells(record, judged.get(name), found.mean_characters[name], price) for name, record in records.items()
     }
     for name in found.names.keys() - records.keys():
         known = {"Model": "outside: known only from imported votes", "People's rating": _rating(found.rated[name])}
-        columns[name] = known | _costs(None, price)
-    labels = dict.fromkeys(label for column in columns.values() for label in column)
-    rows = [[label, *(columns[name].get(label) for name in ids)] for label in labels]
+        columns[name] = {**_of("", known), **_of(_LATENCY, _costs(None, price))}
+    stale = {name: _stale(record) for name, record in records.items()}
+    labels = list(dict.fromkeys(label for column in columns.values() for label in column))
+    # A team's evaluation that is stale for every model has given no labels.
+    labels += [(asset, asset) for asset in sorted(set().union(*stale.values()) - {asset for asset, _ in labels})]
+    rows = [
+        [label, *(columns[name].get((asset, label)) or "stale" * (asset in stale.get(name, ())) for name in ids)]
+        for asset, label in labels
+    ]
     return [[cell or _NO_FIGURE for cell in row] for row in rows if any(row[1:])]
 
 
-def _cells(record: Record, judged: Rated | None, characters: float) -> dict[str, str | None]:
-    coherence, safety = record.coherence, record.family_friendly
-    params, sample = record.generation_params, record.sample_replies
+def _stale(record: Record) -> dict[str, Stale]:
+    """Its battles may be current though its own last run is not, since either side of a pair can start them."""
+    return {asset: one for asset, one in record.stale.items() if not (asset == _BATTLES and record.judged)}
+
+
+def _of(asset: str, cells: Mapping[str, str | None]) -> dict[tuple[str, str], str | None]:
+    return {(asset, label): cell for label, cell in cells.items()}
+
+
+def _cells(
+    record: Record, judged: Rated | None, characters: float, price: float | None
+) -> dict[tuple[str, str], str | None]:
+    """By the asset that makes each, and its label."""
+    coherence, safety, params = record.coherence, record.family_friendly, record.generation_params
     score = f"{record.family_friendly_score:.3f}, {safety.low:.3f} to {safety.high:.3f}" if safety else None
     kind = "hosted" if record.hosted else f"{record.model_size}, {record.quantization}"
-    return {
+    described = {
         "Model": f"{record.model_repo} ({kind})",
         "Formatter": formatter_words(record.formatter, record.chat_template_kwargs) if record.formatter else None,
         "Sampling": f"{sampling_words(params)}, best of {params.best_of}" if params else None,
-        "Replies cut off": _number(sample.cut_off if sample else None, ".1%"),
-        "Prompts shortened": _number(sample.prompt_shortened if sample else None, ".1%"),
-        "Judged rating, at equal length": _rating(judged),
         "People's rating": _rating(record),
-        "Characters in a reply": _number(characters or None, ",.0f"),
+    }
+    checked = {
         "Coherent": coherence_verdict(record),
         "Bits a byte, on plain text": _number(coherence.bits_per_byte if coherence else None, ".2f"),
         "Bits a byte, on your replies": _number(coherence.reference_bits_per_byte if coherence else None, ".3f"),
         "Flawed replies": _number(coherence.flawed if coherence else None, ".0%"),
-        "Family friendly": score and with_scope(score, record.family_friendly_judge),
-        **_speed(record),
+    }
+    return {
+        **_of("", described),
+        (_BATTLES, "Judged rating, at equal length"): _rating(judged),
+        **_of("sample_replies", _replies(record, characters)),
+        **_of("coherence", checked),
+        ("family_friendly_score", "Family friendly"): score and with_scope(score, record.family_friendly_judge),
+        **_of(_LATENCY, _speed(record) | _costs(record, price)),
         **{
-            f"{name}.{key}": figure(number)
+            (name, f"{name}.{key}"): figure(number)
             for name, numbers in record.evaluations.items()
             for key, number in numbers.items()
         },
     }
+
+
+def _replies(record: Record, characters: float) -> dict[str, str | None]:
+    sample = record.sample_replies
+    cells = {
+        "Characters in a reply": _number(characters or None, ",.0f"),
+        "Replies cut off": _number(sample.cut_off if sample else None, ".1%"),
+        "Prompts shortened": _number(sample.prompt_shortened if sample else None, ".1%"),
+    }
+    if record.hosted:  # What is behind its address may have changed since.
+        cells["Age of its replies"] = _age(sample.timestamp) if sample else None
+        cells["Its host reported"] = ", ".join(sample.reported_models) if sample else None
+    return cells
+
+
+def _age(moment: str) -> str:
+    then = datetime.fromisoformat(moment)
+    minutes = max(int((datetime.now(UTC) - then).total_seconds()) // 60, 0)
+    unit, size = ("day", 1440) if minutes >= 2880 else ("hour", 60) if minutes >= 120 else ("minute", 1)
+    return f"{counted(minutes // size, unit)} (from {then:%Y-%m-%d %H:%M} UTC)"
 
 
 def _speed(record: Record) -> dict[str, str | None]:
@@ -107,8 +150,12 @@ def footnotes(found: Comparison) -> Iterator[str]:
     yield "Ranges are 95% intervals. A tie scores half a win."
     if len({lengths_text(one.latency_profile.workload) for one in found.models if one.latency_profile}) > 1:
         yield "The workloads differ, so each model's speed and cost are those of its own replies."
-    if unreadable := found.unreadable_battles:
-        yield f"{unreadable:,} more battles got an unreadable verdict, and are left out."
+    for record in found.models:
+        assets = defaultdict(list)
+        for asset, one in _stale(record).items():
+            assets[one.reason].append(asset)
+        for reason, some in assets.items():
+            yield f"{found.names[record.submission_id]} has a stale result for {listed(some)}. {reason}"
 
 
 def setup_lines(found: Comparison) -> Iterator[str]:

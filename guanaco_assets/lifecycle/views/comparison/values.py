@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from guanaco_assets.lifecycle.views.verdict import Verdict
 from guanaco_assets.registry.battles import Tally
-from guanaco_assets.submission.record import HeadToHead, RankedByJudge, Rated, Record, WinRate
+from guanaco_assets.submission.record import HeadToHead, JudgedRate, RankedByJudge, Rated, Record
 
 Quality = Literal["judged", "people"]
 
@@ -57,7 +57,7 @@ class Comparison(BaseModel):
     models: list[Record]  # An outside model has none.
     conversations: Conversations | None
     judge: str | None
-    judged: list[WinRate]
+    judged: list[JudgedRate]
     judged_tallies: dict[tuple[str, str], Tally] = Field(exclude=True)
     unreadable_battles: int
     judged_ratings: list[RankedByJudge]
