@@ -1,5 +1,7 @@
 """Submissions put straight into a registry, for tests that need no model."""
 
+from guanaco_assets.measurement.replies.conversations import current_set
+from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
@@ -40,7 +42,14 @@ def pairs_in(registry):
     return list(total_columns(*registry.battles.pair_columns()))
 
 
-def sample_of(version):
+BUILT_IN_SET = current_set(None)[0]
+
+
+def sample_of(version=BUILT_IN_SET):
     """The stored summary of a sample of replies."""
     counts = {"conversations": 1, "replies": 1, "empty_replies": 0, "failed_requests": 0}
     return {"conversations_version": version, **counts, "stop_reason": "time spent", "seconds": 1, "cut_off": 0.25}
+
+
+def add_sample(registry, model):
+    registry.measurements.add(model, REPLIES, "local", {}, sample_of(), {"conversations": BUILT_IN_SET})

@@ -12,6 +12,8 @@ RECORD = Measured.model_construct(
     stress={"passed": True},
     coherence={"passed": False, "reason": "It loops.", "empty": 0},
     evaluations={"speed": {"p99.9": 3, "exact match": 0.5}},
+    judged={},
+    stale={},
     measurement_errors={"broken": "a private path"},
 )
 

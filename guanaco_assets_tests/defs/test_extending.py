@@ -21,7 +21,7 @@ from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.defs.driving import deploy, failure_of, materialize, run_job, tick
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import add_sample, add_submission
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "team_definitions.py"
 STARTED = "A temporary endpoint is ready"
@@ -177,13 +177,14 @@ def test_the_sensors_run_evaluations_after_the_built_in_ones_and_hold_the_teardo
         ({"a": np.ones(2)}, "ndarray"),
     ],
 )
-def test_an_evaluation_that_returns_no_named_numbers_is_told_so(site, instance, monkeypatch, returned, words):
+def test_an_evaluation_that_returns_no_named_numbers_is_told_so(site, instance, returned, words):
     @evaluation
     def odd(replies):
         return returned
 
-    monkeypatch.setattr("guanaco_assets.lifecycle.evaluations.own.ensure_replies", lambda _: None)
     model = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    with site.installation.registry.write() as registry:
+        add_sample(registry, model)
     materialize(instance, model.id, ["odd"], build_definitions(evaluations=[odd]))
     assert words in site.record(model.id)["measurement_errors"]["odd"]
 
@@ -193,8 +194,9 @@ def test_a_decorator_above_the_evaluation_runs_and_a_cancelled_task_fails_it_for
     def wrapper(replies):
         raise asyncio.CancelledError
 
-    monkeypatch.setattr("guanaco_assets.lifecycle.evaluations.own.ensure_replies", lambda _: None)
     model = add_submission(site.installation.registry, status=Status.TORNDOWN)
+    with site.installation.registry.write() as registry:
+        add_sample(registry, model)
     materialize(instance, model.id, ["length"], build_definitions(evaluations=[wrapper]))
     assert "length failed: CancelledError" in site.log(model.id)
 

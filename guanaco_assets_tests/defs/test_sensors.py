@@ -72,10 +72,14 @@ def test_a_run_works_to_the_settings_by_which_its_sensor_found_it_due(site, inst
     assert as_its_sensor_meant(load_settings(), profile.tags).target == site.installation.settings.target
 
 
-@pytest.mark.parametrize("then", [{"hardware": "old", "hardware_profiles": {"old": {}}}, {"battle_judge": "org/old"}])
+@pytest.mark.parametrize(
+    "then", [{"hardware": "old", "hardware_profiles": {"old": {}}}, {"battle_judge": "org/old"}, {"judge": "guard"}]
+)
 def test_a_run_that_cannot_do_what_its_sensor_meant_says_what_to_restart(then):
     with pytest.raises(RefusedError, match="Restart Dagster's code location"):
-        as_its_sensor_meant(Settings(serving="kserve"), settings_tag(Settings(serving="kserve", **then), judging=True))
+        as_its_sensor_meant(
+            Settings(serving="kserve"), settings_tag(Settings(serving="kserve", **then), ["judged_battles", "score"])
+        )
 
 
 def test_another_teams_job_of_the_same_name_neither_holds_up_nor_cancels_a_model(site, instance):

@@ -62,7 +62,14 @@ def test_a_hosted_competitor_holds_no_hardware_and_its_key_is_stored_nowhere(tmp
         assert site.json("register", "prod", *options(host, url=f"{host.url}/v1/")) == {"name": "Prod", "new": True}
         assert site.command("chat", "Prod", "Hello").stdout.strip() == "Bot: You said Hello"
         record = site.json("show", "Prod")
-        assert record["hosted"] == {"url": host.url, "model": "echo", "key_env": "HOST_KEY", "arena": False}
+        assert record["hosted"] == {
+            "url": host.url,
+            "model": "echo",
+            "key_env": "HOST_KEY",
+            "arena": False,
+            "max_tokens": 8192,
+            "extra_body": {},
+        }
         assert (record["status"], record["quantization"], site.leases()) == ("deployed", None, [])
         assert "--arena" in record["kept_out_of_arena"]
         assert "hosted" in site.command("show", "Prod").stdout + site.command("list").stdout

@@ -10,6 +10,7 @@ from guanaco_assets.measurement.latency.workload import workload_of_sample
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET
 from guanaco_assets_tests.lifecycle.arena_field import Field
+from guanaco_assets_tests.samples import BUILT_IN_SET
 from guanaco_assets_tests.web.measured import add_capacity
 
 
@@ -102,7 +103,7 @@ def test_one_scale_serves_all_and_with_none_the_setting_is_named(field):
     assert verdicts(compare(field, [a, b]))[1] == (b, f"beaten by {a}")
 
     with field.registry.write() as registry:
-        judge = registry.judged.use("stars", "version", "setup")
+        judge = registry.judged.use("stars", BUILT_IN_SET, "setup")
         for pair in ((a, b), (c, d), (d, e)):  # The judged board's main group is the other three.
             sides = ["a", "b", "b"] * 30
             registry.judged.put(judge, [JudgedBattle(*pair, str(n), 9, 9, won, won) for n, won in enumerate(sides)])

@@ -5,6 +5,7 @@ import pytest
 
 from guanaco_assets.figures import model_size
 from guanaco_assets.lifecycle.measured import measured
+from guanaco_assets.lifecycle.setups import setups_now
 from guanaco_assets.lifecycle.views.fleet import usage_rows
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.leases import Kind, Purpose
@@ -96,7 +97,8 @@ def test_capacity_is_that_for_the_present_target_at_the_present_price(installati
 
     def capacity(**settings):
         with installation.registry.read() as registry:
-            return measured(registry, Settings(**settings), model, {}).capacity
+            now = Settings(**settings)
+            return measured(registry, now, model, {}, setups_now(registry, now)).capacity
 
     assert capacity() is None
     for target, rate, tokens in (("p90<=2", 4, 10), ("p90<=2", 5, 100), ("mean<=3.7", 10, 10)):

@@ -8,7 +8,7 @@ from guanaco_assets.lifecycle.competition.battles import record_votes, register
 from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.leases import teardown
-from guanaco_assets.registry.evaluations import REPLIES, Expected
+from guanaco_assets.registry.evaluations import Expected
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.registry.replies import StoredReply
@@ -17,7 +17,7 @@ from guanaco_assets.submission.alias_requests import FollowAlias, SetAlias
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.samples import DEVELOPER, add_submission, sample_of
+from guanaco_assets_tests.samples import BUILT_IN_SET, DEVELOPER, add_sample, add_submission
 from guanaco_assets_tests.web.measured import add_results
 
 BEST, SECOND, WITHDRAWN, RESTARTING = (f"org-storyteller_v{number}" for number in (1, 2, 3, 4))
@@ -80,12 +80,12 @@ def _judge(registry, models, text):
     keys = [f"chat-{number}" for number in range(60)]
     turns = [{"sender": "Ada", "message": "Come in."}, {"sender": "You", "message": text}]
     registry.replies.add_conversations(
-        "1", {key: {"bot_name": "Ada", "chat_history": turns, "reference": None} for key in keys}
+        BUILT_IN_SET, {key: {"bot_name": "Ada", "chat_history": turns, "reference": None} for key in keys}
     )
     for model in models:
         replies = [StoredReply(n, key, Reply(f"{model.id} replies with {text}"), 1) for n, key in enumerate(keys)]
-        registry.replies.add(model.id, "1", replies)
-        registry.measurements.add(model, REPLIES, "local", {}, sample_of("1"))
+        registry.replies.add(model.id, BUILT_IN_SET, replies)
+        add_sample(registry, model)
     verdicts = zip(keys, "abbb" * 15, strict=True)
     battles = [JudgedBattle(BEST, SECOND, key, 40, 40, winner, winner) for key, winner in verdicts]
-    registry.judged.put(registry.judged.use("strong-model", "1", "setup"), battles)
+    registry.judged.put(registry.judged.use("strong-model", BUILT_IN_SET, "setup"), battles)

@@ -47,7 +47,7 @@ def ensure_replies(
         return [dg.AssetKey(one.name) for one in ([] if is_sampled() else [SAMPLE_REPLIES]) + readers]
 
     rivals = (REPLIES, *(one.kind for one in _READERS))
-    fault = runs.in_turn("score", submission_id, {SAMPLING_TAG: sampling}, rivals, lacking, lambda: not lacking())
+    fault = runs.in_turn("score", submission_id, {SAMPLING_TAG: sampling.value}, rivals, lacking, lambda: not lacking())
     return None if is_sampled() else fault or "its replies changed meanwhile. Try again."
 
 

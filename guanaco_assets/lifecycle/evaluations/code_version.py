@@ -15,9 +15,7 @@ from textwrap import dedent
 from types import ModuleType
 from typing import Any
 
-import guanaco_assets
-
-_NOT_THE_TEAMS = [*site.getsitepackages(), sysconfig.get_path("stdlib"), *guanaco_assets.__path__]
+_NOT_THE_TEAMS: list[str | Path] = [*site.getsitepackages(), sysconfig.get_path("stdlib"), Path(__file__).parents[2]]
 
 
 def version_of(function: Callable[..., Any]) -> str:

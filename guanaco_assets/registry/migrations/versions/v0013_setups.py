@@ -21,8 +21,11 @@ _ROWS_AT_ONCE = 2000
 
 def upgrade() -> None:
     op.add_column("guanaco_measurements", sa.Column("setup", sa.JSON, nullable=False, server_default="{}"))
-    op.drop_table("guanaco_evaluations")  # The sensors fill it again at their next tick.
-    op.create_table(
+    connection = op.get_bind()
+    kept = sa.select(*map(sa.column, ("position", "kind", "reads_replies", "for_hosted")))
+    expected = connection.execute(kept.select_from(sa.table("guanaco_evaluations"))).mappings().all()
+    op.drop_table("guanaco_evaluations")
+    evaluations = op.create_table(
         "guanaco_evaluations",
         sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("kind", sa.Text, nullable=False),
@@ -30,11 +33,11 @@ def upgrade() -> None:
         sa.Column("for_hosted", sa.Boolean, nullable=False),
         sa.Column("setup", sa.JSON, nullable=False),
     )
+    op.bulk_insert(evaluations, [{**row, "setup": {}} for row in expected])  # The sensors' next tick fills that in.
     versions = op.create_table(
         "guanaco_versions", sa.Column("name", sa.Text, primary_key=True), sa.Column("version", sa.Text, nullable=False)
     )
     op.bulk_insert(versions, [{"name": name, "version": version} for name, version in _fill_in_setups().items()])
-    connection = op.get_bind()
     for name, hosted in connection.execute(sa.select(_submissions).where(_submissions.c.hosted.is_not(None))).all():
         moved = {**hosted, "url": f"{hosted['url']}/v1"}
         connection.execute(_submissions.update().where(_submissions.c.id == name).values(hosted=moved))
