@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
@@ -13,6 +14,7 @@ Value = TypeVar("Value")
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 HALF_A_CHARACTER = "holds half of a Unicode character (a lone surrogate); remove it"
 _LONGEST_QUOTE = 60
+_CHAT_ROUTE = "/chat/completions"
 # Pydantic's own words for these name Python's types.
 _PLAIN_WORDS = {
     "bool_parsing": "should be true or false",
@@ -55,10 +57,22 @@ def no_boolean(value: Value) -> Value:
 
 
 def server_address(url: str, key_goes_in: str) -> str:
-    """The address of an OpenAI-compatible server, without any route."""
-    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
-        raise ValueError(f"should look like http://host:8000, with any key in {key_goes_in}")
-    return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
+    """The address of an OpenAI-compatible server, in one spelling for all that lead to the same routes."""
+    try:
+        parts = urlsplit(url)
+        valid = re.fullmatch(r"https?://[^\s/@?#]+([/?][^\s#]*)?", url) and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError(f"should look like http://host:8000 or https://host/path, with any key in {key_goes_in}")
+    path = api_path(parts.path)
+    # Routes at a host's very root can be told from a bare host only by naming one.
+    return parts._replace(path={"/v1": "", "": _CHAT_ROUTE}.get(path, path)).geturl()
+
+
+def api_path(path: str) -> str:
+    """Where a server's routes lie, given its URL's path: `/v1` for a bare host, and otherwise that path."""
+    return (path.rstrip("/") or "/v1").removesuffix(_CHAT_ROUTE)
 
 
 def fits_a_header(secret: str) -> bool:

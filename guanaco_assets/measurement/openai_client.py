@@ -4,23 +4,26 @@ import asyncio
 import json
 import math
 import os
-import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_environ_proxies, select_proxy
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.background import run_coroutine
+from guanaco_assets.measurement.host_faults import BAD_REQUEST_STATUSES, HostFault, fault_in
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
-from guanaco_assets.submission.reply import Reply, replies_in
+from guanaco_assets.submission.reply import THINKING_TAGS, Ending, Reply, replies_in, thinking_tags_for
+from guanaco_assets.validation import api_path
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
@@ -29,11 +32,8 @@ Messages = Sequence[Mapping[str, Any]]
 Progress = Callable[[], Awaitable[float | None]]
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-_TRANSIENT_STATUSES = (408, 409, 425, 429)
-_WRONG_FOR_EVERY_MODEL = (401, 402, 403, 404)
-_BAD_REQUEST_STATUSES = (400, 422)
-_FILTERED = re.compile(r"content_filter|content_policy_violation")
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|max_input_tokens|too long", re.I)
+_WRONG_FOR_EVERY_MODEL = (401, 403, 404)
+_SHORTEST_KEY = 8
 # What to send in place of each. OpenAI's reasoning models have another name for the limit, and a fixed temperature.
 _INSTEAD = {
     "ignore_eos": None,
@@ -52,16 +52,26 @@ class ReplyTimeoutError(NoAnswerError):
 
 
 class UnanswerableError(RefusedError):
-    """The server takes other requests, but not this one: it is too long, or the host's filter blocks it."""
+    """The server takes other requests, but not this one: it is too long."""
 
 
 @dataclass(frozen=True)
 class Server:
     name: str  # What messages call it, such as "The judge at URL".
-    url: str
+    url: str = field(repr=False)  # Its query may hold a key.
     api_key: str | None = field(default=None, repr=False)
     # It is reached with no proxy and no redirects, as an endpoint of our own always is.
     direct: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", redact(self.name))
+
+    def address(self, route: str) -> str:
+        """A route under `/v1` lies under the URL's own path, if it has one."""
+        parts = urlsplit(self.url)
+        base = api_path(parts.path)
+        path = base + route.removeprefix("/v1") if route.startswith("/v1/") else base.removesuffix("/v1") + route
+        return parts._replace(path=path).geturl()
 
     @asynccontextmanager
     async def call(
@@ -79,7 +89,7 @@ class Server:
         """
         import aiohttp  # It is slow to import, and most commands call no server.
 
-        url, sent = self.url + path, {"Content-Type": "application/json", **(headers or {})}
+        url, sent = self.address(path), {"Content-Type": "application/json", **(headers or {})}
         if self.api_key:
             sent["Authorization"] = f"Bearer {self.api_key}"
         # As compact as it came, or a body under the relay's limit could be over an endpoint's.
@@ -115,7 +125,32 @@ class Server:
             raise NoAnswerError(f"{self.name} refused or dropped the connection.") from error
 
     def answered(self, status: int, body: bytes) -> str:
-        return f"{self.name} answered {status}: {redact(body.decode(errors='replace'), self.api_key)[:300]}"
+        return f"{self.name} answered {status}: {self.without_keys(body.decode(errors='replace'))[:300]}"
+
+    def without_keys(self, text: str) -> str:
+        """A host may repeat its key, or the address that it was asked at."""
+        query = urlsplit(self.url).query
+        values = [one.partition("=")[2] for one in query.split("&") if not one.startswith("api-version=")]
+        keys = [key for value in values if len(value) >= _SHORTEST_KEY for key in (value, unquote(value))]
+        for secret in (query and f"?{query}", *keys, self.api_key):
+            text = text.replace(secret, "[redacted]") if secret else text
+        return redact(text)
+
+
+async def unless_stalled(pieces: AsyncIterable[bytes], seconds: float) -> AsyncIterator[bytes]:
+    """Raises `TimeoutError` once a server has sent only blank lines or comments for so long, as some do in a queue."""
+    waited, since = 0.0, time.monotonic()
+    async for piece in pieces:
+        # Any JSON has a quote, and what only keeps a connection open has none.
+        waited = 0 if b'"' in piece else waited + time.monotonic() - since
+        if waited > seconds:
+            raise TimeoutError
+        yield piece
+        since = time.monotonic()  # A slow reader is not held against the server.
+
+
+async def whole_body(response: "ClientResponse", seconds: float) -> bytes:
+    return b"".join([piece async for piece in unless_stalled(response.content.iter_any(), seconds)])
 
 
 @asynccontextmanager
@@ -150,7 +185,7 @@ def _trusted(bundle: str) -> ssl.SSLContext:
 def without_refused(options: Mapping[str, Any], status: int, complaint: str) -> dict[str, Any] | None:
     """The options to try next, or None if the server's complaint names none that can be spared."""
     refused = next((name for name in _INSTEAD if name in options and name in complaint), None)
-    if refused is None or status not in _BAD_REQUEST_STATUSES:
+    if refused is None or status not in BAD_REQUEST_STATUSES:
         return None
     renamed = {_INSTEAD[name] if name == refused else name: value for name, value in options.items()}
     return {name: value for name, value in renamed.items() if name}
@@ -186,34 +221,45 @@ class ChatClient:
     async def ask_once(
         self, messages: Messages, max_tokens: int, timeout: float, extra: Mapping[str, Any] | None = None
     ) -> Reply:
+        """What a filter blocked comes back as a reply that ended so. A request that failed raises, even in a 200."""
         sampling = {} if self.temperature is None else {"temperature": self.temperature}
         options = self._accepted.get(max_tokens, {**sampling, "max_tokens": max_tokens})
+        # A judge's prompt holds strangers' text, which must not decide how its answer is read.
+        tags = thinking_tags_for(messages) if self.service is Service.HOSTED else THINKING_TAGS
         while True:
             body = {"model": self.model, "messages": messages, **options, **(extra or {})}
             try:
                 async with self.server.call(CHAT, body, timeout) as response:
-                    answer = await response.read()
+                    answer = await whole_body(response, timeout)
             except ReplyTimeoutError as error:
                 raise self._unavailable(f"{error} If it is just slow, raise GUANACO_REPLY_TIMEOUT_SECONDS.") from None
             except NoAnswerError as error:
                 raise self._unavailable(str(error)) from None
-            if response.ok and (replies := replies_in(answer)):
+            fault, replies = fault_in(response.status, answer), replies_in(answer, tags)
+            if replies and not fault:
                 self._accepted[max_tokens] = options
                 return replies[0]
-            if (fewer := without_refused(options, response.status, answer.decode(errors="replace"))) is None:
-                raise self._fault(response, answer)
+            if fault and (fault.is_filter or (replies and replies[0].ending is Ending.FILTERED)):
+                return replace(replies[0] if replies else Reply(""), ending=Ending.FILTERED)
+            if not fault or (fewer := without_refused(options, fault.status, fault.body)) is None:
+                raise self._error(fault, response, answer)
             options = fewer
 
-    def _fault(self, response: "ClientResponse", answer: bytes) -> Exception:
-        status, complaint = response.status, answer.decode(errors="replace")
-        said = self.server.answered(status, answer)
-        if status >= 500 or status in _TRANSIENT_STATUSES:
+    def _error(self, fault: HostFault | None, response: "ClientResponse", answer: bytes) -> Exception:
+        said = self.server.answered(response.status, answer)
+        if fault is None:
+            said = f"{said.rstrip()}\nThat is no reply."
+            # A page from a server that has never replied is more likely a wrong address than a passing fault.
+            is_transient = self._accepted or answer.lstrip()[:1] in (b"", b"{")
+            return self._unavailable(said) if is_transient else RefusedError(f"{said} {self.fix}")
+        if fault.is_out_of_credit:
+            fix = "The account has no credit left. Add some, or raise its limit."
+            return OutageError(f"{said}\n{fix}", self.service, needs_operator=True)
+        if fault.is_transient:
             return self._unavailable(said, asked_pause(response.headers))
-        if status == 400 and _FILTERED.search(complaint):
-            return UnanswerableError(f"{said}\nIts host filters what it may read. Turn that filter off.")
-        if status == 413 or (status in _BAD_REQUEST_STATUSES and _TOO_LONG.search(complaint)):
+        if fault.is_too_long:
             return UnanswerableError(f"{said}\nGive the model a longer context.")
-        if status in _WRONG_FOR_EVERY_MODEL and not self.server.direct:
+        if fault.status in _WRONG_FOR_EVERY_MODEL and not self.server.direct:
             return OutageError(f"{said}\n{self.fix}", self.service, needs_operator=True)
         return RefusedError(f"{said}\n{self.fix}")
 

@@ -27,7 +27,16 @@ HELLO = Conversation(chat_history=[Message(sender="You", message="Hello")])
         ({"content": "Hi", "reasoning_content": "Hm."}, None, Reply("Hi", thinking="Hm.")),
         ({"content": PARTS}, None, Reply("Hi", thinking="Hm.")),
         ({"content": ["H", {"type": "text", "text": "i"}]}, None, Reply("Hi")),
-        ({"content": None, "refusal": "No."}, "stop", Reply("", Ending.REFUSED)),
+        ({"content": None, "refusal": "No."}, "stop", Reply("No.", Ending.REFUSED)),
+        ({"content": [{"type": "refusal", "refusal": "No."}]}, None, Reply("No.", Ending.REFUSED)),
+        ({"content": "Hi", "refusal": None, "reasoning": "Hm."}, None, Reply("Hi", thinking="Hm.")),
+        ({"content": "<thought>Hm.</thought>Hi"}, None, Reply("Hi", thinking="Hm.")),
+        ({"content": "\n<reasoning>Hm.</reasoning>\n\nHi"}, None, Reply("Hi", thinking="Hm.")),
+        ({"content": "[THINK]Hm.[/THINK]Hi"}, None, Reply("Hi", thinking="Hm.")),
+        ({"content": "<think>Hm.</think>End with </think>."}, None, Reply("End with </think>.", thinking="Hm.")),
+        ({"content": "<thought> hm"}, "MAX_TOKENS", Reply("", Ending.CUT_OFF, "hm")),
+        ({"content": "H"}, "max_tokens", Reply("H", Ending.CUT_OFF)),
+        ({"content": "H"}, "model_length", Reply("H", Ending.CUT_OFF)),
         ({"content": "H"}, "content_filter", Reply("H", Ending.FILTERED)),
         ({"content": "H"}, "error", Reply("H", Ending.FAILED)),
         ({"tool_calls": [CALL, 7]}, "tool_calls", Reply("", Ending.FINISHED, "", (ToolCall("1", "add", '{"a": 1}'),))),
@@ -35,6 +44,23 @@ HELLO = Conversation(chat_history=[Message(sender="You", message="Hello")])
 )
 def test_a_choice_is_read(message, reason, reply):
     assert replies_in(json.dumps({"choices": [{"message": message, "finish_reason": reason}]}).encode()) == [reply]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Qwen writes <think> before it reasons.",
+        "Strip all from <think> to </think>, and keep the rest.",
+        "It ends at `</think>`, or at </think>.",
+        "Like this:\n```\nHm.\n</think>\n```",
+        "Use this form: <reasoning>why</reasoning><answer>what</answer>",
+        "<think> is the tag that opens it.",
+        "<think> and </think> enclose it.",
+    ],
+)
+def test_an_answer_that_speaks_of_a_tag_stays_whole(text):
+    body = {"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "model": "theirs-0613"}
+    assert replies_in(json.dumps(body).encode()) == [Reply(text, Ending.FINISHED, model="theirs-0613")]
 
 
 def test_each_choice_of_a_completion_has_the_requests_tokens():

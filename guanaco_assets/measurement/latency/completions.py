@@ -2,7 +2,6 @@
 
 import math
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 from pydantic import ValidationError
@@ -21,6 +20,7 @@ from guanaco_assets.measurement.openai_client import (
 )
 from guanaco_assets.submission.reply import Ending, Reply, json_in
 from guanaco_assets.submission.results import Workload
+from guanaco_assets.validation import server_address
 
 PROBE_INPUT_TOKENS = 16
 PROBE_OUTPUT_TOKENS = 2
@@ -161,8 +161,8 @@ class CompletionsClient:
                 body["best_of"] = 1
             answer = await self._call(session, path, body)
         if error := answer.error():
-            said = _excerpt(error.encode())
-            raise TransientError(f"{self._server.url}{path} failed during a reply: {said}. Check the server's log.")
+            said = self._excerpt(error.encode())
+            raise TransientError(f"{self._shown(path)} failed during a reply: {said}. Check the server's log.")
         if not (made := answer.replies()):
             raise self._malformed(path, answer)
         return _verified_usage(made, tokens, n), answer
@@ -179,23 +179,32 @@ class CompletionsClient:
                 self._chat_options = fewer
 
     async def _call(self, session: aiohttp.ClientSession, path: str, body: dict[str, Any] | None) -> Body:
-        url = self._server.url + path
+        url = self._shown(path)
         try:
             async with self._server.call(path, body, session) as response:
                 answer = await read_body(response.content.iter_any(), session.timeout.sock_read or math.inf)
         except ReplyTimeoutError as error:
             raise TransientError(f"{url} was silent for too long. Check the server's log.") from error
         except NoAnswerError as error:
-            raise TransientError(f"No answer from {url}: {error.__cause__}. Check that the server is up.") from error
+            cause = self._server.without_keys(str(error.__cause__))
+            raise TransientError(f"No answer from {url}: {cause}. Check that the server is up.") from error
         if response.status != 200:
-            raise _status_error(url, response.status, answer.content, named=self.workload.model is not None)
+            raise _status_error(
+                url, response.status, self._excerpt(answer.content), named=self.workload.model is not None
+            )
         return answer
 
     def _malformed(self, path: str, answer: Body) -> TransientError:
-        url = self._server.url + path
+        url = self._shown(path)
         if answer.is_stream:
             return TransientError(f"{url} ended a stream before its reply was finished. Check the server's log.")
-        return TransientError(f"{url} did not answer in OpenAI's form: {_excerpt(answer.content)}. Check the URL.")
+        return TransientError(f"{url} did not answer in OpenAI's form: {self._excerpt(answer.content)}. Check the URL.")
+
+    def _shown(self, path: str) -> str:
+        return self._server.address(path).partition("?")[0]
+
+    def _excerpt(self, content: bytes) -> str:
+        return " ".join(self._server.without_keys(content.decode(errors="replace"))[:300].split()) or "(nothing)"
 
 
 def _verified_usage(replies: list[Reply], tokens: int, n: int) -> int:
@@ -218,8 +227,8 @@ def _verified_usage(replies: list[Reply], tokens: int, n: int) -> int:
     return usage.prompt
 
 
-def _status_error(url: str, status: int, content: bytes, *, named: bool) -> _StatusError:
-    message = f"{url} answered {status}: {_excerpt(content)}."
+def _status_error(url: str, status: int, said: str, *, named: bool) -> _StatusError:
+    message = f"{url} answered {status}: {said}."
     error: _StatusError
     if status >= 500 or status in (408, 429):
         error = _TransientStatusError(f"{message} Check the server's log.")
@@ -235,17 +244,8 @@ def _status_error(url: str, status: int, content: bytes, *, named: bool) -> _Sta
     return error
 
 
-def _excerpt(content: bytes) -> str:
-    return " ".join(content[:300].decode(errors="replace").split()) or "(nothing)"
-
-
 def _base_url(url: str) -> str:
     try:
-        parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    # The URL is repeated in errors, so it may hold no secret.
-    if not valid or parts.username or parts.password or parts.query or parts.fragment:
-        raise RefusedError("The server's URL should look like http://host:port, with no password or query.")
-    return parts.geturl().rstrip("/").removesuffix("/v1")
+        return server_address(url.strip(), "PROFILE_API_KEY")
+    except ValueError as error:
+        raise RefusedError(f"The server's URL {error}.") from None

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from guanaco_assets.measurement.openai_client import unless_stalled
 from guanaco_assets.submission.reply import Reply, ending_of, error_in, json_in, replies_in, tokens_in
 
 _DATA = b"data:"
@@ -35,7 +36,7 @@ class Body(NamedTuple):
 
     def error(self) -> str | None:
         """A stream's status is sent before its work is done, so a failure comes as its last event."""
-        return next(filter(None, map(error_in, self._last_events())), None) if self.is_stream else None
+        return next(filter(None, map(error_in, self._last_events() if self.is_stream else [self.content])), None)
 
     def _last_events(self) -> Iterator[bytes]:
         return _events_in(self.content.rsplit(b"\n", _LAST_LINES)[-_LAST_LINES:])
@@ -44,14 +45,10 @@ class Body(NamedTuple):
 async def read_body(pieces: AsyncIterable[bytes], patience: float) -> Body:
     """Raises TimeoutError if the server sends only blank lines or comments for `patience` seconds."""
     received: list[bytes] = []
-    first_token_at, in_one_piece, unfinished, heard = None, True, b"", time.monotonic()
-    async for piece in pieces:
+    first_token_at, in_one_piece, unfinished = None, True, b""
+    async for piece in unless_stalled(pieces, patience):
         received.append(piece)
         now = time.monotonic()
-        if b'"' in piece:  # Any JSON has one, and what only keeps a connection open has none.
-            heard = now
-        elif now - heard > patience:
-            raise TimeoutError
         if first_token_at is None:
             *lines, unfinished = (unfinished + piece).split(b"\n")
             choices = [_choice_in(json_in(event)) for event in _events_in(lines)]
