@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from aiohttp import ClientResponse
 from anyio import CapacityLimiter, to_thread
 
 from guanaco_assets.errors import RefusedError, TransientError
@@ -17,6 +16,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
 from guanaco_assets.measurement.competitors import Competitor, EndpointClient, HostedClient
 from guanaco_assets.measurement.openai_client import ReplyTimeoutError, while_it_works
+from guanaco_assets.measurement.relayed import Relayed
 from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.redaction import redact
@@ -24,7 +24,7 @@ from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.reply import Exchange
+from guanaco_assets.submission.reply import Ending, Exchange
 from guanaco_assets.submission.status import Status
 
 Found = TypeVar("Found")
@@ -145,18 +145,21 @@ class Chats:
 
     async def exchange(self, model: Reachable, conversation: Conversation) -> Exchange:
         async with self._calling(model, SamplingBody()) as call:
-            return await call.competitor.exchange(conversation, self._timeout)
+            exchange = await call.competitor.exchange(conversation, self._timeout)
+        if exchange.reply.ending is Ending.FILTERED and not exchange.reply.shown:
+            raise RefusedError(f"The content filter at the host of {model.submission.id} blocked this chat. Reword it.")
+        return exchange
 
     @asynccontextmanager
     async def openai_request(
         self, model: Reachable, route: str, body: dict[str, Any], sampling: SamplingBody
-    ) -> AsyncIterator[ClientResponse]:
+    ) -> AsyncIterator[Relayed]:
         """A call that lasts until its context ends. `sampling` is the body's own."""
         async with (
             self._calling(model, sampling) as call,
             call.competitor.openai_request(route, body, sampling.unset, self._timeout) as response,
         ):
-            call.succeeded = response.ok
+            call.succeeded = response.status < 400
             yield response
 
     def _calling(self, model: Reachable, sampling: SamplingBody) -> AbstractAsyncContextManager[_Call]:

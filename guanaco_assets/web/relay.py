@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
 
-import aiohttp
 from fastapi import HTTPException, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -13,11 +12,10 @@ from starlette.types import Receive, Scope, Send
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.aliases.routing import Router, Split
 from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint
+from guanaco_assets.measurement.relayed import DATA, EVENTS, Relayed, as_event, lines_of
 from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.reply import Exchange, error_body, error_in, json_in
-
-_DATA = b"data:"
 
 
 class Relay:
@@ -51,15 +49,13 @@ class Relay:
             raise HTTPException(409, str(refusal)) from None
 
 
-async def _passed_on(call: AbstractAsyncContextManager[aiohttp.ClientResponse], model: str | None = None) -> Response:
+async def _passed_on(call: AbstractAsyncContextManager[Relayed], model: str | None = None) -> Response:
     """With `model`, the reply carries that name, and a stream that fails before its first event raises."""
     async with AsyncExitStack() as lasting:
-        answer = await lasting.enter_async_context(call)
-        if answer.content_type != "text/event-stream":
-            body = await answer.read()
-            return Response(_named(body, model) if model else body, answer.status, media_type="application/json")
-        events = answer.content.iter_any()
-        return _Events(await _begun(_named_events(events, model), model) if model else events, lasting.pop_all())
+        status, body = await lasting.enter_async_context(call)
+        if isinstance(body, bytes):
+            return Response(_named(body, model) if model else body, status, media_type="application/json")
+        return _Events(await _begun(_named_events(body, model), model) if model else body, lasting.pop_all())
 
 
 def _named(text: bytes, model: str) -> bytes:
@@ -71,23 +67,18 @@ def _named(text: bytes, model: str) -> bytes:
 
 
 async def _named_events(pieces: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
-    """Line by line."""
-    rest = b""
-    async for piece in pieces:
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in lines:
-            yield (b"data: " + _named(line[len(_DATA) :].strip(), model) if line.startswith(_DATA) else line) + b"\n"
-    yield rest
+    async for line in lines_of(pieces):
+        yield b"data: " + _named(line[len(DATA) :].strip(), model) + b"\n" if line.startswith(DATA) else line
 
 
 async def _begun(lines: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
     """Waits for the first event. Until that is sent, another model can still answer."""
     async for first in lines:
-        if first.startswith(_DATA):
+        if first.startswith(DATA):
             break
     else:
         raise TransientError(f"{model} ended its stream with no reply.")
-    if error_in(first[len(_DATA) :]) is not None:
+    if error_in(first[len(DATA) :]) is not None:
         raise TransientError(f"{model} began its stream with an error.")
 
     async def from_the_first() -> AsyncIterator[bytes]:
@@ -102,7 +93,7 @@ class _Events(StreamingResponse):
     """Ends the call to the endpoint with the stream, so that the engine stops decoding for a client that left."""
 
     def __init__(self, events: AsyncIterator[bytes], call: AsyncExitStack) -> None:
-        super().__init__(self._told_of_faults(events), media_type="text/event-stream")
+        super().__init__(self._told_of_faults(events), media_type=EVENTS)
         self._call = call
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -116,5 +107,5 @@ class _Events(StreamingResponse):
             async with self._call:
                 async for event in events:
                     yield event
-        except TransientError as error:
-            yield f"\n\ndata: {json.dumps(error_body(str(error), 503))}\n\n".encode()
+        except (TransientError, RefusedError) as error:
+            yield b"\n\n" + as_event(error_body(str(error), 400 if isinstance(error, RefusedError) else 503))
