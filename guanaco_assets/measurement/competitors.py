@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.background import run_coroutine
@@ -18,6 +18,7 @@ from guanaco_assets.measurement.openai_client import (
     ReplyTimeoutError,
     Server,
 )
+from guanaco_assets.measurement.relayed import Relayed, from_endpoint, from_host
 from guanaco_assets.outages import Service
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
@@ -32,9 +33,6 @@ from guanaco_assets.submission.reply import (
     reply_in,
     tokens_in,
 )
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 _ASK_AGAIN_SECONDS = 0.25
 # A hosted model samples as its server does by default. This only bounds the bill, and leaves it room to think.
@@ -53,7 +51,7 @@ class Competitor(Protocol):
 
     def openai_request(
         self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
-    ) -> AbstractAsyncContextManager["ClientResponse"]:
+    ) -> AbstractAsyncContextManager[Relayed]:
         """Passes on a client's own request. The values of the `unset` fields mean that none is given."""
 
 
@@ -85,10 +83,12 @@ class EndpointClient:
                 return Exchange(replace(reply, prompt_shortened=shortened), prompt, rewarded)
         raise self._no_reply()
 
-    def openai_request(
+    @asynccontextmanager
+    async def openai_request(
         self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
-    ) -> AbstractAsyncContextManager["ClientResponse"]:
-        return self._server.call(route, body, timeout, progress=partial(self.progress, timeout))
+    ) -> AsyncIterator[Relayed]:
+        async with self._server.call(route, body, timeout, progress=partial(self.progress, timeout)) as response:
+            yield await from_endpoint(response)
 
     def likelihood(self, after: Conversation | str, text: str, timeout: float) -> Likelihood:
         body = {"after": after if isinstance(after, str) else after.model_dump(), "text": text}
@@ -174,16 +174,11 @@ class HostedClient:
     @asynccontextmanager
     async def openai_request(
         self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
-    ) -> AsyncIterator["ClientResponse"]:
+    ) -> AsyncIterator[Relayed]:
         # A host may refuse `max_tokens: -1` or `best_of: 1`, or take `seed: -1` for a seed.
         given = {name: value for name, value in body.items() if name not in unset and (name, value) != ("best_of", 1)}
         async with self._server.call(route, {**given, "model": self._chat.model}, timeout) as response:
-            if not response.ok:
-                said = self._server.answered(response.status, await response.read())
-                if response.status in (400, 413, 422):  # The client gets this one, so it must not name the address.
-                    raise RefusedError(said.replace(self._server.name, "The model's host", 1))
-                raise TransientError(said)
-            yield response
+            yield await from_host(self._server, response, body, timeout)
 
 
 def _user_first(conversation: Conversation) -> Messages:

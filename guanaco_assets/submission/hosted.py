@@ -13,7 +13,7 @@ from guanaco_assets.validation import fits_a_header, server_address
 class Hosted(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    url: str  # Without /v1.
+    url: str  # As `server_address` spells it.
     model: str = Field(min_length=1, max_length=300)
     key_env: str | None = None  # The name of the variable that holds its key. The key itself is never stored.
     arena: bool = False

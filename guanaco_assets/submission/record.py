@@ -5,8 +5,9 @@ The JSON, the API's schema, the names that can be required, the DataFrames and w
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from guanaco_assets.redaction import redact
 from guanaco_assets.submission.fields import PUBLIC, MadeBy, Part, Public
 from guanaco_assets.submission.formatter import FormatterChoice
 from guanaco_assets.submission.results import (
@@ -98,7 +99,7 @@ class Weights(Part):
 
 
 class Host(Part):
-    url: str | None
+    url: Annotated[str, AfterValidator(redact)] | None  # Its query may hold a key.
     model: Public[str]
     key_env: str | None
     arena: Public[bool]

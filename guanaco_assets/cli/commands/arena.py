@@ -36,7 +36,7 @@ def rate(
 
 def register(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name by which votes and commands know it.")],
-    url: Annotated[str | None, typer.Option(help="Its OpenAI-compatible server, with or without /v1.")] = None,
+    url: Annotated[str | None, typer.Option(help="Its OpenAI-compatible server. A bare host gets /v1.")] = None,
     model: Annotated[str | None, typer.Option(help="Its name at that server.")] = None,
     key_env: Annotated[
         str | None, typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key.")

@@ -76,7 +76,7 @@ def _on_pairs(settings: Settings, pairs: Sequence[LabelledPair], as_json: bool) 
 
 
 def profile(
-    url: Annotated[str, typer.Argument(metavar="URL", help="An OpenAI-compatible server, with or without /v1.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="An OpenAI-compatible server. A bare host gets /v1.")],
     model: Annotated[str | None, typer.Option(help="Default: the first that the server lists.")] = None,
     best_of_n: Annotated[int, typer.Option("--best_of_n", min=1, help="Candidates a request, sent as n.")] = 1,
     input_tokens: Annotated[int, typer.Option("--input_tokens", min=1, help="Tokens in each prompt.")] = 1024,
