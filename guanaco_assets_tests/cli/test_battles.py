@@ -86,3 +86,34 @@ def test_the_leaderboard_warns_of_retired_models_that_are_nearly_equal(site, ste
     assert ("nearly equal" in site.command("leaderboard").stderr) == warned
     with field.registry.read() as registry:
         assert registry.ranking.retired(EVEN) == (8, 8 if warned else 1)
+
+
+@pytest.mark.parametrize("heading", ["judge", "judge_hash"])
+def test_the_judge_of_an_lmsys_file_is_its_voter(tmp_path, heading):
+    rows = "alder,birch,model_a,user_1\n" * 30 + "".join(f"alder,birch,model_b,user_{n}\n" for n in range(2, 8))
+
+    def rated(voter):
+        (tmp_path / "votes.csv").write_text(f"model_a,model_b,winner,{voter}\n{rows}")
+        return guanaco("rate", tmp_path / "votes.csv", "--json")
+
+    assert rated(heading) == rated("voter") != rated("note")
+
+
+def test_two_conversations_of_an_lmsys_file_make_a_pair_if_only_their_last_replies_differ(site):
+    def side(*texts):
+        parts = [[{"type": "text", "text": text, "image": None}] for text in texts]
+        return [{"role": ("user", "assistant")[at % 2], "content": part} for at, part in enumerate(parts)]
+
+    vote = {"model_a": "alder", "model_b": "birch", "winner": "model_b", "evaluation_session_id": "s1"}
+    votes = [
+        {**vote, "conversation_a": side("A tree?", "Tuesday."), "conversation_b": side("A tree?", "Larch.")},
+        {**vote, "conversation_a": side("Hi", "Hey", "And?", "No"), "conversation_b": side("Hi", "Yo", "And?", "Yes")},
+    ]
+    (site.folder / "votes.jsonl").write_text("\n".join(map(json.dumps, votes)))
+    assert "The text of 1 of the votes" in site.command("battles", "import", "votes.jsonl", "--register-unknown").stderr
+    assert [one["conversation_id"] for one in site.json("battles", "list")] == ["s1", "s1"]
+    assert json.loads(site.command("battles", "export", "--format", "dpo").stdout) == {
+        "prompt": [{"role": "user", "content": "A tree?"}],
+        "chosen": [{"role": "assistant", "content": "Larch."}],
+        "rejected": [{"role": "assistant", "content": "Tuesday."}],
+    }

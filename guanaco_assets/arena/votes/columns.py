@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from guanaco_assets.arena.votes.vote import Vote, bare, parse_vote, vote_text
+from guanaco_assets.arena.votes.vote import Vote, bare, parse_vote, text_of_sides, vote_text
 from guanaco_assets.errors import RefusedError
 
 NEEDS = "model_a, model_b and winner (or left, right and winner)"
@@ -15,16 +15,19 @@ _HEADINGS = {
     "winner": ("winner",),
     "battle_id": ("battleid",),
     "timestamp": ("timestamp", "tstamp"),
-    "voter": ("voter", "userid"),
-    "conversation_id": ("conversationid",),
+    "voter": ("voter", "userid", "judge", "judgehash"),
+    "conversation_id": ("conversationid", "evaluationsessionid"),
     "messages": ("messages", "prompt"),
     "reply_a": ("replya", "responsea"),
     "reply_b": ("replyb", "responseb"),
+    "conversation_a": ("conversationa",),
+    "conversation_b": ("conversationb",),
     "won_a": ("winnermodela",),
     "won_b": ("winnermodelb",),
     "tied": ("winnertie",),
 }
 _PLAIN, _TEXT = tuple(_HEADINGS)[:7], ("messages", "reply_a", "reply_b")
+_SIDES = ("conversation_a", "conversation_b")
 _ONE_HOT = {"won_a": "model_a", "won_b": "model_b", "tied": "tie"}
 _MARKS = {"true": "1", "false": "0", "": "0"}
 
@@ -58,10 +61,19 @@ def vote_in(row: Sequence[Any], columns: Columns, *, only_outcomes: bool) -> Vot
     if not all(isinstance(cell, str) for cell in plain[:5]):
         raise RefusedError("A vote's values are text or numbers. Write one object for each vote.")
     voter, conversation_id = (cell if isinstance(cell, str) else "" for cell in plain[5:])
-    has_text = not only_outcomes and ("messages" in cells or "reply_a" in cells)
-    text = vote_text(*map(cells.get, _TEXT)) if has_text else None
+    text = None if only_outcomes else _text_in(cells)
     model_a, model_b, winner, battle_id, timestamp = plain[:5]
     return parse_vote(model_a, model_b, winner, battle_id, timestamp, voter, conversation_id, text)
+
+
+def _text_in(cells: dict[str, Any]) -> str | None:
+    if "conversation_a" in cells and (text := text_of_sides(*map(cells.get, _SIDES))):
+        return text
+    return vote_text(*map(cells.get, _TEXT)) if "messages" in cells or "reply_a" in cells else None
+
+
+def has_text(row: Sequence[Any], columns: Columns) -> bool:
+    return any(row[columns[part]] for part in (*_TEXT, *_SIDES) if part in columns)
 
 
 def _marked_winner(cells: dict[str, Any]) -> str:

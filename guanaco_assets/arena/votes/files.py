@@ -4,13 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from guanaco_assets.arena.values import TracedVote
-from guanaco_assets.arena.votes.columns import NEEDS, Columns, columns_of, vote_in
+from guanaco_assets.arena.votes.columns import NEEDS, Columns, columns_of, has_text, vote_in
 from guanaco_assets.arena.votes.vote import Vote, bare
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.textfiles import as_written, encoding_of
@@ -31,8 +31,13 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 Rows = Iterator[tuple[str, Sequence[Any], Columns]]
 
 
-def read_votes(path: Path, *, only_outcomes: bool = False) -> Iterator[tuple[str, Vote]]:
-    """Each vote with its place in the file, such as `line 7`. A model keeps the letter case that it first has."""
+def read_votes(
+    path: Path, *, only_outcomes: bool = False, lost_text: Callable[[str], object] | None = None
+) -> Iterator[tuple[str, Vote]]:
+    """Each vote with its place in the file, such as `line 7`. A model keeps the letter case that it first has.
+
+    `lost_text` is told the place of each vote whose text cannot be kept.
+    """
     spellings: dict[str, str] = {}
     firsts: dict[str, tuple[int, str]] = {}
     try:
@@ -48,6 +53,8 @@ def read_votes(path: Path, *, only_outcomes: bool = False) -> Iterator[tuple[str
                     _require_one_vote_an_id(vote, place, firsts)
                 except RefusedError as error:
                     raise RefusedError(f"{place}: {error}") from None
+                if lost_text and vote.text is None and has_text(row, columns):
+                    lost_text(place)
                 yield place, vote
     except RefusedError as error:
         raise RefusedError(f"{path}, {error}") from None

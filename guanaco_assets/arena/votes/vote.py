@@ -20,11 +20,12 @@ _NOBODY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "<na>", "undefined", 
 _OUTCOMES = {
     **dict.fromkeys(["modela", "left"], 1.0),
     **dict.fromkeys(["modelb", "right"], 0.0),
-    **dict.fromkeys(["tie", "tiebothbad", "bothbad", "draw"], 0.5),
+    **dict.fromkeys(["tie", "tiebothbad", "tieinconsistent", "bothbad", "draw"], 0.5),
 }
 # As seconds this is the year 5138, so a larger number counts thousandths, millionths or billionths.
 _MAX_EPOCH_SECONDS = 1e11
 _EPOCH = re.compile(r"(?!\d{8}$)\d{1,19}([.,]\d+)?")  # Eight digits are a date.
+_A_LIST = re.compile(r'\s*\[\s*["{]')
 _MESSAGES = TypeAdapter(list[ChatMessage])
 
 
@@ -160,9 +161,17 @@ def vote_text(messages: Any, reply_a: Any, reply_b: Any) -> str | None:
     return text.encode(errors="replace").decode()
 
 
+def text_of_sides(conversation_a: Any, conversation_b: Any) -> str | None:
+    """LMSYS writes each side's whole conversation. The two make a pair only if they differ in the last reply alone."""
+    match messages_in(conversation_a), messages_in(conversation_b):
+        case [*turns, {"role": "assistant", "content": a}], [*others, {"role": "assistant", "content": b}]:
+            return vote_text(turns, a, b) if turns == others else None
+    return None
+
+
 def _unpacked(given: Any) -> Any:
     """A table's cell holds a list as JSON."""
-    if isinstance(given, str) and given.startswith(('["', "[{")):
+    if isinstance(given, str) and _A_LIST.match(given):
         with suppress(ValueError, RecursionError):
             return json.loads(given)
     return given

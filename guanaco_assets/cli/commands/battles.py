@@ -56,6 +56,12 @@ def import_(
     answer(as_json, summary, *import_lines(summary))
     if summary.overlap:
         say(overlap_warning(summary), "yellow")
+    if summary.text_left_out:
+        say(
+            f"The text of {summary.text_left_out:,} of the votes was left out: it is not text or messages in JSON, "
+            "or the two sides differ before their last replies. Those votes still count.",
+            "yellow",
+        )
 
 
 @battles.command("list")

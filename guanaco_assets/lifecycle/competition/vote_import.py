@@ -32,6 +32,7 @@ class ImportSummary:
     registered: list[str]
     import_id: int
     overlap: dict[str, Any] | None = None  # The earlier imports that most of the added votes repeat.
+    text_left_out: int = 0  # The votes whose text could not be kept.
 
 
 def import_votes(
@@ -43,11 +44,14 @@ def import_votes(
     again: bool = False,
     report: Report = lambda _: None,
 ) -> ImportSummary:
-    with spooled_votes(read_votes(path), ROWS_A_TRANSACTION, installation.settings.home) as votes:
+    lost: list[str] = []
+    with spooled_votes(
+        read_votes(path, lost_text=lost.append), ROWS_A_TRANSACTION, installation.settings.home
+    ) as votes:
         spellings, unknown = _identify(installation, path, votes, register_unknown)
         summary = _store(installation, ImportKind.FILE, path.name, actor, votes, spellings, unknown, again, report)
     with installation.registry.read() as registry:
-        return summary if again else replace(summary, overlap=_overlap(registry, summary))
+        return replace(summary, overlap=None if again else _overlap(registry, summary), text_left_out=len(lost))
 
 
 def post_votes(installation: Installation, votes: Sequence[Vote], actor: str) -> int:
