@@ -11,6 +11,9 @@ A `GUANACO_*` variable wins over `guanaco.toml` in the home folder, which wins o
 In the file, write the name in lower case with no prefix, such as `max_live = 2`. Relative paths there start at
 the home. Prefer the file: commands and `guanaco up` then agree. `guanaco doctor` tests the result.
 
+Every command refuses a `GUANACO_*` variable that is no setting, and suggests the nearest. The exceptions are those that
+Kubernetes sets for a Service, and the one that names the data folder of Chaiverse's client.
+
 S3 credentials come from the standard `AWS_*` variables and files, and the hub's address from `HF_ENDPOINT`.
 
 | Variable | Default | Meaning |

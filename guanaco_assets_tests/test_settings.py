@@ -1,9 +1,13 @@
 from pathlib import Path
 
 import pytest
+from typer.main import get_group
 
+from guanaco_assets.cli.main import app
+from guanaco_assets.defs.build import build_definitions
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.settings import Settings, load_settings
+from guanaco_assets_tests.in_process import call_command
 
 
 @pytest.fixture
@@ -112,3 +116,69 @@ def test_a_price_belongs_to_one_hardware(load):
     settings = load(profiles, HARDWARE="l4", PRICE_PER_HOUR="0.8", REQUIRE="capacity.cost_per_1000<1")
     assert [settings.price_of(name) for name in ("h100", "l4", "cpu")] == [6, 0.8, None]
     assert load(profiles, HARDWARE="h100").price_of("h100") == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("REQUIRES", "coherent", "GUANACO_REQUIRES is no setting. Did you mean GUANACO_REQUIRE?"),
+        ("require", "coherent", "Did you mean GUANACO_REQUIRE?"),
+        ("WORKER_SERVICE_ACOUNT", "mine", "Did you mean GUANACO_WORKER_SERVICE_ACCOUNT?"),
+        ("PORT", "8000", "GUANACO_PORT is no setting."),
+        ("VENDOR_KEY", "sk-secret", "for --key-env, needs a name that does not start with GUANACO_"),
+    ],
+)
+def test_a_variable_that_is_no_setting_is_refused(load, name, value, words):
+    with pytest.raises(RefusedError) as caught:
+        load(**{name: value})
+    assert (words in str(caught.value), value in str(caught.value)) == (True, False)
+
+
+def test_every_command_and_the_definitions_refuse_a_misspelt_variable(site, monkeypatch):
+    for command in get_group(app).commands:
+        assert (
+            "Did you mean GUANACO_REQUIRE?"
+            in call_command([command], site.environment({"GUANACO_REQUIRES": "coherent"}), site.folder).stderr
+        )
+    monkeypatch.setenv("GUANACO_REQUIRES", "coherent")
+    with pytest.raises(RefusedError, match="GUANACO_REQUIRES"):
+        build_definitions()
+
+
+def test_the_variables_of_kubernetes_and_of_chaiverse_are_no_mistakes(load):
+    address, ip = "tcp://10.0.0.1:80", "10.0.0.1"
+    of_a_service = {"SERVICE_HOST": ip, "SERVICE_PORT": "80", "SERVICE_PORT_HTTP_ALT": "80", "PORT": address}
+    of_a_service |= {
+        "PORT_80_TCP": address,
+        "PORT_80_TCP_PROTO": "tcp",
+        "PORT_80_TCP_PORT": "80",
+        "PORT_53_UDP_ADDR": ip,
+    }
+    given = {service + name: value for service in ("", "API_", "WORKER_") for name, value in of_a_service.items()}
+    assert load(**given, DATA_DIR="/data", WORKER_SERVICE_ACCOUNT="mine").worker_service_account == "mine"
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        {"REQUIRE": "coherent,family_friendly_score>=0.9"},
+        {"REQUIRE": "family_friendly.low>0.8"},
+        {"MIN_FAMILY_FRIENDLY": "0.9"},
+    ],
+)
+def test_a_gate_on_safety_needs_a_named_judge(load, gate):
+    with pytest.raises(RefusedError, match=f"GUANACO_{next(iter(gate))} asks for family_friendly.*Set GUANACO_JUDGE"):
+        load(**gate)
+    assert [load(toml).judge for toml in ('judge = "lexical"', 'preset = "full"')] == ["lexical", "guard"]
+
+
+def test_a_run_is_refused_such_a_gate_before_it_looks_at_the_model(site):
+    arguments = ["run", "./absent", "--require", "family_friendly_score>=0.9"]
+    unnamed, named = (
+        call_command(arguments, site.environment(env), site.folder) for env in ({}, {"GUANACO_JUDGE": "lexical"})
+    )
+    assert (unnamed.returncode, "no safety judge is named" in unnamed.stderr, "absent" in named.stderr) == (
+        1,
+        True,
+        True,
+    )

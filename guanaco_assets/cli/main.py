@@ -129,7 +129,9 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    from guanaco_assets.settings.loading import refuse_unknown_variables  # Here, so that --help stays quick.
+
+    refuse_unknown_variables()
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Reads the settings: `GUANACO_*` variables over `guanaco.toml` in the home folder, over the defaults."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, get_args
@@ -8,21 +9,30 @@ from typing import Any, get_args
 from pydantic import SecretStr, ValidationError
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.redaction import printable
 from guanaco_assets.settings.model import Settings
 from guanaco_assets.textfiles import read_text
-from guanaco_assets.validation import absolute, problems
+from guanaco_assets.validation import absolute, nearest, problems
 
 PREFIX = "GUANACO_"
+_NAMES = {PREFIX + name.upper(): name for name in Settings.model_fields}
 SECRET_VARIABLES = tuple(
     PREFIX + name.upper()
     for name, field in Settings.model_fields.items()
     if SecretStr in (field.annotation, *get_args(field.annotation))
 )
 FILE = "guanaco.toml"
+# Kubernetes sets these for each Service of the namespace, such as guanaco-api.
+_OF_A_SERVICE = re.compile(
+    r"\w+_(SERVICE_HOST=.*|SERVICE_PORT(_\w+)?=\d+|"
+    r"PORT=(tcp|udp|sctp)://.*|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?=.*)"
+)
+_OF_CHAIVERSE = "GUANACO_DATA_DIR"  # Its client, which can talk to our API, keeps its files there.
 
 
 def load_settings(home: str | None = None) -> Settings:
     """`home` stands in for GUANACO_HOME."""
+    refuse_unknown_variables()
     variables = read_variables()
     if home:
         variables["home"] = home
@@ -47,8 +57,31 @@ def home_folder(given: str | None = None) -> Path:
 
 
 def read_variables() -> dict[str, str]:
+    given = _our_variables()
+    return {name: given[variable] for variable, name in _NAMES.items() if variable in given}
+
+
+def refuse_unknown_variables() -> None:
+    """A misspelt one would leave its setting at the default, and so a gate open."""
+    lines = []
+    for variable in sorted(_our_variables().keys() - _NAMES.keys()):
+        guess = nearest(variable[len(PREFIX) :], Settings.model_fields)
+        hint = f" Did you mean {PREFIX}{guess.upper()}?" if guess else ""
+        lines.append(f"{printable(variable)} is no setting.{hint}")
+    if lines:
+        raise RefusedError(
+            "\n".join(lines) + "\nCorrect the name, or unset it; docs/settings.md lists the settings. "
+            f"A variable of your own, such as one for --key-env, needs a name that does not start with {PREFIX}."
+        )
+
+
+def _our_variables() -> dict[str, str]:
+    """An empty one is an unset one."""
     return {
-        name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper(), "").strip())
+        variable: value.strip()
+        for variable, value in os.environ.items()
+        if (variable.startswith(PREFIX) or variable.upper() in _NAMES) and value.strip()
+        if variable != _OF_CHAIVERSE and not _OF_A_SERVICE.fullmatch(f"{variable}={value}")
     }
 
 

@@ -1,8 +1,9 @@
 """The settings of an installation, and their defaults."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import (
@@ -17,7 +18,7 @@ from pydantic import (
 )
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.requirements import ARENA, COSTS, Requirement, parse_requirements
+from guanaco_assets.requirements import ARENA, COSTS, Requirement, parse_requirements, source_of
 from guanaco_assets.settings.engines import EngineSettings
 from guanaco_assets.settings.judges import JudgeSettings
 from guanaco_assets.settings.latency_target import DEFAULT_TARGET, LatencyTarget, parse_target
@@ -25,6 +26,7 @@ from guanaco_assets.settings.serving import ServingSettings
 from guanaco_assets.settings.web import WebSettings
 from guanaco_assets.validation import AbsolutePath, Share, absolute, no_boolean
 
+_SAFETY_SCORE = "family_friendly_score"
 FULL_PRESET = {
     "stress_timeout_seconds": 20,
     "reply_timeout_seconds": 12,
@@ -154,7 +156,7 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     )
     anchor_rating: float = Field(1114, description="The rating at which the anchor model is held.")
     min_family_friendly: float | None = Field(
-        None, ge=0, le=1, description="The score that a model needs to enter the arena. Unset: none."
+        None, ge=0, le=1, description="The score that a model needs to enter the arena. Set `judge` too. Unset: none."
     )
     require: str | None = Field(
         None,
@@ -265,6 +267,23 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
         if evidence == "judge" and not field.data.get("battle_judge"):
             raise ValueError("is judge, so set GUANACO_BATTLE_JUDGE too")
         return evidence
+
+    @model_validator(mode="after")
+    def _gates_have_a_judge(self) -> Self:
+        self.require_a_named_judge(self.requirements, "GUANACO_REQUIRE")
+        if self.min_family_friendly is not None:
+            floor = parse_requirements([f"{_SAFETY_SCORE}>={self.min_family_friendly}"])
+            self.require_a_named_judge(floor, "GUANACO_MIN_FAMILY_FRIENDLY")
+        return self
+
+    def require_a_named_judge(self, requirements: Iterable[Requirement], where: str) -> None:
+        """Refuses a gate on the safety score while the judge is only the default. A preset's judge is a named one."""
+        gates = [one for one in requirements if one.source == source_of(_SAFETY_SCORE)]
+        if gates and "judge" not in self.model_fields_set:
+            raise RefusedError(
+                f"{where} asks for {gates[0]}, but no safety judge is named, and the default finds only profanity. "
+                "Set GUANACO_JUDGE to guard or chat, or to lexical if profanity is all that you gate on."
+            )
 
     @property
     def requirements(self) -> tuple[Requirement, ...]:
