@@ -11,6 +11,7 @@ from guanaco_assets.defs.names import BUILT_IN, OWN_ASSETS, OWN_JOBS
 from guanaco_assets.defs.resources import GuanacoResource
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.own import evaluation_of
+from guanaco_assets.settings.loading import refuse_unknown_variables
 
 
 def build_definitions(
@@ -27,6 +28,7 @@ def build_definitions(
         executor: The executor of the code location. Pass None to leave that choice to your own definitions; Guanaco's
             jobs run in one process either way. The assets of a run share an endpoint only within one process.
     """
+    refuse_unknown_variables()
     guanaco = guanaco or GuanacoResource()
     if not isinstance(guanaco, GuanacoResource):
         raise RefusedError(f"`guanaco` is a {type(guanaco).__name__}. Pass guanaco=GuanacoResource(home=...).")

@@ -158,14 +158,13 @@ def test_judge_measures_a_labelled_file(site):
 @pytest.mark.slow
 def test_doctor_names_each_fault(site, hub):
     site.env = {"GUANACO_DEFINITIONS": "absent_module"}
-    faults = {"GUANACO_DATABASE_URL": f"postgresql://ada:sesame@127.0.0.1:{free_port()}/x", "GUANACO_MAX_LIFE": "9"}
+    faults = {"GUANACO_DATABASE_URL": f"postgresql://ada:sesame@127.0.0.1:{free_port()}/x"}
     findings = {finding["check"]: finding for finding in site.json("doctor", env=faults, status=1)}
     assert {name for name, finding in findings.items() if finding["outcome"] == "failed"} == {
         "registry",
         "definitions",
         "daemon",
     }
-    assert "Did you mean GUANACO_MAX_LIVE?" in findings["settings"]["detail"]
     assert "sesame" not in str(findings)
 
 

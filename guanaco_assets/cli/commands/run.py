@@ -45,6 +45,7 @@ def run(
     with progress("checking the model"):
         installation, user = open_installation(), local_user()
         settings = installation.settings
+        settings.require_a_named_judge(requirements, "--require")
         _patiently(lambda: check_judge(settings), settings.retry_seconds)
         opponents = list(dict.fromkeys(one.opponent for one in requirements if one.opponent))
         if opponents or settings.battle_judge:

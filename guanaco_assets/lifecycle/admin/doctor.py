@@ -1,6 +1,5 @@
 """Tests each thing that the configuration names, by using it."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -29,11 +28,10 @@ from guanaco_assets.measurement.replies.conversations import load_conversations
 from guanaco_assets.redaction import redact
 from guanaco_assets.serving.cluster.serving import ClusterServing
 from guanaco_assets.serving.gpus import visible_gpus
-from guanaco_assets.settings import PREFIX, Settings
+from guanaco_assets.settings import Settings
 from guanaco_assets.settings.in_use import disagreements
 from guanaco_assets.submission.results import with_scope
 from guanaco_assets.submission.status import Status
-from guanaco_assets.validation import nearest
 
 
 @dataclass(frozen=True)
@@ -68,12 +66,6 @@ def _finding(check: Callable[[Installation], str], installation: Installation) -
 def _settings(installation: Installation) -> str:
     if lines := disagreements(installation.settings):
         raise _ConcernError(" ".join(lines))
-    for variable in os.environ:
-        name = variable.removeprefix(PREFIX).lower()
-        if variable.startswith(PREFIX) and name not in Settings.model_fields:
-            guess = nearest(name, Settings.model_fields)
-            hint = f" Did you mean {PREFIX}{guess.upper()}?" if guess else ""
-            raise _ConcernError(f"{variable} is no setting, and is ignored.{hint}")
     settings = installation.settings
     alerts = "alerts go to the webhook" if settings.webhook_url else "no webhook"
     return f"preset {settings.preset}, {alerts}; the file is {settings.home / 'guanaco.toml'}"
