@@ -19,7 +19,7 @@ _OURS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_token
 class Hosted(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    url: str  # Without /v1.
+    url: str  # As `server_address` spells it.
     model: str = Field(min_length=1, max_length=300)
     key_env: str | None = None  # The name of the variable that holds its key. The key itself is never stored.
     arena: bool = False

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from alembic import op
@@ -39,6 +40,8 @@ def upgrade() -> None:
     )
     op.bulk_insert(versions, [{"name": name, "version": version} for name, version in _fill_in_setups().items()])
     for name, hosted in connection.execute(sa.select(_submissions).where(_submissions.c.hosted.is_not(None))).all():
+        if not urlsplit(hosted["url"]).path:
+            continue
         moved = {**hosted, "url": f"{hosted['url']}/v1"}
         connection.execute(_submissions.update().where(_submissions.c.id == name).values(hosted=moved))
 
