@@ -36,8 +36,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(said, int):
             return self._send(said, "application/json", json.dumps({"error": {"message": f"Not for the key {key}"}}))
         host.answered.append(body)
-        message = {"role": "assistant", "content": said}
-        whole = {"model": body["model"], "choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
+        said, reason = said if isinstance(said, tuple) else (said, "stop")
+        message, named = {"role": "assistant", "content": said}, host.reports.get(body["model"], body["model"])
+        whole = {"model": named, "choices": [{"index": 0, "finish_reason": reason, "message": message}]}
         if body.get("stream"):
             chunk = {"model": body["model"], "choices": [{"index": 0, "delta": message}]}
             return self._send(200, "text/event-stream", f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n")
@@ -59,9 +60,10 @@ class _Host(ThreadingHTTPServer):
 
 @contextmanager
 def chat_host(key=None, **models):
-    """A model that returns a number answers with that status."""
+    """A model that returns a number answers with that status. One that returns a pair gives its finish reason too."""
     with _Host(("127.0.0.1", 0), _Handler) as host:
         host.models, host.key, host.answered, host.url = models, key, [], f"http://127.0.0.1:{host.server_port}"
+        host.reports = {}  # What the answers call a model, if not by its name.
         threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
         yield host
         host.shutdown()

@@ -5,10 +5,12 @@ import sqlalchemy as sa
 
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.record import read_record
+from guanaco_assets.measurement.openai_client import CHAT, Server
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.tables import VERSION_TABLE
-from guanaco_assets_tests.samples import add_submission
-from guanaco_assets_tests.web.measured import CONDITIONS, latency_table
+from guanaco_assets.submission.hosted import Hosted
+from guanaco_assets_tests.samples import BUILT_IN_SET, DEVELOPER, add_submission, sample_of
+from guanaco_assets_tests.web.measured import CONDITIONS, latency_table, safety_score
 
 
 def reopened_at(revision, installation):
@@ -45,3 +47,23 @@ def test_saved_timings_of_a_table_are_kept_and_saved_rows_are_not_taken_for_them
         found = [registry.measurements.progress(one, Purpose.PROFILE, CONDITIONS) for one in (timings, rows)]
     upgraded.registry.close()
     assert found == [["timings"], None]
+
+
+def test_stored_results_get_their_setups_and_a_host_keeps_its_route(installation):
+    model = add_submission(installation.registry)
+    served = safety_score(0.7, "guard (org/guard@1a2b3c4)").model_dump() | {"conversations_version": BUILT_IN_SET}
+    with installation.registry.write() as registry:
+        for version, share in ((BUILT_IN_SET, 0.9), ("other", 0.4)):
+            registry.measurements.add(model, "sample_replies", "local", {}, sample_of(version))
+            registry.measurements.add(model, "evaluations.accuracy", "local", {}, {"share": share})
+        registry.measurements.add(model, Purpose.SCORE, "local", {}, served)
+        for name, url in (("bare", "http://host:1"), ("pathed", "http://host/openai")):
+            registry.submissions.add_hosted(name, Hosted(url=url, model="m"), DEVELOPER)
+    upgraded = reopened_at("0010", installation)
+    record = read_record(upgraded, model.id)
+    assert (record.evaluations, list(record.stale)) == ({"accuracy": {"share": 0.9}}, ["family_friendly_score"])
+    upgraded.settings = upgraded.settings.model_copy(update={"judge": "guard", "guard_model": "org/guard"})
+    assert read_record(upgraded, model.id).family_friendly_score == 0.7
+    hosts = [Server("", read_record(upgraded, name).hosted.url).address(CHAT) for name in ("bare", "pathed")]
+    upgraded.registry.close()
+    assert hosts == ["http://host:1/v1/chat/completions", "http://host/openai/v1/chat/completions"]

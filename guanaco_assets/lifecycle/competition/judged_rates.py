@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.lifecycle.setups import current_judge
-from guanaco_assets.registry.judged import CUT_OFF, FAILED, Outcomes
+from guanaco_assets.registry.judged import CUT_OFF, FAILED, JudgeInUse, Outcomes
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
@@ -28,39 +28,43 @@ def judged_win_rates(
     registry: Transaction, settings: Settings, models: Collection[str]
 ) -> dict[str, dict[str, JudgedRate]]:
     """By model, and then by opponent."""
-    judge = current_judge(registry, settings)
-    met = registry.judged.outcomes(judge, models) if judge else {}
+    if not (judge := current_judge(registry, settings)):
+        return {model: {} for model in models}
+    met = registry.judged.outcomes(judge, models)
+
+    def rate(model: str, opponent: str, one: Outcomes) -> JudgedRate:
+        unknown = {"model_a": model, "model_b": opponent, "win_rate": None, "low": None, "high": None, "battles": 0}
+        figures = vars(win_rate(model, opponent, one.wins, one.losses, one.ties)) if one.battles else unknown
+        blocked = _why_blocked(registry, judge, [model, opponent], one) if one.is_blocked else None
+        return JudgedRate.model_validate({**figures, **one._asdict(), "blocked": blocked})
+
     return {
-        model: {opponent: _rate(registry, model, opponent, one) for opponent, one in sorted(met.get(model, {}).items())}
+        model: {opponent: rate(model, opponent, one) for opponent, one in sorted(met.get(model, {}).items())}
         for model in models
     }
 
 
-def _rate(registry: Transaction, model: str, opponent: str, one: Outcomes) -> JudgedRate:
-    unknown = {"model_a": model, "model_b": opponent, "win_rate": None, "low": None, "high": None, "battles": 0}
-    return JudgedRate.model_validate(
-        {
-            **(vars(win_rate(model, opponent, one.wins, one.losses, one.ties)) if one.battles else unknown),
-            **one._asdict(),
-            "blocked": _why_blocked(registry.submissions.among([model, opponent]), one) if one.is_blocked else None,
-        }
-    )
+def _why_blocked(registry: Transaction, judge: JudgeInUse, names: list[str], one: Outcomes) -> str:
+    pair = sorted(registry.submissions.among(names), key=lambda side: (side.room, side.id))
 
+    def at_fault(field: str) -> list[Submission]:
+        samples = ((side, registry.measurements.sample(side.id, judge.set_version)) for side in pair)
+        return [side for side, sample in samples if sample and (sample.result or {}).get(field)] or pair
 
-def _why_blocked(pair: Collection[Submission], one: Outcomes) -> str:
-    lesser, greater = sorted(pair, key=lambda side: (side.room, side.id))
-    hosted = [side.id for side in (greater, lesser) if not side.has_weights]
+    def ways(sides: list[Submission], option: str, if_ours: str) -> str:
+        each = (if_ours if side.has_weights else f"`guanaco register {side.id} {option}`" for side in sides)
+        return " or ".join(dict.fromkeys(each))
+
     if one.cut_off >= max(one.failed, one.unreadable):
-        cause, fix = f"a reply was cut off at the limit of {lesser.room:,} tokens", "Give both more room"
-        if lesser.room != greater.room:
-            rooms = " and ".join(f"{side.room:,} tokens for {side.id}" for side in (lesser, greater))
-            cause, fix = f"a reply was cut off, with {rooms}", "Give both the same room"
-        ways = [f"`guanaco register {name} --max-tokens N`" for name in hosted]
-        ways += ["max_output_tokens in the submission"] * (len(hosted) < len(pair))
-        fix = f"{fix}, with {' or '.join(ways)}"
+        sides = at_fault("cut_off")
+        cause, fix = f"a reply was cut off at {pair[0].room:,} tokens", "Give it more room"
+        if pair[0].room != pair[1].room:
+            rooms = " and ".join(f"{side.room:,} tokens for {side.id}" for side in pair)
+            cause, fix, sides = f"a reply was cut off, with {rooms}", "Give both the same room", pair
+        fix = f"{fix}, with {ways(sides, '--max-tokens N', 'max_output_tokens in the submission')}"
     elif one.failed >= one.unreadable:
-        ways = [f"`guanaco register {name} --refresh`" for name in hosted] or ["`guanaco resubmit`"]
-        cause, fix = "a request for a reply failed or was filtered", f"{' or '.join(ways)} asks again"
+        cause = "a request for a reply failed or was filtered"
+        fix = f"Ask again with {ways(at_fault('failed_requests'), '--refresh', '`guanaco resubmit`')}"
     else:
         cause, fix = "the judge gave no verdict that could be read", "`guanaco doctor` shows what it answers"
     return f"{one.left_out:,} of {sum(one):,} conversations are left out, since {cause}. {fix}."
