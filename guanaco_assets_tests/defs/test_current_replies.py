@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from guanaco_assets.lifecycle.competition.judged_rates import why_left_out
+from guanaco_assets.lifecycle.competition.judged_rates import in_same_room, why_left_out
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import Ending, Reply
 from guanaco_assets_tests.defs.driving import run_job, tick
@@ -25,6 +25,16 @@ def host():
 def site(tmp_path, host):
     with Site(tmp_path, **judged_by("stars", host, tmp_path)) as made:
         yield made
+
+
+@pytest.fixture
+def models(installation):
+    found = {"ours": add_submission(installation.registry, generation_params={"max_output_tokens": 64})}
+    with installation.registry.write() as registry:
+        for name, room in (("tight", 64), ("roomy", 8192)):
+            hosted = Hosted(url="http://host", model="m", max_tokens=room)
+            found[name] = registry.submissions.add_hosted(name, hosted, DEVELOPER)
+    return found
 
 
 def number_of(question):
@@ -64,13 +74,13 @@ def test_replies_are_dropped_when_the_host_is_no_longer_the_same(tmp_path, host,
 @pytest.mark.slow
 def test_a_gate_asks_production_anew_and_pays_only_for_replies_that_changed(site, host, tiny_model):
     host.models["stars"] = lambda prompt: "[[tie]]"
-    site.command("register", "prod", "--url", host.url, "--model", "prod", "--max-tokens", 8)
-    register(site, host, "good")
+    register(site, host, "good", "prod")
     site.command("compare", "good", "prod")
     asked_at = site.record("prod")["sample_replies"]["timestamp"]
     host.models["prod"] = lambda question: "New." if number_of(question) < 3 else MODELS["poor"](question)
     record = site.run_here(tiny_model, "--require", "judged.prod.battles>=1")
     assert record["judged"]["prod"]["battles"] + record["judged"]["prod"]["cut_off"] == CONVERSATIONS
+    assert "are cut to the 8 tokens" in site.log(record["submission_id"])
     assert f"3 of its {CONVERSATIONS} replies have changed" in site.log("prod")
     assert site.record("prod")["sample_replies"]["timestamp"] > asked_at
     assert site.record("good")["judged"]["prod"]["battles"] == CONVERSATIONS - 3
@@ -134,7 +144,8 @@ def test_compare_finishes_a_sample_that_time_cut_short(site, host, instance, mon
         (Reply("Half a", Ending.CUT_OFF), "ours", "ours", None),
         (Reply("Half a", Ending.CUT_OFF), "ours", "tight", None),
         (Reply("Half a", Ending.CUT_OFF), "tight", "ours", None),
-        (Reply("Half a", Ending.CUT_OFF), "ours", "roomy", "cut off"),
+        (Reply("Half a", Ending.CUT_OFF), "ours", "roomy", None),
+        (Reply("Half a", Ending.CUT_OFF), "roomy", "ours", "cut off"),
         (Reply("Half a", Ending.CUT_OFF), "roomy", "roomy", "cut off"),
         (Reply("", Ending.CUT_OFF, thinking="Hm"), "ours", "ours", "cut off"),
         (Reply("Whole.", Ending.FINISHED), "ours", "roomy", None),
@@ -145,14 +156,17 @@ def test_compare_finishes_a_sample_that_time_cut_short(site, host, instance, mon
         (None, "ours", "ours", "failed"),
     ],
 )
-def test_a_cut_off_reply_is_judged_only_at_a_served_limit_that_both_have(installation, reply, author, opponent, fault):
-    models = {"ours": add_submission(installation.registry, generation_params={"max_output_tokens": 64})}
-    with installation.registry.write() as registry:
-        for name, room in (("tight", 64), ("roomy", 8192)):
-            models[name] = registry.submissions.add_hosted(
-                name, Hosted(url="http://h", model="m", max_tokens=room), DEVELOPER
-            )
+def test_a_cut_off_reply_is_judged_only_at_a_limit_that_is_served(models, reply, author, opponent, fault):
     assert why_left_out(reply, models[author], models[opponent]) == fault
+
+
+def test_a_host_is_judged_in_the_room_that_our_model_has(models):
+    hosts = {"a": Reply("A long answer.", Ending.FINISHED), "b": Reply("No.", Ending.FINISHED), "c": None}
+    whole, cut = {"a": Reply("Yes.", Ending.FINISHED)}, {"b": Reply("Half a", Ending.CUT_OFF)}
+    fair = in_same_room(hosts, models["roomy"], models["ours"], whole | cut)
+    assert [one and one.text for one in fair.values()] == ["A long", "No.", None]
+    for author, opponent, theirs in (("roomy", "ours", whole), ("tight", "ours", cut), ("roomy", "tight", cut)):
+        assert in_same_room(hosts, models[author], models[opponent], theirs) == hosts
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Each pair's win rate before the battle judge, which replies may be judged, and what leaving out the rest blocks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from statistics import median_high
+from typing import TypeGuard
 
 from guanaco_assets.arena.ratings.win_rates import win_rate
 from guanaco_assets.lifecycle.setups import current_judge
@@ -11,6 +13,25 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import JudgedRate
 from guanaco_assets.submission.reply import Ending, Reply
 
+Answers = Mapping[str, Reply | None]  # By conversation.
+
+
+def in_same_room(replies: Answers, author: Submission, opponent: Submission, theirs: Answers) -> Answers:
+    """A hosted model's replies as they would be under the limit of the model of ours that it meets.
+
+    A limit only ends a reply early, so cutting a stored one gives what asking again would. The two count tokens
+    differently, so the room is measured in characters, on the replies of ours that filled it.
+    """
+    filled = [len(one.shown) for one in theirs.values() if one and one.ending is Ending.CUT_OFF and one.shown]
+    if author.has_weights or not opponent.has_weights or author.room <= opponent.room or not filled:
+        return replies
+    room = median_high(filled)
+    return {key: Reply(one.shown[:room]) if _overflows(one, room) else one for key, one in replies.items()}
+
+
+def _overflows(reply: Reply | None, room: int) -> TypeGuard[Reply]:
+    return reply is not None and reply.ending is not Ending.FILTERED and len(reply.shown) > room
+
 
 def why_left_out(reply: Reply | None, author: Submission, opponent: Submission) -> str | None:
     """None if the reply says something of its model, and so may be judged."""
@@ -18,9 +39,9 @@ def why_left_out(reply: Reply | None, author: Submission, opponent: Submission) 
         return FAILED
     has_text = bool(reply.shown.strip())
     if reply.ending is Ending.CUT_OFF:
-        # A limit that is served to users is part of the model, and is fair if the other has it too.
-        is_fair = author.room == opponent.room and (author.has_weights or opponent.has_weights)
-        return None if has_text and is_fair else CUT_OFF
+        # A limit that we serve to users is part of the model. One that we gave a host is not.
+        is_served = author.has_weights or (opponent.has_weights and author.room == opponent.room)
+        return None if has_text and is_served else CUT_OFF
     return None if has_text or reply.ending or author.has_weights else FAILED  # Its host gave nothing, and no reason.
 
 
@@ -57,11 +78,8 @@ def _why_blocked(registry: Transaction, judge: JudgeInUse, names: list[str], one
 
     if one.cut_off >= max(one.failed, one.unreadable):
         sides = at_fault("cut_off")
-        cause, fix = f"a reply was cut off at {pair[0].room:,} tokens", "Give it more room"
-        if pair[0].room != pair[1].room:
-            rooms = " and ".join(f"{side.room:,} tokens for {side.id}" for side in pair)
-            cause, fix, sides = f"a reply was cut off, with {rooms}", "Give both the same room", pair
-        fix = f"{fix}, with {ways(sides, '--max-tokens N', 'max_output_tokens in the submission')}"
+        cause = f"a reply was cut off, at {' or '.join(f'{side.room:,} tokens for {side.id}' for side in sides)}"
+        fix = f"Give it more room, with {ways(sides, '--max-tokens N', 'max_output_tokens in the submission')}"
     elif one.failed >= one.unreadable:
         cause = "a request for a reply failed or was filtered"
         fix = f"Ask again with {ways(at_fault('failed_requests'), '--refresh', '`guanaco resubmit`')}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
-from guanaco_assets.lifecycle.competition.judged_rates import why_left_out
+from guanaco_assets.lifecycle.competition.judged_rates import in_same_room, why_left_out
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome
 from guanaco_assets.lifecycle.evaluations.judge_model import prepare_endpoint
 from guanaco_assets.lifecycle.evaluations.judges import ChosenJudge, choose_battle_judge
@@ -176,12 +176,16 @@ def _pairings(
         # Not one battle was decided, so the fault was the judge's, which may be fixed by now.
         stored = {key: one for key, one in stored.items() if not one.is_unreadable}
     asked = {entry.id: entry.conversation for entry in conversations.entries}
+    met = {(a, b) for other in opponents for a, b in ((model, other), (other, model))}
+    shown = {(a, b): in_same_room(replies[a], authors[a], authors[b], replies[b]) for a, b in met}
+    for a, b in sorted(pair for pair in met if shown[pair] is not replies[pair[0]]):
+        step.log(f"The replies of {a} are cut to the {authors[b].room:,} tokens of {b}, so both have the same room.")
     pairings = []
     for key in replies[model]:
         for a, b in (sorted((model, other)) for other in opponents if key in replies[other]):
-            fault = why_left_out(replies[a][key], authors[a], authors[b])
-            fault = fault or why_left_out(replies[b][key], authors[b], authors[a])
-            reply_a, reply_b = (reply.shown if reply else "" for reply in (replies[a][key], replies[b][key]))
+            sides = shown[a, b][key], shown[b, a][key]
+            fault = why_left_out(sides[0], authors[a], authors[b]) or why_left_out(sides[1], authors[b], authors[a])
+            reply_a, reply_b = (reply.shown if reply else "" for reply in sides)
             new = JudgedBattle(a, b, key, len(reply_a), len(reply_b))
             known = stored.get(new.key, new)
             # A request that failed may since have been answered.
