@@ -56,9 +56,9 @@ async def from_host(server: Server, response: "ClientResponse", request: Mapping
     return Relayed(200, _as_events(answer) if request.get("stream") else json.dumps(answer).encode())
 
 
-def _rewritten(message: Any, reply: Reply) -> dict[str, Any]:
+def _rewritten(given: Any, reply: Reply) -> dict[str, Any]:
     """Text that needs no change keeps its white space, on which an app that continues a reply relies."""
-    message = dict(message) if isinstance(message, dict) else {"role": "assistant", "content": ""}
+    message = dict(given) if isinstance(given, dict) else {"role": "assistant", "content": ""}
     if reply.thinking:
         message["reasoning_content"] = reply.thinking
     if reply.text != str(message.get("content") or "").strip():

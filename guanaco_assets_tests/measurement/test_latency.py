@@ -188,7 +188,7 @@ def test_a_chat_server_that_will_not_do_the_work_gets_no_number(fault, message):
 def test_a_url_with_no_scheme_is_refused():
     with QueueServer(0) as server:
         server.url = server.url.removeprefix("http://")
-        with pytest.raises(RefusedError, match="http://host:port"):
+        with pytest.raises(RefusedError, match="http://host:8000"):
             profile(server)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +10,7 @@ from rich.console import Console
 from benchmarks.simulated_servers import Continuous, simulated_profile
 from guanaco_assets.cli.printing.record import latency_lines
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.measurement import openai_client
 from guanaco_assets.measurement.latency import stream
 from guanaco_assets.measurement.latency.completions import CompletionsClient
 from guanaco_assets.measurement.latency.cost import priced
@@ -32,12 +32,15 @@ def profile(server, target="mean<=3.7", samples=2, **workload):
 
 def read(monkeypatch, pieces, patience=100):
     """The first piece arrives at second 1, the next at second 2, and so on."""
+    arrived = []
 
     async def arriving():
         for piece in pieces:
+            arrived.append(piece)
             yield piece
 
-    monkeypatch.setattr(stream, "time", SimpleNamespace(monotonic=count().__next__))
+    for module in (stream, openai_client):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=arrived.__len__))
     return asyncio.run(stream.read_body(arriving(), patience))
 
 
