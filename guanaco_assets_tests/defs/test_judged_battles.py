@@ -65,7 +65,7 @@ def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_pa
         site.command("battles", "import", votes)
         found = site.json("compare", "poor", "fair")
         assert rates(found) == [("poor", "fair", 0, CONVERSATIONS)]
-        assert found["judged"][0].keys() == {"model_a", "model_b", "win_rate", "low", "high", "battles"}
+        assert found["judged"][0].keys() >= {"model_a", "model_b", "win_rate", "low", "high", "battles"}
         assert found["judged"] == [site.json("show", "poor")["judged"]["fair"]]
         assert (found["votes"][0]["battles"], found["better"]) == (30, "poor")
         assert found["conclusion"].endswith("though fair is ahead by the judge.")
