@@ -69,7 +69,7 @@ def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_pa
         assert found["judged"] == [site.json("show", "poor")["judged"]["fair"]]
         assert (found["votes"][0]["battles"], found["better"]) == (30, "poor")
         assert found["conclusion"].endswith("though fair is ahead by the judge.")
-        assert (host.calls("stars"), host.calls("poor")) == (3 * BOTH_ORDERS, 1 + CONVERSATIONS)
+        assert (host.calls("stars"), host.calls("poor")) == (3 * BOTH_ORDERS, 2 + CONVERSATIONS)
         assert (ratings(site), site.record("good")["num_battles"]) == (before, 0)
         assert "better in 0 of 1 pair" in " ".join(site.command("leaderboard", "--judged").stdout.split())
 

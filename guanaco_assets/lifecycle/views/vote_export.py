@@ -58,7 +58,7 @@ def _judged_rows(installation: Installation, chosen: Chosen) -> Iterator[Row]:
     with installation.registry.read() as registry:
         if not (judge := current_judge(registry, installation.settings)):
             return
-        battles = registry.judged.of(judge, chosen.model) if chosen.model else list(registry.judged.decided(judge))
+        battles = [one for one in registry.judged.decided(judge) if chosen.model in (None, one.model_a, one.model_b)]
         conversations = registry.replies.conversations(judge.set_version)
 
     @cache
@@ -77,8 +77,8 @@ def _judged_rows(installation: Installation, chosen: Chosen) -> Iterator[Row]:
                 "judge": judge.name,
                 "conversation_id": one.conversation_id,
                 "messages": as_messages(Conversation.model_validate(conversations[one.conversation_id])),
-                "reply_a": replies_of(one.model_a).get(one.conversation_id),
-                "reply_b": replies_of(one.model_b).get(one.conversation_id),
+                "reply_a": replies_of(one.model_a).get(one.conversation_id, "")[: one.length_a],  # As it was judged.
+                "reply_b": replies_of(one.model_b).get(one.conversation_id, "")[: one.length_b],
             }
 
 

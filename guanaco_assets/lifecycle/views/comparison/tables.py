@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import permutations
 
 from guanaco_assets.figures import counted, figure, money
 from guanaco_assets.lifecycle.views.comparison.conclusion import listed
@@ -13,6 +14,7 @@ from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import formatter_words, sampling_words
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record, Stale
 from guanaco_assets.submission.results import with_scope
+from guanaco_assets.submission.setup import ANSWERED
 
 PAIR_HEADINGS = ("model", "against", "decided by", "scored", "95% interval", "battles")
 _NO_FIGURE = "-"
@@ -34,7 +36,9 @@ def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
     judged, records = {one.name: one for one in found.judged_ratings}, {one.submission_id: one for one in found.models}
     price = found.frontier.price_per_hour if found.frontier else None
     columns = {
-        name: _cells(record, judged.get(name), found.mean_characters[name], price) for name, record in records.items()
+        name: _cells(record, judged.get(name), found.mean_characters[name], price)
+        | dict(_evaluations(record, found.models))
+        for name, record in records.items()
     }
     for name in found.names.keys() - records.keys():
         known = {"Model": "outside: known only from imported votes", "People's rating": _rating(found.rated[name])}
@@ -70,6 +74,7 @@ def _cells(
         "Model": f"{record.model_repo} ({kind})",
         "Formatter": formatter_words(record.formatter, record.chat_template_kwargs) if record.formatter else None,
         "Sampling": f"{sampling_words(params)}, best of {params.best_of}" if params else None,
+        "Most tokens in a reply": _number(record.hosted.max_tokens if record.hosted else record.max_output_tokens, ","),
         "People's rating": _rating(record),
     }
     checked = {
@@ -85,12 +90,16 @@ def _cells(
         **_of("coherence", checked),
         ("family_friendly_score", "Family friendly"): score and with_scope(score, record.family_friendly_judge),
         **_of(_LATENCY, _speed(record) | _costs(record, price)),
-        **{
-            (name, f"{name}.{key}"): figure(number)
-            for name, numbers in record.evaluations.items()
-            for key, number in numbers.items()
-        },
     }
+
+
+def _evaluations(record: Record, models: Sequence[Record]) -> Iterator[tuple[tuple[str, str], str]]:
+    """A figure says what it rests on if the models have not answered as many conversations."""
+    for name, numbers in record.evaluations.items():
+        answered = {one.submission_id: one.setups.get(name, {}).get(ANSWERED) for one in models}
+        own = answered[record.submission_id]
+        basis = f", on {int(own):,} conversations" if own and len(set(answered.values()) - {None}) > 1 else ""
+        yield from (((name, f"{name}.{key}"), figure(number) + basis) for key, number in numbers.items())
 
 
 def _replies(record: Record, characters: float) -> dict[str, str | None]:
@@ -150,6 +159,11 @@ def footnotes(found: Comparison) -> Iterator[str]:
     yield "Ranges are 95% intervals. A tie scores half a win."
     if len({lengths_text(one.latency_profile.workload) for one in found.models if one.latency_profile}) > 1:
         yield "The workloads differ, so each model's speed and cost are those of its own replies."
+    for a, b in permutations(found.models, 2):
+        is_tighter = a.max_output_tokens and b.hosted and a.max_output_tokens < b.hosted.max_tokens
+        if is_tighter and b.submission_id in a.judged and a.sample_replies and a.sample_replies.cut_off:
+            ours, hosted = found.names[a.submission_id], found.names[b.submission_id]
+            yield f"Against {ours}, the judge read only as much of each reply of {hosted} as {ours} has room for."
     for record in found.models:
         assets = defaultdict(list)
         for asset, one in _stale(record).items():
