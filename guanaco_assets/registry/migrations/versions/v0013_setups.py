@@ -23,8 +23,8 @@ _ROWS_AT_ONCE = 2000
 def upgrade() -> None:
     op.add_column("guanaco_measurements", sa.Column("setup", sa.JSON, nullable=False, server_default="{}"))
     connection = op.get_bind()
-    kept = sa.select(*map(sa.column, ("position", "kind", "reads_replies", "for_hosted")))
-    expected = connection.execute(kept.select_from(sa.table("guanaco_evaluations"))).mappings().all()
+    kept = sa.table("guanaco_evaluations", *map(sa.column, ("position", "kind", "reads_replies", "for_hosted")))
+    expected = connection.execute(kept.select()).mappings().all()
     op.drop_table("guanaco_evaluations")
     evaluations = op.create_table(
         "guanaco_evaluations",
