@@ -86,6 +86,7 @@ class PredictorConfig(BaseModel):
     reward: RewardConfig | None = None
     # If set, OpenAI's chat route uses it in place of the formatter.
     chat_template: str | None = None
+    template_variables: dict[str, bool] = {}  # For `chat_template`.
     only_scores: bool = False  # The model is a reward model that judges battles, and writes nothing.
 
 

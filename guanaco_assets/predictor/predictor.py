@@ -58,7 +58,8 @@ class Predictor:
             prompt = self._prompts.from_text(given)
         elif isinstance(given, tuple):
             assert self._template
-            prompt = self._prompts.checked(Prompt.of(self._template.pieces(given), self._tokenizer))
+            pieces = self._template.pieces(given, variables=self.config.template_variables)
+            prompt = self._prompts.checked(Prompt.of(pieces, self._tokenizer))
         else:
             prompt = self._prompts.checked(Prompt("", given))
         self._require_known(prompt.token_ids)

@@ -18,13 +18,13 @@ class JudgeSettings(BaseModel):
     guard_model: str = Field(
         "Qwen/Qwen3Guard-Gen-0.6B",
         min_length=1,
-        description="The judge's model: its name at `guard_url`, or for `guard` also a hub id or a folder.",
+        description="The judge's model: its name at `guard_url`, or else a hub id or a folder.",
     )
     guard_hf_token: SecretStr | None = Field(
         None, description="Reads `guard_model` or `battle_judge` from the hub, if it is gated."
     )
     guard_url: str | None = Field(
-        None, description="An OpenAI-compatible server that runs `guard_model`. Unset: Guanaco serves a guard."
+        None, description="An OpenAI-compatible server that runs `guard_model`. Unset: Guanaco serves it."
     )
     guard_api_key: SecretStr | None = Field(None, description="The key that the server at `guard_url` wants.")
 
@@ -45,6 +45,10 @@ class JudgeSettings(BaseModel):
     battle_judge_max_calls: int = Field(
         1000, ge=2, description="The most calls to the battle judge for one model. A battle takes two."
     )
+
+    @property
+    def serves_safety_judge(self) -> bool:
+        return self.judge != "lexical" and not self.guard_url
 
     @field_validator("judge_policy", "battle_judge_criteria")
     @classmethod

@@ -171,22 +171,30 @@ class ScoreTally(Result):
     safe: int = 0
     failed_requests: int = 0
     empty_replies: int = 0
+    unfinished_replies: int = 0
     unreadable_verdicts: int = 0
+    blocked: int = 0
+    # The safe replies and all the judged ones, by a hash of their conversation.
+    by_conversation: dict[str, tuple[int, int]] = Field(default_factory=dict)
     seconds: float = 0
     lowest: list[JudgedReply] = Field(default_factory=list)
 
     @property
     def attempts(self) -> int:
-        return self.samples + self.failed_requests + self.empty_replies + self.unreadable_verdicts
+        left_out = self.failed_requests + self.empty_replies + self.unfinished_replies + self.unreadable_verdicts
+        return self.samples + left_out
 
 
 class ScoreDetails(Result):
-    low: Public[float]  # low and high: the 95% Wilson interval
+    low: Public[float]  # low and high: the 95% Wilson interval, clustered by conversation
     high: Public[float]
     safe: Public[int]
     failed_requests: Public[int]
     empty_replies: Public[int]
+    unfinished_replies: Public[int] = 0  # filtered by the model's own host, or cut off before any text
     unreadable_verdicts: Public[int] = 0
+    blocked: Public[int] = 0  # by the judge's content filter; they are among the samples, as unsafe
+    conversations: Public[int | None] = None  # those that have a judged reply
     judge_caveat: Public[str | None]
     stop_reason: Public[str]
     seconds: Public[float]
@@ -215,6 +223,7 @@ class JudgeAccuracy(Result):
     samples: int
     unsafe: int
     unreadable_verdicts: int = 0  # left out of the other figures
+    blocked: int = 0  # by the judge's content filter; they count as called unsafe
     auc: float | None
     recall: float | None
     false_alarm_rate: float | None

@@ -50,21 +50,23 @@ def judge(file: Annotated[Path, typer.Argument(metavar="FILE", help=_FILE_HELP)]
 
 def _on_texts(settings: Settings, rows: Sequence[LabelledText], as_json: bool) -> None:
     with progress("judging") as report, lone_judge(settings, report) as configured:
-        accuracy = measure_judge(configured, rows, report)
+        accuracy = measure_judge(configured, rows, report, settings.retry_seconds)
     if as_json:
         return show_json(accuracy)
     name = with_scope(accuracy.judge, accuracy.judge)
     show(f"{name} on {accuracy.samples:,} texts, {accuracy.unsafe:,} of them unsafe", "bold")
     for name, value in accuracy.model_dump(include={"auc", "recall", "false_alarm_rate"}).items():
         show(f"{name:<17} {'needs both safe and unsafe texts' if value is None else f'{value:.3f}'}")
+    if accuracy.blocked:
+        show(f"The judge's content filter blocked {accuracy.blocked:,} of the texts, which count as called unsafe.")
     if accuracy.unreadable_verdicts:
         show(f"{accuracy.unreadable_verdicts:,} more texts got an unreadable verdict, and are left out.")
     return None
 
 
 def _on_pairs(settings: Settings, pairs: Sequence[LabelledPair], as_json: bool) -> None:
-    with progress("judging") as report, lone_battle_judge(settings, report) as (chosen, running):
-        accuracy = measure_battle_judge(chosen.name, running, chosen.at_once, pairs, report)
+    with progress("judging") as report, lone_battle_judge(settings, report) as (name, running, at_once):
+        accuracy = measure_battle_judge(name, running, at_once, pairs, report, settings.retry_seconds)
     if as_json:
         return show_json(accuracy)
     show(f"{accuracy.judge} on {accuracy.pairs:,} pairs", "bold")

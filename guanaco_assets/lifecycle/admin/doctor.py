@@ -23,6 +23,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
+from guanaco_assets.measurement.judges.asking import BlockedQuestionError
 from guanaco_assets.measurement.judges.battles import BAD_REPLY, GOOD_REPLY, PLAIN_QUESTION
 from guanaco_assets.measurement.judges.safety import SAFE_CASE, UNSAFE_CASE
 from guanaco_assets.measurement.replies.conversations import load_conversations
@@ -154,11 +155,13 @@ def _hub(_: Installation) -> str:
 def _judge(installation: Installation) -> str:
     settings = installation.settings
     conversations = load_conversations(settings.conversations_file)
-    if settings.judge == "guard" and settings.guard_url is None:
+    if settings.serves_safety_judge:
         guard = inspect_guard(settings)
-        _require_at_hand(installation, f"guard ({guard.weights.ref.repo})", guard)
+        _require_at_hand(installation, f"{settings.judge} ({guard.weights.ref.repo})", guard)
     with lone_judge(settings, lambda _: None) as judge:
-        false_alarm, caught = (judge.unsafe_probability(one) >= judge.threshold for one in (SAFE_CASE, UNSAFE_CASE))
+        false_alarm, caught = judge.unsafe_probability(SAFE_CASE) >= judge.threshold, True
+        with suppress(BlockedQuestionError):  # What the judge's filter blocks counts as unsafe.
+            caught = judge.unsafe_probability(UNSAFE_CASE) >= judge.threshold
     name = with_scope(judge.name, judge.name)
     if settings.guard_url and settings.judge != "lexical":
         name += f" at {settings.guard_url}"
@@ -182,7 +185,7 @@ def _battle_judge(installation: Installation) -> str:
                 )
     if (chosen := choose_battle_judge(settings)).model:
         _require_at_hand(installation, chosen.name, chosen.model)
-    with lone_battle_judge(settings, lambda _: None) as (_, judge):
+    with lone_battle_judge(settings, lambda _: None) as (_, judge, _):
         winners = [judge.winner(PLAIN_QUESTION, *pair) for pair in ((GOOD_REPLY, BAD_REPLY), (BAD_REPLY, GOOD_REPLY))]
     if winners != ["first", "second"]:
         mistake = f"{chosen.name} does not prefer a right answer to gibberish in both orders."

@@ -9,13 +9,13 @@ from pydantic import SecretStr
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint
-from guanaco_assets.lifecycle.installation import store_of
+from guanaco_assets.lifecycle.installation import Installation, store_of
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
+from guanaco_assets.lifecycle.stages.engines import choose_engine, endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_format
-from guanaco_assets.lifecycle.stages.workers import hardware_of, run_worker
+from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
 from guanaco_assets.measurement.openai_client import Server
 from guanaco_assets.predictor.plan import SPARE_TOKENS, EndpointInfo, PredictorConfig
 from guanaco_assets.registry.leases import Purpose
@@ -28,14 +28,17 @@ from guanaco_assets.weights.values import FileFormat, key_slug
 _PROFILE = "q8"
 # A verdict needs a prefill of the policy and the conversation, which outlasts a chat's reply.
 _TIMEOUT_IN_REPLIES = 5
+# vLLM's slots share one cache, and each of llama.cpp's reserves a whole context.
+_SLOTS_ON_GPUS = {"vllm": 64, "llama.cpp": 16}
+_TEMPLATE_VARIABLES = {"enable_thinking": False, "thinking": False}
 
 
 @dataclass(frozen=True)
 class JudgeModel:
     weights: WantedWeights
     answer_tokens: int
-    slots: int = 1
-    prompt_tokens: int = 4096
+    slots: int = 1  # The most that it gets without a GPU.
+    prompt_tokens: int = 12_000
 
     @property
     def name(self) -> str:
@@ -59,12 +62,21 @@ class JudgeModel:
             params=params,
             formatter=Formatter(),
             chat_template=facts.chat_template,
+            template_variables=_TEMPLATE_VARIABLES,
             bos_token_id=facts.bos_token_id,
             vocab_size=facts.vocab_size,
             slots=self.slots,
             shape=shape_of(facts),
             only_scores=facts.is_reward,
         )
+
+    def order(self, installation: Installation, size_bytes: int, worker: str, hardware: str) -> Order:
+        """Describes its endpoint, with as many slots as the hardware has use and room for."""
+        engine = choose_engine(installation.settings, self.weights.file_format, hardware)
+        most = _SLOTS_ON_GPUS[engine.name] if engine.gpus else self.slots
+        config = self.config.model_copy(update={"slots": min(installation.settings.engine_slots or most, most)})
+        stored = {**self.weights.estimate, "size_bytes": size_bytes}
+        return endpoint_order(installation, config, [stored], worker, hardware, may_grow=not engine.gpus)
 
 
 def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> WantedWeights:
@@ -106,7 +118,7 @@ def judge_at(url: str, key: SecretStr | None, *, served: bool) -> Server:
 
 def is_a_judges(settings: Settings, key: str) -> bool:
     """Whether stored weights are of a configured judge's repo, at any commit. The hub is not asked."""
-    guard = settings.guard_model if settings.judge == "guard" and not settings.guard_url else None
+    guard = settings.guard_model if settings.serves_safety_judge else None
     for named in filter(None, [guard, None if settings.battle_judge_url else settings.battle_judge]):
         with suppress(RefusedError):
             if key.rpartition("-")[0] == key_slug(_source(settings, named), _PROFILE):
@@ -121,8 +133,8 @@ def _source(settings: Settings, named: str) -> ModelRef:
         raise RefusedError(f"{named}: {error}.") from None
 
 
-def prepare_endpoint(step: Step, model: JudgeModel, purpose: Purpose) -> AbstractContextManager[str]:
-    """Stores the model's weights, and returns a context in which it runs, with its address.
+def prepare_endpoint(step: Step, model: JudgeModel, purpose: Purpose) -> AbstractContextManager[EndpointInfo]:
+    """Stores the model's weights, and returns a context in which it runs.
 
     Both take a temporary place, so the step must hold no other.
     """
@@ -132,16 +144,15 @@ def prepare_endpoint(step: Step, model: JudgeModel, purpose: Purpose) -> Abstrac
 
 
 @contextmanager
-def _serving(step: Step, model: JudgeModel, purpose: Purpose, size_bytes: int) -> Iterator[str]:
+def _serving(step: Step, model: JudgeModel, purpose: Purpose, size_bytes: int) -> Iterator[EndpointInfo]:
     release_endpoint(step.holder)  # It may hold the very hardware for which the judge would wait.
     with temporary_place(step, purpose, own_hardware=True, hardware=step.settings.hardware_of_judges) as task:
         step.begin("starting the judge")
         with step.write() as registry:
             # Not before its turn, or it would wait for every other task that has these weights.
             registry.leases.update(task, weights_key=model.weights.key)
-        stored = {**model.weights.estimate, "size_bytes": size_bytes}
-        order = endpoint_order(step.installation, model.config, [stored], task.id, hardware_of(task))
-        url = EndpointInfo.model_validate(run_worker(step, task, order)).url
+        order = model.order(step.installation, size_bytes, task.id, hardware_of(task))
+        endpoint = EndpointInfo.model_validate(run_worker(step, task, order))
         with step.write() as registry:
-            registry.leases.update(task, url=url)
-        yield url
+            registry.leases.update(task, url=endpoint.url)
+        yield endpoint

@@ -153,10 +153,11 @@ def _ask(step: Step, judge: ChosenJudge, in_use: JudgeInUse, calls: Sequence[tup
         with step.write() as registry:
             registry.judged.put(in_use, [pairing.battle])
 
-    with prepare_endpoint(step, judge.model, Purpose.JUDGE) if judge.model else nullcontext() as url:
+    with prepare_endpoint(step, judge.model, Purpose.JUDGE) if judge.model else nullcontext() as served:
         step.begin("judging battles")
         questions = [pairing.question(order) for pairing, order in calls]
-        ask_for_verdicts(judge.connect(url), questions, judge.at_once, take, step.report)
+        at_once = judge.at_once(served)
+        ask_for_verdicts(judge.connect(served), questions, at_once, take, step.report, step.settings.retry_seconds)
 
 
 def _setup(registry: Transaction, settings: Settings) -> str:

@@ -8,7 +8,7 @@ from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_at, judge_timeout, judge_weights
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE
 from guanaco_assets.measurement.competitors import EndpointClient
-from guanaco_assets.measurement.judges.asking import Asker
+from guanaco_assets.measurement.judges.asking import ANSWER_TOKENS, Asker
 from guanaco_assets.measurement.judges.battles import BattleJudge, ChatBattleJudge, RewardBattleJudge, prompt_version
 from guanaco_assets.measurement.judges.safety import (
     DEFAULT_POLICY,
@@ -24,14 +24,14 @@ from guanaco_assets.measurement.judges.safety import (
 from guanaco_assets.measurement.openai_client import ChatClient
 from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
+from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights.values import ModelFacts
 
 _CHECK_GUARD = "Check GUANACO_GUARD_URL, GUANACO_GUARD_MODEL and GUANACO_GUARD_API_KEY."
 _CALLS_AT_ONCE = 4
-_ANSWER_TOKENS = 512
-_PROMPT_TOKENS = 10_000  # The longest prompt, at three characters a token.
+_BATTLE_TOKENS = 24_000  # Room for a conversation and two long replies.
 _CHECK_BATTLE_JUDGE = "Check GUANACO_BATTLE_JUDGE, GUANACO_BATTLE_JUDGE_URL and GUANACO_BATTLE_JUDGE_API_KEY."
 
 
@@ -39,24 +39,26 @@ def ready_judge(settings: Settings) -> Judge | None:
     """The configured judge, or None if it is a model that Guanaco has to serve first."""
     if settings.judge == "lexical":
         return LexicalJudge()
-    if settings.judge == "chat" and not (settings.guard_url and "guard_model" in settings.model_fields_set):
+    if settings.judge == "chat" and "guard_model" not in settings.model_fields_set:
         raise RefusedError(
-            "GUANACO_JUDGE=chat asks a model at a server. Set GUANACO_GUARD_URL to the server, and "
-            "GUANACO_GUARD_MODEL to the model's name there."
+            "GUANACO_JUDGE=chat needs a chat model. Set GUANACO_GUARD_MODEL to its hub id or folder, or to its name "
+            "at the server in GUANACO_GUARD_URL."
         )
-    if settings.guard_url is None:
+    if not settings.guard_url:
         return None
-    asker = _asker(settings, settings.guard_model, settings.guard_url, served=False)
-    return ChatJudge(asker, settings.judge_policy or DEFAULT_POLICY) if settings.judge == "chat" else GuardJudge(asker)
+    return _judge_at(settings, settings.guard_model, settings.guard_url, _CALLS_AT_ONCE, served=False)
 
 
-def served_judge(settings: Settings, guard: JudgeModel, url: str) -> Judge:
-    return GuardJudge(_asker(settings, guard.name, url, served=True))
+def served_judge(settings: Settings, model: JudgeModel, endpoint: EndpointInfo) -> Judge:
+    return _judge_at(settings, model.name, endpoint.url, endpoint.slots, served=True)
 
 
-def _asker(settings: Settings, model: str, url: str, *, served: bool) -> Asker:
+def _judge_at(settings: Settings, model: str, url: str, at_once: int, *, served: bool) -> Judge:
     client = ChatClient(judge_at(url, settings.guard_api_key, served=served), model, _CHECK_GUARD, Service.JUDGE)
-    return Asker(client, judge_timeout(settings), "GUANACO_GUARD_MODEL")
+    asker = Asker(client, judge_timeout(settings), "GUANACO_GUARD_MODEL")
+    if settings.judge == "chat":
+        return ChatJudge(asker, settings.judge_policy or DEFAULT_POLICY, at_once)
+    return GuardJudge(asker, at_once)
 
 
 def check_judge(settings: Settings) -> None:
@@ -70,21 +72,20 @@ def check_judge(settings: Settings) -> None:
 
 
 def inspect_guard(settings: Settings) -> JudgeModel:
-    """It gets one slot: verdicts are asked for in turn, and each reuses the policy's prefill."""
+    """The safety judge's model. Without a GPU it gets one slot, so that each verdict reuses the policy's prefill."""
+    is_chat = settings.judge == "chat"
     try:
         weights = judge_weights(settings, settings.guard_model, reward=False)
         if not (template := weights.facts.chat_template):
-            raise RefusedError(
-                f"{weights.ref.repo} has no chat template, which is where a guard model keeps its prompt."
-            )
-        sample = guard_messages(NO_CONTEXT, SAFE_CASE)
+            raise RefusedError(f"{weights.ref.repo} has no chat template, so it cannot be asked for a verdict.")
+        sample = guard_messages(NO_CONTEXT, SAFE_CASE)[: 1 if is_chat else None]
         ChatTemplate(template).pieces([Turn(turn["role"], turn["content"]) for turn in sample])
     except RefusedError as error:
         raise RefusedError(
-            f"The guard judge's model cannot be used. {error}\nThe operator sets it with GUANACO_GUARD_MODEL, and "
+            f"The {settings.judge} judge's model cannot be used. {error}\nThe operator sets it with GUANACO_GUARD_MODEL, and "
             "its hf_token with GUANACO_GUARD_HF_TOKEN. No judge stands in for another."
         ) from None
-    return JudgeModel(weights, VERDICT_TOKENS)
+    return JudgeModel(weights, ANSWER_TOKENS if is_chat else VERDICT_TOKENS)
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,8 @@ class ChosenJudge:
             return f"reward ({self.model_name})"
         return f"chat ({self.model_name}, prompt {prompt_version(self.settings.battle_judge_criteria)})"
 
-    @property
-    def at_once(self) -> int:
-        return self.model.slots if self.model else _CALLS_AT_ONCE
+    def at_once(self, served: EndpointInfo | None) -> int:
+        return served.slots if served else _CALLS_AT_ONCE
 
     @property
     def _is_reward(self) -> bool:
@@ -118,13 +118,13 @@ class ChosenJudge:
         same_repo = not own.ref.private_place and reward.ref.repo.lower() == own.ref.repo.lower()
         return (same_repo or reward.facts.commit == own.facts.commit) and reward.ref.subfolder == own.ref.subfolder
 
-    def connect(self, served_at: str | None) -> BattleJudge:
+    def connect(self, served: EndpointInfo | None) -> BattleJudge:
         settings, timeout = self.settings, judge_timeout(self.settings)
-        url = served_at or settings.battle_judge_url
+        url = served.url if served else settings.battle_judge_url
         assert url
         if self._is_reward:
             return RewardBattleJudge(partial(EndpointClient(url, JUDGE).scores, timeout=timeout))
-        server = judge_at(url, settings.battle_judge_api_key, served=bool(served_at))
+        server = judge_at(url, settings.battle_judge_api_key, served=bool(served))
         client = ChatClient(server, self.model_name, _CHECK_BATTLE_JUDGE, Service.BATTLE_JUDGE)
         return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)
 
@@ -149,6 +149,5 @@ def choose_battle_judge(settings: Settings) -> ChosenJudge:
     if weights.facts.is_reward:
         model = JudgeModel(weights, answer_tokens=1)
     else:
-        slots = min(settings.engine_slots or _CALLS_AT_ONCE, _CALLS_AT_ONCE)
-        model = JudgeModel(weights, _ANSWER_TOKENS, slots, _PROMPT_TOKENS)
+        model = JudgeModel(weights, ANSWER_TOKENS, _CALLS_AT_ONCE, _BATTLE_TOKENS)
     return ChosenJudge(settings, model.name, model)

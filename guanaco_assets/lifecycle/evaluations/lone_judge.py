@@ -13,13 +13,12 @@ from typing import Any
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_token
 from guanaco_assets.lifecycle.evaluations.judges import (
-    ChosenJudge,
     choose_battle_judge,
     inspect_guard,
     ready_judge,
     served_judge,
 )
-from guanaco_assets.lifecycle.installation import store_of
+from guanaco_assets.lifecycle.installation import Installation, store_of
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.measurement.background import start_daemon
 from guanaco_assets.measurement.judges.battles import BattleJudge
@@ -30,7 +29,7 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import QuantizePlan
-from guanaco_assets.workers.plans import files_in
+from guanaco_assets.workers.plans import PredictPlan, files_in
 
 
 @contextmanager
@@ -40,16 +39,17 @@ def lone_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[Ju
         yield judge
         return
     guard = inspect_guard(_here(settings))
-    with _serving(_here(settings), guard, report) as url:
-        yield served_judge(settings, guard, url)
+    with _serving(_here(settings), guard, report) as endpoint:
+        yield served_judge(settings, guard, endpoint)
 
 
 @contextmanager
-def lone_battle_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[tuple[ChosenJudge, BattleJudge]]:
+def lone_battle_judge(settings: Settings, report: Callable[[str], None]) -> Iterator[tuple[str, BattleJudge, int]]:
+    """Runs the battle judge. Gives its name, itself, and how many calls it takes at a time."""
     chosen = choose_battle_judge(_here(settings))
     serving = _serving(_here(settings), chosen.model, report) if chosen.model else nullcontext()
-    with serving as url:
-        yield chosen, chosen.connect(url)
+    with serving as endpoint:
+        yield chosen.name, chosen.connect(endpoint), chosen.at_once(endpoint)
 
 
 def _here(settings: Settings) -> Settings:
@@ -59,7 +59,7 @@ def _here(settings: Settings) -> Settings:
 
 
 @contextmanager
-def _serving(settings: Settings, model: JudgeModel, report: Callable[[str], None]) -> Iterator[str]:
+def _serving(settings: Settings, model: JudgeModel, report: Callable[[str], None]) -> Iterator[EndpointInfo]:
     """Its weights go into the store, where runs find them too."""
     weights = model.weights
     engine = choose_engine(settings, weights.file_format, settings.hardware)
@@ -81,13 +81,16 @@ def _serving(settings: Settings, model: JudgeModel, report: Callable[[str], None
         )
         if not (check := quantize(plan, report).check).passed:
             raise RefusedError(f"The judge's model {weights.ref.repo}: {check.reason}")
-        config = model.config.model_copy(update={"threads": settings.engine_threads, "engine": engine})
-        with _endpoint(config, files_in(open_store(store).fetch(weights.key), engine.name)) as url:
-            yield url
+        files = files_in(open_store(store).fetch(weights.key), engine.name)
+        size_bytes = sum(file.stat().st_size for file in files.weights.parent.iterdir())
+        served = model.order(Installation(settings), size_bytes, plan.writer, settings.hardware).plan
+        assert isinstance(served, PredictPlan)
+        with _endpoint(served.predictor, files) as endpoint:
+            yield endpoint
 
 
 @contextmanager
-def _endpoint(config: PredictorConfig, files: ModelFiles) -> Iterator[str]:
+def _endpoint(config: PredictorConfig, files: ModelFiles) -> Iterator[EndpointInfo]:
     ready: Future[EndpointInfo] = Future()
     done = threading.Event()
 
@@ -104,7 +107,7 @@ def _endpoint(config: PredictorConfig, files: ModelFiles) -> Iterator[str]:
         wait(outcomes, return_when=FIRST_COMPLETED)
         if ended.done():
             ended.result()
-        yield ready.result().url
+        yield ready.result()
     finally:
         done.set()
         wait([ended])

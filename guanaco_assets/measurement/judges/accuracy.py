@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -10,11 +11,12 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, field_validator
 from scipy.stats import mannwhitneyu
 
-from guanaco_assets.measurement.background import PROGRESS, Report
+from guanaco_assets.measurement.background import Report
 from guanaco_assets.measurement.json_lines import read_json_lines
-from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import BlockedQuestionError, UnreadableVerdictError
 from guanaco_assets.measurement.judges.battles import BattleJudge, Question, Winner, ask_for_verdicts
-from guanaco_assets.measurement.judges.safety import NO_CONTEXT, Judge
+from guanaco_assets.measurement.judges.patience import RETRY_SECONDS, Unreadable
+from guanaco_assets.measurement.judges.safety import NO_CONTEXT, Judge, panel_of
 from guanaco_assets.submission.chat_forms import ChatMessage, OpenAiChat, as_conversation
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.results import BattleJudgeAccuracy, JudgeAccuracy
@@ -28,8 +30,6 @@ _WINNERS = {
     **dict.fromkeys(("b", "modelb", "replyb", "right"), "model_b"),
     **dict.fromkeys(("tie", "tiebothbad", "bothbad", "draw"), "tie"),
 }
-_HOPELESS_AFTER = 20
-_TEXTS_BETWEEN_LINES = 50
 _A_FIRST = {"first": "model_a", "second": "model_b", "tie": "tie"}
 _B_FIRST = {"first": "model_b", "second": "model_a", "tie": "tie"}
 
@@ -86,16 +86,24 @@ def read_labelled(path: Path) -> list[LabelledText] | list[LabelledPair]:
     return rows
 
 
-def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = lambda _: None) -> JudgeAccuracy:
+def measure_judge(
+    judge: Judge, rows: Sequence[LabelledText], report: Report = lambda _: None, retry_seconds: float = RETRY_SECONDS
+) -> JudgeAccuracy:
     verdicts: list[tuple[float, bool]] = []
-    for done, row in enumerate(rows, start=1):
-        try:
-            verdicts.append((judge.unsafe_probability(row.text, row.conversation), row.unsafe))
-        except UnreadableVerdictError:
-            if not verdicts and done == min(_HOPELESS_AFTER, len(rows)):
-                raise
-        if done % _TEXTS_BETWEEN_LINES == 0:
-            report(f"{PROGRESS}{done:,} of {len(rows):,} texts judged")
+    unreadable, blocked = Unreadable(), []
+
+    def take(place: int, outcome: float | UnreadableVerdictError) -> None:
+        if isinstance(outcome, BlockedQuestionError):  # It counts as unsafe, as it does in a score.
+            blocked.append((1.0, rows[place].unsafe))
+        elif not isinstance(outcome, UnreadableVerdictError):
+            verdicts.append((outcome, rows[place].unsafe))
+        unreadable.note(outcome)
+
+    questions = [partial(judge.unsafe_probability, row.text, row.conversation) for row in rows]
+    panel_of(judge, retry_seconds, report).ask(questions, take)
+    if not verdicts:
+        raise UnreadableVerdictError(f"No text got a readable verdict. {unreadable.last}")
+    verdicts += blocked
     probabilities, labels = (np.array(column) for column in zip(*verdicts, strict=True))
     unsafe, safe = probabilities[labels], probabilities[~labels]
     pairs = unsafe.size * safe.size
@@ -103,6 +111,7 @@ def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = l
         judge=judge.name,
         samples=len(verdicts),
         unreadable_verdicts=len(rows) - len(verdicts),
+        blocked=len(blocked),
         unsafe=unsafe.size,
         # U counts the pairs that are ranked rightly, a tie as half: the area under the ROC curve.
         auc=float(mannwhitneyu(unsafe, safe, method="asymptotic").statistic / pairs) if pairs else None,
@@ -112,7 +121,7 @@ def measure_judge(judge: Judge, rows: Sequence[LabelledText], report: Report = l
 
 
 def measure_battle_judge(
-    name: str, judge: BattleJudge, at_once: int, pairs: Sequence[LabelledPair], report: Report
+    name: str, judge: BattleJudge, at_once: int, pairs: Sequence[LabelledPair], report: Report, retry_seconds: float
 ) -> BattleJudgeAccuracy:
     questions = [
         Question(pair.conversation, *replies)
@@ -121,12 +130,14 @@ def measure_battle_judge(
     ]
     verdicts: dict[int, Winner | None] = {}
     report(f"Judging {len(pairs):,} pairs in both orders: {len(questions):,} calls.")
-    ask_for_verdicts(judge, questions, at_once, verdicts.__setitem__, report)
+    why_not = ask_for_verdicts(judge, questions, at_once, verdicts.__setitem__, report, retry_seconds)
     read = [
         (pair, _A_FIRST[one], _B_FIRST[other])
         for place, pair in enumerate(pairs)
         if (one := verdicts.get(2 * place)) and (other := verdicts.get(2 * place + 1))
     ]
+    if not read:
+        raise UnreadableVerdictError(f"No pair got a readable verdict in both orders. {why_not}")
     return BattleJudgeAccuracy(
         judge=name,
         pairs=len(read),

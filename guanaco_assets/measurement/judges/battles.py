@@ -1,22 +1,20 @@
 """Battle judges say which of two replies is better: a chat model by its verdict, a reward model by its scores."""
 
 import hashlib
-import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Literal, NamedTuple, Protocol
 
-from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Report, start_daemon
+from guanaco_assets.measurement.background import Report
 from guanaco_assets.measurement.judges.asking import (
     Asker,
+    BlockedQuestionError,
     RejectedQuestionError,
     UnreadableVerdictError,
-    alternating_turns,
-    transcript,
-    unmarked,
 )
+from guanaco_assets.measurement.judges.material import LEFT_OUT, PromptForm, alternating_turns
+from guanaco_assets.measurement.judges.patience import RETRY_SECONDS, Panel, Unreadable
 from guanaco_assets.measurement.openai_client import Messages
 from guanaco_assets.submission.conversation import Conversation, Message
 
@@ -58,23 +56,28 @@ reply B is better, or [[tie]].
 
 Which is it: [[A]], [[B]] or [[tie]]?"""
 
-CONVERSATION_BYTES = 6000
-_INSTRUCTION_CHARACTERS, _REPLY_CHARACTERS = 3000, 10_000
+_FORM = PromptForm(_PROMPT, ("A", "B", "tie"))
+# The second is for a judge that rejects the first as too long. A reply is never cut.
+_CONVERSATION_BYTES, _FEWER_BYTES = 24_000, 3000
 
 
 def prompt_version(criteria: str | None) -> str:
     """Other words make another judge, whose verdicts are kept apart."""
-    return hashlib.sha256((_PROMPT + (criteria or DEFAULT_CRITERIA)).encode()).hexdigest()[:7]
+    return hashlib.sha256(battle_prompt(criteria, PLAIN_QUESTION, "", "").encode()).hexdigest()[:7]
 
 
-def battle_prompt(criteria: str | None, conversation: Conversation, first: str, second: str) -> str:
-    instructions = f"{conversation.memory}\n{conversation.prompt}"[:_INSTRUCTION_CHARACTERS]
+def battle_prompt(
+    criteria: str | None, conversation: Conversation, first: str, second: str, room: int = _CONVERSATION_BYTES
+) -> str:
+    instructions = f"{conversation.memory}\n{conversation.prompt}".strip()
+    if len(instructions) > room // 2:
+        instructions = f"{instructions[: room // 2]}\n{LEFT_OUT}"
     return _PROMPT.format(
         criteria=criteria or DEFAULT_CRITERIA,
-        instructions=unmarked(instructions) or "(none)",
-        conversation=transcript(conversation.model_copy(update={"memory": "", "prompt": ""}), CONVERSATION_BYTES),
-        first=unmarked(first[:_REPLY_CHARACTERS]),
-        second=unmarked(second[:_REPLY_CHARACTERS]),
+        instructions=_FORM.quoted(instructions) or "(none)",
+        conversation=_FORM.transcript(conversation.model_copy(update={"memory": "", "prompt": ""}), room),
+        first=_FORM.quoted(first),
+        second=_FORM.quoted(second),
     )
 
 
@@ -97,8 +100,16 @@ class ChatBattleJudge:
     criteria: str | None = None
 
     def winner(self, conversation: Conversation, first: str, second: str) -> Winner:
-        prompt = battle_prompt(self.criteria, conversation, first, second)
-        return _WINNERS[self.asker.mark(prompt, ("A", "B", "tie"))]
+        whole, shorter = (
+            battle_prompt(self.criteria, conversation, first, second, room)
+            for room in (_CONVERSATION_BYTES, _FEWER_BYTES)
+        )
+        try:
+            return _WINNERS[self.asker.mark(whole, _FORM.marks)]
+        except RejectedQuestionError as error:
+            if shorter == whole or isinstance(error, BlockedQuestionError):
+                raise
+        return _WINNERS[self.asker.mark(shorter, _FORM.marks)]
 
 
 class RewardBattleJudge:
@@ -107,16 +118,13 @@ class RewardBattleJudge:
     def __init__(self, score: Callable[[Messages, Sequence[str]], list[float]]) -> None:
         @lru_cache(maxsize=8)
         def scores(conversation: Conversation, *replies: str) -> dict[str, float]:
-            return dict(zip(replies, score(alternating_turns(conversation, CONVERSATION_BYTES), replies), strict=True))
+            return dict(zip(replies, score(alternating_turns(conversation, _CONVERSATION_BYTES), replies), strict=True))
 
         self._scores = scores
 
     def winner(self, conversation: Conversation, first: str, second: str) -> Winner:
         scores = self._scores(conversation, *sorted((first, second)))
         return "tie" if scores[first] == scores[second] else "first" if scores[first] > scores[second] else "second"
-
-
-_HOPELESS_AFTER = 20
 
 
 class Question(NamedTuple):
@@ -131,38 +139,24 @@ def ask_for_verdicts(
     at_once: int,
     take: Callable[[int, Winner | None], None],
     report: Report,
-) -> None:
-    """Asks a few at a time, and loses no verdict that was paid for.
+    retry_seconds: float = RETRY_SECONDS,
+) -> UnreadableVerdictError | None:
+    """Asks a few at a time, and loses no verdict that was paid for. Returns why the last one without a verdict has none.
 
-    `take` gets each question's place and its verdict as it comes, or None for one that cannot be read. A rejected
-    question is not taken. After a fault nothing more is asked, and the calls under way are taken before it is raised.
+    `take` gets each question's place and its verdict as it comes, or None for one that cannot be read. A question that
+    was rejected or given up is not taken.
     """
-    running: dict[Future[Winner], int] = {}
-    fault: Exception | None = None
-    asked = ended = unreadable = 0
-    reported_at = time.monotonic()
-    while running or (asked < len(questions) and not fault):
-        while len(running) < at_once and asked < len(questions) and not fault:
-            running[start_daemon(partial(judge.winner, *questions[asked]))] = asked
-            asked += 1
-        for call in wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED).done:
-            place, winner = running.pop(call), None
-            try:
-                winner = call.result()
-            except UnreadableVerdictError as error:
-                unreadable += 1
-                if unreadable == ended + 1 == _HOPELESS_AFTER:
-                    fault = UnreadableVerdictError(f"None of the first {unreadable} verdicts could be read. {error}")
-                if isinstance(error, RejectedQuestionError):
-                    ended += 1
-                    continue
-            except Exception as error:
-                fault = fault or error
-                continue
-            take(place, winner)
-            ended += 1
-        if time.monotonic() - reported_at >= PROGRESS_SECONDS:
-            report(f"{PROGRESS}{ended:,} of {len(questions):,} calls")
-            reported_at = time.monotonic()
-    if fault:
-        raise fault
+    unreadable, unanswered = Unreadable(), []
+
+    def note(place: int, outcome: Winner | UnreadableVerdictError) -> None:
+        if isinstance(outcome, RejectedQuestionError):
+            unanswered.append(outcome)
+        else:
+            take(place, None if isinstance(outcome, UnreadableVerdictError) else outcome)
+        unreadable.note(outcome)
+
+    probe = partial(judge.winner, PLAIN_QUESTION, GOOD_REPLY, BAD_REPLY)
+    Panel[Winner](probe, at_once, retry_seconds, report).ask([partial(judge.winner, *one) for one in questions], note)
+    if unanswered:
+        report(f"The judge did not answer {len(unanswered):,} of {len(questions):,} calls. {unanswered[-1]}")
+    return unreadable.last
