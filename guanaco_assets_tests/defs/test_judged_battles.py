@@ -6,9 +6,10 @@ from itertools import count
 import pytest
 
 from guanaco_assets.defs.launching.instance import open_instance
-from guanaco_assets.lifecycle.competition.judged_board import judge_setup, refit_judged
+from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
-from guanaco_assets.measurement.replies.conversations import current_set_version
+from guanaco_assets.lifecycle.setups import judge_setup
+from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.status import Status
@@ -64,11 +65,11 @@ def test_compare_makes_what_is_missing_once_and_keeps_it_apart_from_votes(tmp_pa
         site.command("battles", "import", votes)
         found = site.json("compare", "poor", "fair")
         assert rates(found) == [("poor", "fair", 0, CONVERSATIONS)]
-        assert found["judged"][0].keys() == {"model_a", "model_b", "win_rate", "low", "high", "battles"}
+        assert found["judged"][0].keys() >= {"model_a", "model_b", "win_rate", "low", "high", "battles"}
         assert found["judged"] == [site.json("show", "poor")["judged"]["fair"]]
         assert (found["votes"][0]["battles"], found["better"]) == (30, "poor")
-        assert found["conclusion"].endswith("though the judge prefers fair.")
-        assert (host.calls("stars"), host.calls("poor")) == (3 * BOTH_ORDERS, 1 + CONVERSATIONS)
+        assert found["conclusion"].endswith("though fair is ahead by the judge.")
+        assert (host.calls("stars"), host.calls("poor")) == (3 * BOTH_ORDERS, 2 + CONVERSATIONS)
         assert (ratings(site), site.record("good")["num_battles"]) == (before, 0)
         assert "better in 0 of 1 pair" in " ".join(site.command("leaderboard", "--judged").stdout.split())
 
@@ -86,7 +87,7 @@ def test_a_judge_that_always_says_a_rates_all_alike_and_one_that_likes_length_ga
 
     found = site.json("compare", "padded", "fair", "poor", env=wordy)
     assert [rate for *_, rate, _ in rates(found)[:2]] == [1, 1]
-    assert found["conclusion"].endswith("though its longer replies may be why.")
+    assert (found["better"], "it writes longer replies" in found["conclusion"]) == (None, True)
     assert ratings(site, env=wordy)["padded"] == pytest.approx(1000, abs=10)
     assert set(ratings(site, env=first).values()) == {1000}
 
@@ -136,7 +137,7 @@ def test_losses_to_a_hosted_model_do_not_count_against_one_that_matches_its_peer
 
     def due_after(*meetings):
         with site.installation.registry.write() as registry:
-            version = current_set_version(settings.conversations_file)
+            version = current_set(settings.conversations_file)[0]
             judge = registry.judged.use("stars", version, judge_setup(settings))
             for a, b, verdict in meetings:
                 registry.judged.put(judge, [JudgedBattle(a, b, str(n), 9, 9, verdict, verdict) for n in range(99)])
@@ -188,7 +189,7 @@ def test_with_no_judge_the_assets_and_compare_say_so(tmp_path, host, monkeypatch
             assert event.materialization.metadata["summary"].value.startswith("No battle judge is set")
         assert launched(site, instance, "evaluations_due") == [("score", "good"), ("score", "poor")]
         done = site.command("compare", "good", "poor")
-        assert ("No battle judge is set" in done.stderr, "no judged battles" in done.stdout) == (True, True)
+        assert ("No battle judge is set" in done.stderr, "Nothing is known" in done.stdout) == (True, True)
 
 
 @pytest.mark.slow

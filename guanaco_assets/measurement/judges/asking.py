@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.judges.material import without_control_tokens
 from guanaco_assets.measurement.openai_client import ChatClient, Messages, UnanswerableError
 from guanaco_assets.redaction import redact
@@ -55,8 +55,6 @@ class Asker:
                 f"The judge {self.client.model} was kept from answering by a content filter, or refused to. "
                 f"Turn its host's filter off, or name another model in {self.setting}."
             )
-        if reply.ending is Ending.FAILED:
-            raise TransientError(f"The judge {self.client.model} failed in the middle of its answer.")
         return reply
 
     def mark(self, prompt: str, marks: Sequence[str]) -> str:
