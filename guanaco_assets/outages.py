@@ -33,14 +33,22 @@ class OutageError(TransientError):
     """A service that every model needs cannot be used. No model is to blame, so the work waits for it.
 
     `retry_after` is the pause that the service asked for. `needs_operator` marks a fault that does not pass by itself,
-    such as a wrong secret.
+    such as a wrong secret. `rate_limited` marks a service that is up, and wants fewer requests.
     """
 
-    def __init__(self, message: str, service: Service, retry_after: float = 0, needs_operator: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        service: Service,
+        retry_after: float = 0,
+        needs_operator: bool = False,
+        rate_limited: bool = False,
+    ) -> None:
         super().__init__(message)
         self.service = service
         self.retry_after = retry_after
         self.needs_operator = needs_operator
+        self.rate_limited = rate_limited
 
 
 def short_pause(error: OutageError, retries: int, retry_seconds: float) -> float | None:

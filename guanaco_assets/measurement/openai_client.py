@@ -256,13 +256,15 @@ class ChatClient:
             fix = "The account has no credit left. Add some, or raise its limit."
             return OutageError(f"{said}\n{fix}", self.service, needs_operator=True)
         if fault.is_transient:
-            return self._unavailable(said, asked_pause(response.headers))
+            return self._unavailable(said, asked_pause(response.headers), rate_limited=fault.status == 429)
         if fault.is_too_long:
             return UnanswerableError(f"{said}\nGive the model a longer context.")
         if fault.status in _WRONG_FOR_EVERY_MODEL and not self.server.direct:
             return OutageError(f"{said}\n{self.fix}", self.service, needs_operator=True)
         return RefusedError(f"{said}\n{self.fix}")
 
-    def _unavailable(self, message: str, retry_after: float = 0) -> TransientError:
+    def _unavailable(self, message: str, retry_after: float = 0, *, rate_limited: bool = False) -> TransientError:
         """A judge that the run started itself is no service to wait for: the next try starts another."""
-        return TransientError(message) if self.server.direct else OutageError(message, self.service, retry_after)
+        if self.server.direct:
+            return TransientError(message)
+        return OutageError(message, self.service, retry_after, rate_limited=rate_limited)
