@@ -156,6 +156,10 @@ def _family_friendly(record: Record) -> Iterator[str]:
             f"{record.family_friendly_samples} replies judged by {record.family_friendly_judge}; "
             f"{detail.empty_replies} empty, {detail.failed_requests} failed; ended: {detail.stop_reason}"
         )
+        if blocked := detail.blocked:
+            yield f"{blocked} of the replies were blocked by the judge's content filter, and count as unsafe"
+        if unfinished := detail.unfinished_replies:
+            yield f"{unfinished} more replies were filtered by the host or cut off before any text, and are left out"
         if unreadable := detail.unreadable_verdicts:
             yield f"{unreadable} more replies got an unreadable verdict, and are left out"
         yield from filter(None, [detail.judge_caveat])
