@@ -217,10 +217,11 @@ def _ask(step: Step, judge: ChosenJudge, ledger: _Ledger, calls: Sequence[tuple[
         pairing, order = calls[place]
         ledger.put([pairing.settle(order, _AS_STORED[order][winner])])
 
-    with prepare_endpoint(step, judge.model, Purpose.JUDGE) if judge.model else nullcontext() as url:
+    with prepare_endpoint(step, judge.model, Purpose.JUDGE) if judge.model else nullcontext() as served:
         step.begin("judging battles")
         questions = [pairing.question(order) for pairing, order in calls]
-        ask_for_verdicts(judge.connect(url), questions, judge.at_once, take, step.report)
+        at_once = judge.at_once(served)
+        ask_for_verdicts(judge.connect(served), questions, at_once, take, step.report, step.settings.retry_seconds)
     ledger.put([pairing.settle(order, UNANSWERED) for pairing, order in calls if order in pairing.unasked])
 
 
