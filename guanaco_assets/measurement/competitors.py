@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import math
 import re
+import time
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -19,9 +21,9 @@ from guanaco_assets.measurement.openai_client import (
     Server,
 )
 from guanaco_assets.measurement.relayed import Relayed, from_endpoint, from_host
-from guanaco_assets.outages import Service
+from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.submission.chat_forms import as_messages
-from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import (
     BACKGROUND,
@@ -35,6 +37,8 @@ from guanaco_assets.submission.reply import (
 )
 
 _ASK_AGAIN_SECONDS = 0.25
+_RATE_LIMIT_PAUSE_SECONDS, _RATE_WINDOW_SECONDS = 2, 90  # Most limits are counted by the minute.
+GREETING = Conversation(chat_history=(Message(sender="You", message="Hello! Answer in a few words."),))
 _HOSTED_FIX = "Check the --url, --model and --key-env that `guanaco register` was given."
 
 
@@ -160,10 +164,37 @@ class HostedClient:
         self._server = Server(f"The server at {hosted.url}", hosted.url, hosted.key())
         self._chat = ChatClient(self._server, hosted.model, _HOSTED_FIX, Service.HOSTED, temperature=None)
         self._room, self._extra = hosted.max_tokens, hosted.extra_body
+        self._answered_at = -math.inf
 
     def reply(self, conversation: Conversation, timeout: float) -> Reply:
-        with _refusal_as_failed_request():
-            return self._chat.ask(_user_first(conversation), self._room, timeout, self._options(conversation))
+        """A fault is an outage only if the host fails a greeting too. Or one request could stop every try."""
+        try:
+            return self._within_its_rate(conversation, timeout)
+        except OutageError as outage:
+            if outage.needs_operator or outage.rate_limited or outage.retry_after or conversation is GREETING:
+                raise
+        self._within_its_rate(GREETING, timeout)
+        try:
+            return run_coroutine(self.exchange(conversation, timeout)).reply
+        except OutageError as outage:
+            if outage.needs_operator or outage.rate_limited:
+                raise
+            raise TransientError(str(outage)) from None
+
+    def _within_its_rate(self, conversation: Conversation, timeout: float) -> Reply:
+        """A rate limit is waited out for as long as other requests get through."""
+        while True:
+            try:
+                with _refusal_as_failed_request():
+                    reply = self._chat.ask(_user_first(conversation), self._room, timeout, self._options(conversation))
+            except OutageError as outage:
+                pause = max(outage.retry_after, _RATE_LIMIT_PAUSE_SECONDS)
+                if not outage.rate_limited or time.monotonic() + pause > self._answered_at + _RATE_WINDOW_SECONDS:
+                    raise
+                time.sleep(pause)
+            else:
+                self._answered_at = time.monotonic()
+                return reply
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
         with _refusal_as_failed_request():

@@ -5,7 +5,12 @@ import time
 
 import pytest
 
+from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.competition.judged_rates import in_same_room, why_left_out
+from guanaco_assets.measurement.competitors import HostedClient
+from guanaco_assets.measurement.openai_client import ChatClient
+from guanaco_assets.outages import OutageError
+from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import Ending, Reply
 from guanaco_assets_tests.defs.driving import run_job, tick
@@ -136,6 +141,25 @@ def test_compare_finishes_a_sample_that_time_cut_short(site, host, instance, mon
     found = site.json("compare", "good", "prod", env={"GUANACO_SCORE_SECONDS": "0.001"})
     assert (found["judged"][0]["battles"], found["better"]) == (CONVERSATIONS, "good")
     assert site.record("prod")["sample_replies"]["timestamp"] == before["timestamp"]
+
+
+def test_a_request_that_a_working_host_always_fails_is_no_outage_and_a_rate_limit_is_waited_out(host, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.measurement.competitors._RATE_LIMIT_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(ChatClient.ask.retry, "sleep", lambda _: None)
+    client, limited = HostedClient(Hosted(url=host.url, model="prod")), iter([429] * 10)
+
+    def ask(text):
+        return client.reply(Conversation(chat_history=[{"sender": "You", "message": text}]), 5).text
+
+    host.models["prod"] = lambda text: (
+        502 if text == "Poison" else next(limited, "At last.") if text == "Busy" else "Hi."
+    )
+    with pytest.raises(TransientError, match="502") as failed:
+        ask("Poison")
+    assert (type(failed.value), ask("Busy")) == (TransientError, "At last.")
+    host.models["prod"] = lambda _: 502
+    with pytest.raises(OutageError):
+        ask("Poison")
 
 
 @pytest.mark.parametrize(

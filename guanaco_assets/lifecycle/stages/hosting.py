@@ -12,13 +12,12 @@ from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.failures import work_on
 from guanaco_assets.lifecycle.leases.teardown import queue_again
-from guanaco_assets.measurement.competitors import HostedClient
+from guanaco_assets.measurement.competitors import GREETING, HostedClient
 from guanaco_assets.measurement.replies.sampling import reported_name
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
-from guanaco_assets.submission.conversation import Conversation, Message
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.setup import fits
 from guanaco_assets.submission.status import Status
@@ -26,7 +25,6 @@ from guanaco_assets.validation import problems
 
 # It has to stand in an address, a partition's key and a requirement.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
-_GREETING = Conversation(chat_history=(Message(sender="You", message="Hello! Answer in a few words."),))
 
 
 class Registered(NamedTuple):
@@ -85,7 +83,7 @@ def check_hosts(installation: Installation, models: Iterable[Submission], say: C
 
 
 def _reported_model(installation: Installation, hosted: Hosted) -> str | None:
-    return reported_name(HostedClient(hosted).reply(_GREETING, installation.settings.reply_timeout_seconds))
+    return reported_name(HostedClient(hosted).reply(GREETING, installation.settings.reply_timeout_seconds))
 
 
 def _reported_so_far(registry: Transaction, model: Submission) -> set[str]:
