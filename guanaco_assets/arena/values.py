@@ -57,6 +57,27 @@ class Rating:
     rank_worst: int | None = None
 
 
+class Lead(NamedTuple):
+    """What the judge's battles say of a model against one opponent or several."""
+
+    difference: float  # In points, at equal length.
+    margin: float  # Half the width of its 95% interval.
+    # Their battles with each other, where those on one conversation share one count.
+    conversations: int = 0
+    wins: float = 0
+    losses: float = 0
+    longer: float = 0  # The share of those battles in which its reply is the longer, less that in which it is shorter.
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedRating(Rating):
+    """A rating at equal length."""
+
+    group: int  # The same for models that a chain of battles links.
+    leads: dict[str, Lead]  # Over each opponent that it has met.
+    overall: Lead  # Over its opponents together, in the battles that count towards retiring it.
+
+
 @dataclass(frozen=True)
 class JudgedGap:
     """How far the judge rates one model above another at equal length, in points, with a 95% interval.

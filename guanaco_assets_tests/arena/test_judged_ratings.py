@@ -1,15 +1,31 @@
 """Ratings from a judge's verdicts. benchmarks/judged.py runs the same simulations at length."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from benchmarks.judged import World, as_votes, coverage, lead_of_the_first, retired
+from benchmarks.judged import (
+    A_LITTLE_LONGER,
+    LIKING_LENGTH,
+    PADDINGS,
+    Lengths,
+    World,
+    as_votes,
+    coverage,
+    lead_of_the_first,
+    liking_brevity,
+    outcomes,
+    padded_battles,
+    shares,
+)
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.arena.ratings.judged import fit_judged
 from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.rules.judged import judged_gap
 from guanaco_assets.arena.rules.pairing import telling_opponents
 from guanaco_assets.arena.rules.retirement import by_conversation
-from guanaco_assets.arena.values import Meeting
+from guanaco_assets.arena.values import Lead, Meeting
 
 
 @pytest.fixture
@@ -25,8 +41,56 @@ def test_intervals_hold_the_truth_only_because_they_are_clustered_by_conversatio
 
 
 def test_few_average_models_are_retired_and_most_bad_ones(rng):
-    assert retired(World([0, 0, 0, 0], 100), 200, rng) <= 0.05
-    assert retired(World([-1, 0, 0, 0], 100), 20, rng) >= 0.9
+    assert shares(20, partial(World([0, 0, 0, 0], 100).battles, rng))["m0", "retired"] <= 0.05
+    assert shares(20, partial(World([-1, 0, 0, 0], 100).battles, rng))["m0", "retired"] >= 0.9
+
+
+@pytest.mark.parametrize("liking", [lambda judge: judge, liking_brevity], ids=["length", "brevity"])
+def test_a_judge_of_length_alone_decides_next_to_nothing_about_equal_models(rng, liking):
+    found = [
+        outcomes(padded_battles(rng, lengths, liking(judge), 100, models))
+        for judge in LIKING_LENGTH.values()
+        for lengths in PADDINGS.values()
+        for models in (2, 3)
+    ]
+    for decision in ("promoted", "retired", "better"):
+        assert sum((name, decision) in one for one in found for name in ("m0", "m1")) <= 0.05 * len(found)
+    assert sum(("m0", "length") in one for one in found) > 0.7 * len(found)
+
+
+@pytest.mark.parametrize("longer", ["1 character", "a word", "3%", "10%, 10% noise", "30%, 30% noise"])
+def test_a_better_model_that_is_a_little_longer_is_found(rng, longer):
+    found = shares(10, partial(padded_battles, rng, A_LITTLE_LONGER[longer], 0.8, 100))
+    assert min(found["m0", "better"], found["m0", "promoted"], found["m1", "retired"]) >= 0.9
+
+
+def test_one_character_gets_the_credit_once_the_judge_is_seen_to_count_characters(rng):
+    battles = padded_battles(rng, Lengths(added=2, noise=0.003), LIKING_LENGTH["always"], 100)
+    assert outcomes(battles) == {("m0", "length"), ("m1", "length")}
+
+
+def test_what_a_judge_makes_of_small_differences_says_nothing_of_large_ones(rng):
+    battles = padded_battles(rng, Lengths(3, noise=0.03), LIKING_LENGTH["a tie within 20%"], 200, models=4)
+    assert outcomes(battles) == {("m0", "length"), ("m1", "length")}
+
+
+@pytest.mark.parametrize(
+    ("lead", "finding"),
+    [
+        (Lead(100, 90), "better"),
+        (Lead(-100, 90, 3, 2, 1), "worse"),
+        (Lead(100, 90, 100, 20, 80), "close"),
+        (Lead(100, 90, 100, 20, 80, longer=-1), "length"),
+        (Lead(3, 1727, 100, 100, 0, longer=1), "length"),
+        (Lead(3, 90, 100, 52, 48, longer=1), "close"),
+    ],
+)
+def test_the_finding_rests_on_the_interval_and_the_direct_battles(lead, finding):
+    assert judged_gap(lead).finding == finding
+
+
+def test_a_test_that_is_repeated_asks_for_more():
+    assert judged_gap(Lead(100, 90), repeated=True).finding == "close"
 
 
 def test_padding_gains_nothing_from_a_judge_that_likes_length(rng):
@@ -35,18 +99,18 @@ def test_padding_gains_nothing_from_a_judge_that_likes_length(rng):
     assert abs(lead_of_the_first(fit_judged(battles))) < 15
 
 
-def test_a_model_that_is_always_longer_and_always_wins_is_not_known_to_be_better():
-    padded, plain = sorted(
-        fit_judged([Meeting("padded", "plain", str(number), 1, 900 + number, 100) for number in range(100)]),
-        key=lambda one: one.name,
-    )
-    assert padded.rating - plain.rating < 5
-    assert padded.low < plain.rating - 100
+@pytest.mark.parametrize("lengths", [(900, 100), (100, 900), (24, 3)])
+def test_a_model_that_always_wins_with_replies_of_quite_another_length_is_not_known_to_be_better(lengths):
+    battles = [Meeting("m0", "m1", str(number), 1, *lengths) for number in range(100)]
+    winner, loser = fit_judged(battles)
+    assert winner.rating - loser.rating < 5
+    assert winner.low < loser.rating - 100
+    assert outcomes(battles) == {("m0", "length"), ("m1", "length")}
 
 
-def test_a_shorter_model_that_always_wins_is_better():
-    best, worst = fit_judged([Meeting("brief", "long", str(number), 1, 100, 300 + number) for number in range(100)])
-    assert (best.name, best.rating - worst.rating > 400) == ("brief", True)
+def test_a_clean_sweep_of_a_few_conversations_shows_the_better_model():
+    battles = [Meeting("m0", "m1", str(number), 1, 60 + 9 * number, 170 - 7 * number) for number in range(12)]
+    assert ("m0", "better") in outcomes(battles)
 
 
 def test_unlinked_models_come_last():

@@ -11,7 +11,7 @@ HANDICAPS = (10, 20, 40, 80, 160, 320)
 _LOSS_CHANCES = [1 / (1 + 10 ** (-points / 400)) for points in HANDICAPS]
 
 
-def win_rate(model_a: str, model_b: str, wins: float, losses: float, ties: int, worth: float = 1) -> WinRate:
+def win_rate(model_a: str, model_b: str, wins: float, losses: float, ties: float, worth: float = 1) -> WinRate:
     """That of `model_a`, with a tie as half a win.
 
     The interval is Agresti and Coull's, but from the scores' own variance, so that ties narrow it. `worth` is
@@ -23,7 +23,7 @@ def win_rate(model_a: str, model_b: str, wins: float, losses: float, ties: int, 
     variance = (worth * (wins + ties / 4) + made_up) / size - centre**2
     margin, rate = _Z * math.sqrt(variance / size), (wins + ties / 2) / battles
     low, high = max(min(centre - margin, rate), 0), min(max(centre + margin, rate), 1)
-    return WinRate(model_a=model_a, model_b=model_b, win_rate=rate, low=low, high=high, battles=battles)
+    return WinRate(model_a=model_a, model_b=model_b, win_rate=rate, low=low, high=high, battles=round(battles))
 
 
 def losing_p_value(wins: float, losses: float) -> float:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from guanaco_assets.arena.rules.judged import judged_challenge
 from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.lifecycle.aliases.moves import Mover
 from guanaco_assets.lifecycle.competition.gate import in_arena
-from guanaco_assets.lifecycle.competition.judged_board import current_judge
+from guanaco_assets.lifecycle.competition.judged_board import current_judge, judged_leads
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
@@ -139,10 +140,9 @@ def _before_the_judge(
     if not judge or judge.fitted != judge.revision:
         return []
     met = registry.judged.tallies(judge, [incumbent]).get(incumbent, {})
-    ratings = {one["name"]: one["rating"] for one in registry.judged.board(judge)}
-    # Those ratings control for length. Wins that longer replies explain away are no evidence.
-    ahead = [one for one in challengers if one in met and ratings[one] > ratings[incumbent]]
-    return [Challenge(one, met[one].losses, met[one].wins, met[one].ties) for one in ahead]
+    leads = judged_leads(registry, judge, {incumbent, *(one for one in challengers if one in met)})
+    found = (judged_challenge(one, leads[one, incumbent]) for one in challengers if (one, incumbent) in leads)
+    return [one for one in found if one]
 
 
 def _within_the_cap(registry: Transaction, settings: Settings, contest: Contest) -> list[Challenge]:

@@ -2,20 +2,18 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import fields
 from itertools import permutations
 from statistics import fmean
-from typing import Any, Literal
 
 from guanaco_assets.arena.ratings.win_rates import win_rate
-from guanaco_assets.arena.rules.retirement import by_conversation
-from guanaco_assets.arena.values import JudgedGap, Meeting, Rating
+from guanaco_assets.arena.rules.judged import judged_gap
+from guanaco_assets.arena.values import JudgedGap, Lead, Meeting, Rating
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import ranked
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.registry.competitors import Stint
-from guanaco_assets.registry.judged import JudgedBattle, JudgeInUse
+from guanaco_assets.registry.judged import JudgeInUse
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import RankedByJudge, WinRate
@@ -76,56 +74,52 @@ def refit_judged(installation: Installation) -> None:
         hosted = {one.id for one in registry.submissions.hosted()}
     from guanaco_assets.arena.ratings.judged import fit_judged  # Brings SciPy, which is slow to import.
 
-    ratings = fit_judged(
-        [
-            Meeting(one.model_a, one.model_b, one.conversation_id, one.score_a or 0, one.length_a, one.length_b)
-            for one in battles
-        ]
-    )
     fought = defaultdict(list)
-    for one in battles:
-        fought[one.model_a].append(one)
-        fought[one.model_b].append(one)
-    points = {one.name: one.rating for one in ratings}
-    rows = []
-    for rating in ratings:
-        name, own = rating.name, fought[rating.name]
+    for place, one in enumerate(battles):
+        fought[one.model_a].append(place)
+        fought[one.model_b].append(place)
+    tested, recent = {}, {}
+    for name, own in fought.items():
         # A vendor's large model may beat every submission, and that does not make each of them worse than the rest.
-        with_peers = [one for one in own if one.opponent_of(name) not in hosted]
-        characters = fmean(one.length_a if one.model_a == name else one.length_b for one in own)
-        evidence = _evidence(name, with_peers or own, stints[name], points)
-        rows.append({**vars(rating), "characters": characters, **evidence})
+        with_peers = [place for place in own if battles[place].opponent_of(name) not in hosted] or own
+        recent[name] = [place for place in with_peers if battles[place].at >= stints[name].began_at]
+        tested[name] = recent[name] or with_peers
+    meetings = [
+        Meeting(one.model_a, one.model_b, one.conversation_id, one.score_a or 0, one.length_a, one.length_b)
+        for one in battles
+    ]
+    rows = []
+    for rating in fit_judged(meetings, tested):
+        name = rating.name
+        met = (battles[place] for place in fought[name])
+        characters = fmean(one.length_a if one.model_a == name else one.length_b for one in met)
+        stint = stints[name].generation if recent[name] else None  # The deployment that `overall` speaks of.
+        rows.append({**vars(rating), "characters": characters, "stint": stint})
     with installation.registry.write() as registry:
         registry.judged.store_board(judge, rows)
 
 
-def _evidence(name: str, battles: Sequence[JudgedBattle], stint: Stint, points: dict[str, float]) -> dict[str, Any]:
-    """Kept with the rating, so that a retirement rests on one view of the battles."""
-    recent = [one for one in battles if one.at >= stint.began_at]
-    return {
-        "opponents_rating": fmean(points[one.opponent_of(name)] for one in recent or battles),
-        "stint": stint.generation,
-        "stint_tally": by_conversation((one.conversation_id, one.score_of(name) or 0) for one in recent),
-    }
+def judged_leads(registry: Transaction, judge: JudgeInUse, names: Collection[str]) -> dict[tuple[str, str], Lead]:
+    """For every ordered pair of those models that the judge's battles link, as of the last fit.
+
+    A board that an earlier version stored has no leads, and shows nothing until it is fitted again.
+    """
+    rows = [one for one in registry.judged.board(judge) if one["name"] in names and "leads" in one]
+    found = {}
+    for one, other in permutations(rows, 2):
+        if direct := one["leads"].get(other["name"]):
+            found[one["name"], other["name"]] = Lead(*direct)
+        elif one["group"] == other["group"]:
+            # Covariances are stored only for models that have met. Whatever it is, the margin is at most the sum.
+            margin = sum(row["high"] - row["rating"] for row in (one, other))
+            found[one["name"], other["name"]] = Lead(one["rating"] - other["rating"], margin)
+    return found
 
 
 def judged_gaps(registry: Transaction, settings: Settings, names: Collection[str]) -> dict[tuple[str, str], JudgedGap]:
-    """For every ordered pair of those models that the judge's battles link, as of the last fit."""
+    """What the current judge's battles show of each ordered pair of those models that they link."""
     judge = current_judge(registry, settings)
-    board = {one["name"]: one for one in (registry.judged.board(judge) if judge else ()) if one["name"] in names}
-    rates, found = judged_win_rates(registry, settings, list(board)), {}
-    for a, b in permutations(board, 2):
-        if not ((rate := rates[a].get(b)) or (board[a]["connected"] and board[b]["connected"])):
-            continue
-        difference = board[a]["rating"] - board[b]["rating"]
-        margin = sum(board[one]["high"] - board[one]["rating"] for one in (a, b))
-        finding: Literal["better", "worse", "close", "length"] = "close"
-        if abs(difference) > margin:
-            finding = "better" if difference > 0 else "worse"
-        elif rate and not rate.low <= 0.5 <= rate.high:
-            finding = "length"
-        found[a, b] = JudgedGap(difference, difference - margin, difference + margin, finding)
-    return found
+    return {pair: judged_gap(lead) for pair, lead in (judged_leads(registry, judge, names) if judge else {}).items()}
 
 
 def judged_rows(registry: Transaction, settings: Settings) -> list[RankedByJudge]:

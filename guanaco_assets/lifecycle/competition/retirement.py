@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from guanaco_assets.arena.rules.judged import tally_against
 from guanaco_assets.arena.rules.retirement import decide_retirements
-from guanaco_assets.arena.values import MISSED_A_REQUIREMENT, Contender, Policy, Retirement
+from guanaco_assets.arena.values import MISSED_A_REQUIREMENT, Contender, Lead, Policy, Retirement
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.gate import shortfalls_of
 from guanaco_assets.lifecycle.competition.judged_board import current_judge
@@ -144,9 +145,9 @@ def _before_the_judge(registry: Transaction, settings: Settings, stints: Mapping
     judge, found = current_judge(registry, settings), {}
     for one in registry.judged.board(judge) if judge else ():
         if stint := stints.get(one["name"]):
-            # Losses that its replies' length explains away are no evidence against it.
-            counts = one["stint"] == stint.generation and one["rating"] < one["opponents_rating"]
-            found[one["name"]] = _Results(one["rating"], one["battles"], *(one["stint_tally"] if counts else ()))
+            counts = one["stint"] == stint.generation and "overall" in one  # Earlier versions stored none.
+            tally = tally_against(Lead(*one["overall"])) if counts else ()
+            found[one["name"]] = _Results(one["rating"], one["battles"], *tally)
     return found
 
 
