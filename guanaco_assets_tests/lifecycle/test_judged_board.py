@@ -13,20 +13,20 @@ from guanaco_assets.lifecycle.competition.judged_board import (
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
 from guanaco_assets.measurement.replies.conversations import current_set_version
 from guanaco_assets.registry.judged import JudgedBattle
-from guanaco_assets.submission.status import Status
+from guanaco_assets.serving.local import LocalServing
 from guanaco_assets_tests.harness import Site
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.lifecycle.arena_field import Field
 
 
 @pytest.fixture
-def site(tmp_path):
-    judge = {"battle_judge": "judge", "battle_judge_url": "http://127.0.0.1:9/v1"}
-    with Site(tmp_path, **judge, retire_on="judge", retire_keep_best=0) as made:
+def site(tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalServing, "running", lambda *_: True)
+    with Site(tmp_path, battle_judge="org/judge", retire_on="judge", retire_keep_best=0) as made:
         yield made
 
 
 def deployed(site, count):
-    return [add_submission(site.installation.registry, status=Status.DEPLOYED).id for _ in range(count)]
+    return [Field(site.installation).deploy(f"model{number}") for number in range(count)]
 
 
 def beats(site, winner, loser, lengths=(100, 100)):
