@@ -30,7 +30,9 @@ def main(model: str, conversations: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as work, Site(Path(work), **settings) as site:
         record = site.json("run", site.submission_file(model, quantization="f16", generation_params={"temperature": 0}))
         with site.installation.registry.read() as registry:
-            rows = reply_rows(registry, record["submission_id"])[:COMPARED]
+            rows = reply_rows(registry, record["submission_id"], record["sample_replies"]["conversations_version"])[
+                :COMPARED
+            ]
     job = {
         "model": model,
         "chats": [(row["messages"], row["reply"]) for row in rows],

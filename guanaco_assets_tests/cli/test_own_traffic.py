@@ -31,8 +31,9 @@ def test_the_report_is_of_the_models_own_replies_and_a_model_that_is_not_coheren
         done = site.command("run", file, "--require", "sample_replies.cut_off<=0", status=1)
         record = site.record("local-model_v1")
         with site.installation.registry.read() as registry:
-            replies = replies_table(registry, "local-model_v1").set_index("conversation_id")
-            stored = registry.replies.of("local-model_v1", record["sample_replies"]["conversations_version"])
+            version = record["sample_replies"]["conversations_version"]
+            replies = replies_table(registry, "local-model_v1", version).set_index("conversation_id")
+            stored = registry.replies.of("local-model_v1", version)
 
     assert "Requirements met: 1 of 1" in done.stderr
     assert "is not coherent, so the run fails" in " ".join(done.stderr.split())  # It predicts no English.

@@ -15,6 +15,7 @@ from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import wait_for
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.defs.driving import deploy, run_job, tick
@@ -31,6 +32,7 @@ def test_a_model_of_empty_replies_fails_the_check_and_is_retired_only_if_that_is
     chat = {"messages": [{"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "4"}]}
     (file := site.folder / "chats.jsonl").write_text(json.dumps(chat))
     monkeypatch.setenv("GUANACO_CONVERSATIONS_FILE", str(file))
+    site.installation.settings = load_settings()
     monkeypatch.setattr("guanaco_assets.measurement.competitors.EndpointClient.reply", lambda *_: Reply(""))
     [check] = run_job(instance, "score", model).get_asset_check_evaluations()
     assert (check.check_name, check.passed, check.metadata["empty"].value) == ("coherent", False, 1)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from guanaco_assets.arena.rules.judged import judged_challenge
 from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.lifecycle.aliases.moves import Mover
 from guanaco_assets.lifecycle.competition.gate import in_arena
+from guanaco_assets.lifecycle.competition.judged_board import judged_leads
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import running_endpoints
-from guanaco_assets.lifecycle.setups import current_judge
+from guanaco_assets.lifecycle.setups import current_judge, current_setup
 from guanaco_assets.registry.aliases import Action, Alias, State
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
@@ -38,9 +40,8 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
     ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if one.has_weights}
     fit = ours - being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)  # `guanaco run` may tear them down.
     if settings.require_coherent:  # The arena holds none that failed the check, but some may yet fail it.
-        fit = {
-            one for one in fit if any(made.kind == COHERENCE and made.result for made in registry.measurements.of(one))
-        }
+        setup = current_setup(registry, settings, COHERENCE)
+        fit = {one for one in fit if registry.measurements.latest(one, COHERENCE, setup)}
     found = []
     for alias in following:
         [incumbent] = alias.members
@@ -139,10 +140,9 @@ def _before_the_judge(
     if not judge or judge.fitted != judge.revision:
         return []
     met = registry.judged.tallies(judge, [incumbent]).get(incumbent, {})
-    ratings = {one["name"]: one["rating"] for one in registry.judged.board(judge)}
-    # Those ratings control for length. Wins that longer replies explain away are no evidence.
-    ahead = [one for one in challengers if one in met and ratings[one] > ratings[incumbent]]
-    return [Challenge(one, met[one].losses, met[one].wins, met[one].ties) for one in ahead]
+    leads = judged_leads(registry, judge, {incumbent, *(one for one in challengers if one in met)})
+    found = (judged_challenge(one, leads[one, incumbent]) for one in challengers if (one, incumbent) in leads)
+    return [one for one in found if one]
 
 
 def _within_the_cap(registry: Transaction, settings: Settings, contest: Contest) -> list[Challenge]:

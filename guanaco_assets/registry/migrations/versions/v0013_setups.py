@@ -39,6 +39,7 @@ def upgrade() -> None:
         "guanaco_versions", sa.Column("name", sa.Text, primary_key=True), sa.Column("version", sa.Text, nullable=False)
     )
     op.bulk_insert(versions, [{"name": name, "version": version} for name, version in _fill_in_setups().items()])
+    op.execute("UPDATE guanaco_battle_judges SET revision = revision + 1")  # Their boards are fitted again.
     for name, hosted in connection.execute(sa.select(_submissions).where(_submissions.c.hosted.is_not(None))).all():
         if not urlsplit(hosted["url"]).path:
             continue
