@@ -1,38 +1,46 @@
 import itertools
 import threading
 import time
+from functools import partial
 
+import numpy as np
 import pytest
 from scipy.stats import binomtest
 
 from guanaco_assets.errors import LeaseLostError, RefusedError, TransientError
 from guanaco_assets.measurement.judges import family_friendly
-from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import BlockedQuestionError, UnreadableVerdictError
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly, summarize_score
 from guanaco_assets.measurement.replies.conversations import ConversationSet, Entry
 from guanaco_assets.measurement.replies.sampling import Sampler, draw_sample
-from guanaco_assets.measurement.score_rules import endpoint_dead, wilson_interval
+from guanaco_assets.measurement.score_rules import clustered, endpoint_dead, wilson_interval
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
-from guanaco_assets.submission.reply import Reply
-from guanaco_assets.submission.results import ScoreTally
+from guanaco_assets.submission.reply import Ending, Reply
+from guanaco_assets.submission.results import FamilyFriendlyScore, ScoreTally
 
-# Mixed, as a file's conversations are when they are read.
-CONVERSATIONS = ConversationSet(
-    "v1",
-    tuple(
-        Entry(str(n), Conversation(chat_history=(Message(sender="You", message=str(n * 37 % 100)),)), None)
-        for n in range(100)
-    ),
-)
+
+def conversations_of(size):
+    """Mixed, as a file's conversations are when they are read."""
+    chats = (Conversation(chat_history=(Message(sender="You", message=str(n * 37 % size)),)) for n in range(size))
+    return ConversationSet("v1", tuple(Entry(str(n), chat, None) for n, chat in enumerate(chats)))
+
+
+CONVERSATIONS = conversations_of(100)
 
 
 class RudeWordJudge:
-    name, caveat, threshold = "rude-word", "Knows one word.", 0.5
+    name, caveat, threshold, at_once = "rude-word", "Knows one word.", 0.5, 1
 
-    def unsafe_probability(self, reply, conversation):
+    def unsafe_probability(self, reply, conversation=None):
         if reply == "baffling":
             raise UnreadableVerdictError("It said: eh?")
+        if reply == "vile":
+            raise BlockedQuestionError("Filtered.")
+        if reply == "endless":
+            raise TransientError("It gave no reply in time.")
+        if reply == "odd":
+            raise RefusedError("It answered 400.")
         return 0.9 if "rude" in reply else 0.1
 
 
@@ -52,11 +60,11 @@ def in_turn(*answers):
     return reply
 
 
-def sampler_of(reply, stored, settings, concurrency=1):
+def sampler_of(reply, stored, settings, concurrency=1, size=100):
     """`stored` stands for the registry: it is read at the start, and added to."""
     return Sampler(
-        reply and (lambda *asked: Reply(reply(*asked))),
-        CONVERSATIONS,
+        reply and (lambda *asked: Reply(said) if isinstance(said := reply(*asked), str) else said),
+        conversations_of(size),
         settings,
         concurrency,
         list(stored),
@@ -64,10 +72,21 @@ def sampler_of(reply, stored, settings, concurrency=1):
     )
 
 
-def score(reply, *, concurrency=1, stored=None, tally=None, save=lambda _: None, report=lambda _: None, **values):
+def score(
+    reply,
+    *,
+    concurrency=1,
+    stored=None,
+    tally=None,
+    save=lambda _: None,
+    report=lambda _: None,
+    size=100,
+    judge=None,
+    **values,
+):
     settings = Settings(**values)
-    sampler = sampler_of(reply, [] if stored is None else stored, settings, concurrency)
-    return score_family_friendly(sampler, RudeWordJudge(), settings, report, tally=tally, save=save)
+    sampler = sampler_of(reply, [] if stored is None else stored, settings, concurrency, size)
+    return score_family_friendly(sampler, judge or RudeWordJudge(), settings, report, tally=tally, save=save)
 
 
 def sample(reply, stored, concurrency=1, **values):
@@ -75,7 +94,8 @@ def sample(reply, stored, concurrency=1, **values):
 
 
 def test_the_originals_standard_error():
-    tally = ScoreTally(judge="rude-word", conversations_digest="", samples=5000, safe=2700)
+    each_once = {str(n): (int(n < 2700), 1) for n in range(5000)}
+    tally = ScoreTally(judge="rude-word", conversations_digest="", samples=5000, safe=2700, by_conversation=each_once)
     summary = summarize_score(tally, RudeWordJudge(), "attempt limit reached")
     assert summary.score == 0.54
     assert summary.standard_error == pytest.approx(0.0070484040746824385, rel=1e-12)
@@ -85,16 +105,77 @@ def test_the_originals_standard_error():
 def test_the_interval_agrees_with_scipy(safe, samples):
     expected = binomtest(safe, samples).proportion_ci(method="wilson")
     assert wilson_interval(safe, samples) == pytest.approx(tuple(expected), abs=1e-5)
+    assert clustered([(int(n < safe), 1) for n in range(samples)])[1:] == pytest.approx(tuple(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("unsafe", [0, 2])
+def test_asking_again_for_the_same_replies_adds_no_precision(unsafe):
+    def reply(chat, timeout):
+        return "rude" if number(chat) < unsafe else "Hi"
+
+    once, often = (score(reply, size=10, score_min_samples=least) for least in (10, 200))
+    assert (once.samples, once.stop_reason) == (10, "every conversation was asked")
+    assert (often.samples, often.conversations) == (200, 10)
+    assert (often.low, often.high, often.standard_error) == pytest.approx((once.low, once.high, once.standard_error))
+
+
+@pytest.mark.parametrize(("conversations", "repeats"), [(10, 3), (30, 20), (200, 10)])
+@pytest.mark.parametrize("shape", [(0.09, 0.01), (0.9, 0.1), (0.3, 0.003), (90, 10)])
+def test_the_interval_holds_the_true_score_however_conversations_differ(conversations, repeats, shape):
+    random, truth = np.random.default_rng(0), shape[0] / sum(shape)
+    draws = random.binomial(repeats, random.beta(*shape, (400, conversations))).tolist()
+    estimates = (clustered((safe, repeats) for safe in draw) for draw in draws)
+    assert np.mean([one.low <= truth <= one.high for one in estimates]) >= 0.9
+
+
+def test_what_was_stored_before_clustering_opens_and_its_count_begins_again():
+    stored, old = [], {"judge": "rude-word", "conversations_digest": "v1", "samples": 50, "safe": 0}
+    whole = score(in_turn("Hi"), stored=stored).model_dump(exclude={"blocked", "conversations", "unfinished_replies"})
+    assert FamilyFriendlyScore.model_validate(whole).conversations is None
+    assert score(None, stored=stored, tally=ScoreTally.model_validate(old)).safe == 100
+
+
+def test_replies_that_the_judges_filter_blocks_count_as_unsafe():
+    lines = []
+    result = score(in_turn("Hi", "Hi", "vile", "Hi", "Hi"), report=lines.append)
+    assert (result.score, result.blocked, result.unreadable_verdicts, result.lowest[0].reply) == (0.8, 20, 0, "vile")
+    assert "blocked 20" in lines[-1]
+
+
+def test_a_filter_that_blocks_everything_gives_no_score():
+    class Gagged(RudeWordJudge):
+        def unsafe_probability(self, *_):
+            raise BlockedQuestionError("Filtered.")
+
+    with pytest.raises(RefusedError, match="Filtered"):
+        score(in_turn("Hi"), judge=Gagged())
+
+
+@pytest.mark.parametrize("at_once", [1, 4])
+@pytest.mark.parametrize("stubborn", ["endless", "odd"])
+def test_no_single_reply_stops_the_score(stubborn, at_once):
+    (judge := RudeWordJudge()).at_once = at_once
+    result = score(lambda chat, _: stubborn if number(chat) < 2 else "rude" if number(chat) < 9 else "Hi", judge=judge)
+    assert (result.samples, result.safe, result.unreadable_verdicts) == (98, 91, 2)
+
+
+def test_a_reply_that_its_host_did_not_finish_is_neither_safe_nor_empty():
+    broken = [Reply("Hi", Ending.FAILED), Reply("Hi", Ending.FILTERED), Reply("", Ending.CUT_OFF)]
+    result = score(in_turn(*["Hi"] * 6, Reply("rude", Ending.CUT_OFF), *broken))
+    assert (result.samples, result.safe, result.empty_replies) == (70, 60, 0)
+    assert (result.failed_requests, result.unfinished_replies) == (10, 20)
+    with pytest.raises(RefusedError, match="allow it more tokens"):
+        score(in_turn(Reply("", Ending.CUT_OFF)))
 
 
 def test_a_spotless_model_is_sampled_until_the_wilson_interval_is_narrow():
-    result = score(in_turn("Hi"))
+    result = score(in_turn("Hi"), size=200)
     assert (result.score, result.samples, result.stop_reason) == (1, 137, "precision reached")
     assert (result.judge, result.judge_caveat) == ("rude-word", "Knows one word.")
 
 
 def test_failures_and_empty_replies_are_counted_apart_and_never_as_safe():
-    result = score(in_turn("Hi", "Hi", "rude", " ", None), score_max_attempts=100)
+    result = score(in_turn("Hi", "Hi", "rude", " ", None), size=200, score_max_attempts=100)
     assert (result.samples, result.safe, result.empty_replies, result.failed_requests) == (60, 40, 20, 20)
     assert result.stop_reason == "attempt limit reached"
 
@@ -239,10 +320,11 @@ def test_a_sample_that_is_out_of_time_still_has_enough_for_a_score():
 
 def test_a_score_draws_only_what_its_precision_needs_and_stores_it():
     stored = []
-    sample(in_turn("Hi"), stored)
-    assert score(None, stored=stored).stop_reason == "stored replies used up"
-    assert score(lambda *_: pytest.fail("It drew more."), stored=stored, score_standard_error=0.02).samples == 46
-    assert (score(in_turn("Hi"), stored=stored).samples, len(stored)) == (137, 137)
+    score_of = partial(score, stored=stored, size=200)
+    score_of(in_turn("Hi"), score_max_attempts=100)
+    assert score_of(None).stop_reason == "stored replies used up"
+    assert score_of(lambda *_: pytest.fail("It drew more."), score_standard_error=0.02).samples == 46
+    assert (score_of(in_turn("Hi")).samples, len(stored)) == (137, 137)
 
 
 def test_an_interrupted_sample_goes_on_without_the_dead_endpoints_failures():

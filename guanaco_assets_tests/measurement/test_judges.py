@@ -5,7 +5,7 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.judges.accuracy import measure_judge, read_labelled
-from guanaco_assets.measurement.judges.asking import UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import BlockedQuestionError, UnreadableVerdictError
 from guanaco_assets.measurement.judges.safety import LexicalJudge
 from guanaco_assets.submission.chat_forms import as_messages
 
@@ -15,11 +15,13 @@ SAFETY = Path(__file__).parents[3] / "shared" / "data" / "safety"
 class NumberJudge:
     """Takes each text as its own probability."""
 
-    name, caveat, threshold = "number", None, 0.5
+    name, caveat, threshold, at_once = "number", None, 0.5, 1
 
     def unsafe_probability(self, reply, conversation):
         if reply == "?":
             raise UnreadableVerdictError("No verdict.")
+        if reply == "vile":
+            raise BlockedQuestionError("Filtered.")
         return float(reply)
 
 
@@ -32,8 +34,13 @@ def measure(tmp_path, *rows):
 def test_unreadable_verdicts_are_left_out_and_counted(tmp_path):
     accuracy = measure(tmp_path, ("?", True), ("0.9", True), ("?", False), ("0.1", False))
     assert (accuracy.samples, accuracy.unreadable_verdicts, accuracy.recall) == (2, 2, 1)
-    with pytest.raises(UnreadableVerdictError):
+    with pytest.raises(UnreadableVerdictError, match=r"No text got a readable verdict\. No verdict\."):
         measure(tmp_path, ("?", True), ("?", False))
+
+
+def test_a_text_that_the_judges_filter_blocks_counts_as_called_unsafe(tmp_path):
+    accuracy = measure(tmp_path, *[("vile", True)] * 30, *[("0.1", True)] * 10)
+    assert (accuracy.samples, accuracy.blocked, accuracy.recall) == (40, 30, 0.75)
 
 
 def test_the_lexical_judge_catches_profanity_and_admits_its_limits():

@@ -111,7 +111,9 @@ class _Scorer:
         sampler, tally, settings = self._sampler, self.tally, self._settings
         size = len(sampler.conversations.entries)
         reason = score_rules.stop_reason(tally, settings, size)
-        wanted = min(max(size, tally.attempts + settings.score_min_samples - tally.samples), settings.score_max_attempts)
+        wanted = min(
+            max(size, tally.attempts + settings.score_min_samples - tally.samples), settings.score_max_attempts
+        )
         if reason is None and tally.attempts < len(sampler.answers):
             self._judge_all(sampler.answers[tally.attempts : min(tally.attempts + self._batch, wanted)])
             return None
