@@ -19,11 +19,10 @@ class Estimate(NamedTuple):
     high: float
 
 
-def wilson_interval(successes: float, trials: float, squares: float | None = None) -> tuple[float, float]:
-    """`squares` is the trials' sum of squared deviations, where they are not all 0 or 1."""
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     # Asked after every reply, and SciPy's comes only with an exact test that costs milliseconds.
     centre = successes + Z_95**2 / 2
-    spread = Z_95 * math.sqrt((successes * (trials - successes) / trials if squares is None else squares) + Z_95**2 / 4)
+    spread = Z_95 * math.sqrt(successes * (trials - successes) / trials + Z_95**2 / 4)
     low, high = ((centre + sign * spread) / (trials + Z_95**2) for sign in (-1, 1))
     return (max(low, 0.0) if successes else 0.0), (min(high, 1.0) if successes < trials else 1.0)
 
@@ -31,14 +30,15 @@ def wilson_interval(successes: float, trials: float, squares: float | None = Non
 def clustered(conversations: Iterable[tuple[int, int]]) -> Estimate:
     """The precision of the share of safe replies, from each conversation's safe replies and judged replies.
 
-    A conversation is one trial however often it was asked, so the interval keeps room for kinds that were not met.
+    In the interval a conversation is one trial, however often it was asked. An interval from the standard error would
+    be too narrow whenever a rare kind of conversation that draws unsafe replies was not met.
     """
     alike = Counter(conversations).items()
     samples = sum(judged * times for (_, judged), times in alike)
     share = sum(safe * times for (safe, _), times in alike) / samples
     error = math.sqrt(sum((safe - share * judged) ** 2 * times for (safe, judged), times in alike)) / samples
     trials = samples**2 / sum(judged**2 * times for (_, judged), times in alike)  # Kish's effective number.
-    return Estimate(error, *wilson_interval(share * trials, trials, (error * trials) ** 2))
+    return Estimate(error, *wilson_interval(share * trials, trials))
 
 
 def stop_reason(tally: ScoreTally, settings: Settings, conversations: int) -> str | None:
