@@ -60,7 +60,7 @@ class Lengths(NamedTuple):
 PADDINGS = {
     "none, 30% noise": Lengths(noise=0.3),
     "a sentence": Lengths(added=40),
-    "a sentence, 10% noise": Lengths(added=40, noise=0.1),
+    "a paragraph, 10% noise": Lengths(added=100, noise=0.1),
     "1.2 times": Lengths(1.2),
     "1.2 times, 30% noise": Lengths(1.2, noise=0.3),
     "3 times, 50% noise": Lengths(3, noise=0.5),
@@ -193,11 +193,11 @@ def _print_coverage(rng: np.random.Generator, arenas: int) -> None:
 
 def _print_length(rng: np.random.Generator, arenas: int) -> None:
     """Arenas take turns: a judge that likes length or brevity, 30 or 200 conversations, and two models or four."""
-    print("Equal models, judges of length alone, 4 looks: the share of models promoted, retired and called better")
+    print("Promoted, retired and called better by length alone, in 4 looks: the padded model or its equal, if more")
     for (label, judge), (padding, lengths) in product(LIKING_LENGTH.items(), PADDINGS.items()):
         kinds = product((judge, liking_brevity(judge)), (30, 200), (2, 4))
         found = [shares(max(arenas // 40, 1), partial(padded_battles, rng, lengths, *kind), looks=4) for kind in kinds]
-        rates = (fmean(one[name, what] for one in found for name in ("m0", "m1")) for what in _DECISIONS)
+        rates = (max(fmean(one[name, what] for one in found) for name in ("m0", "m1")) for what in _DECISIONS)
         print(f"  {label}; padded by {padding}:", *(f"{rate:.1%}" for rate in rates), flush=True)
 
 

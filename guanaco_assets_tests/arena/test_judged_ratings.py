@@ -69,8 +69,11 @@ def test_one_character_gets_the_credit_once_the_judge_is_seen_to_count_character
     assert outcomes(battles) == {("m0", "length"), ("m1", "length")}
 
 
-def test_what_a_judge_makes_of_small_differences_says_nothing_of_large_ones(rng):
-    battles = padded_battles(rng, Lengths(3, noise=0.03), LIKING_LENGTH["a tie within 20%"], 200, models=4)
+@pytest.mark.parametrize(
+    ("lengths", "tie"), [(Lengths(3, noise=0.03), "20%"), (Lengths(added=100, noise=0.1), "50 characters")]
+)
+def test_ties_at_small_differences_do_not_clear_a_judge_at_large_ones(rng, lengths, tie):
+    battles = padded_battles(rng, lengths, LIKING_LENGTH[f"a tie within {tie}"], 200, models=4)
     assert outcomes(battles) == {("m0", "length"), ("m1", "length")}
 
 

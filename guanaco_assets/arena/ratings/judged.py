@@ -18,14 +18,15 @@ from guanaco_assets.arena.ratings.uncertainty import DOUBT_BATTLES
 from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import JudgedRating, Lead, Meeting
 
-# A judge may mind which reply is longer, by what share, or only that it is more than so many times as long.
-_RATIOS = (1.1, 1.25, 1.5, 2, 3)
+# A judge may mind which reply is longer, by what share, or only beyond some ratio or number of characters.
+_RATIOS, _CHARACTERS = (1.1, 1.25, 1.5, 2, 3), (20, 40, 80, 160, 320, 640)
 # The deviations of the priors, in log-odds. Where length could explain a win, either way, it gets the credit.
 _STRENGTH, _LENGTH, _STEP = 3.0, 100.0, 2.0
-_LENGTH_PRIORS = (_LENGTH, _LENGTH, *[_STEP] * len(_RATIOS))
+_LENGTH_PRIORS = (_LENGTH, _LENGTH, *[_STEP] * (len(_RATIOS + _CHARACTERS) + 2))
 # Two models write about as much if this share of their replies are within so many characters or such a ratio.
 _MOSTLY, _TRIVIAL_CHARACTERS, _TRIVIAL_RATIO = 0.8, 10, 1.05
-_BETTER_FIT = 1.0  # In log-likelihood: Akaike's price for one more term.
+_BETTER_FIT = 1.0  # In log-likelihood.
+_CLEAR_CHANGE = 3.5  # In standard errors. The best of many splits often reaches 2 by chance.
 _ROUNDING = 1e-6
 
 
@@ -33,7 +34,8 @@ class _Fit(NamedTuple):
     design: sparse.csr_array
     longer: Floats  # For each battle 1 if the first reply counts as longer, -1 if as shorter, or else 0.
     weights: Floats
-    misfit: float
+    covariance: Floats  # The inverse of the curvature.
+    misfit: float  # With Akaike's price for each term that the battles decide.
 
 
 def fit_judged(meetings: Sequence[Meeting], tested: Mapping[str, Sequence[int]] | None = None) -> list[JudgedRating]:
@@ -79,7 +81,7 @@ def fit_judged(meetings: Sequence[Meeting], tested: Mapping[str, Sequence[int]] 
             for place in places
         ]
         opponents, on, own_scores, own_longer = zip(*seen, strict=True)
-        counts = Counter(opponents)
+        counts: Counter[str] = Counter(opponents)
         among = [index[one] for one in (name, *counts)]
         contrast = np.array([1, *(-count / len(places) for count in counts.values())])
         margin = math.sqrt(contrast @ squared[np.ix_(among, among)] @ contrast)
@@ -104,14 +106,17 @@ def _fit_at_equal_length(a: np.ndarray, b: np.ndarray, scores: Floats, length_a:
     size = int(max(a.max(), b.max())) + 1
     models = _indicators(a, size) - _indicators(b, size)
     short, long = np.minimum(length_a, length_b), np.maximum(length_a, length_b)
-    how_much = np.column_stack(
-        [np.ones(len(a)), (long - short) / np.maximum(long + short, 1), *(long > ratio * short for ratio in _RATIOS)]
-    )
+    steps = [long > ratio * short for ratio in _RATIOS] + [long > short + count for count in _CHARACTERS]
+    share, for_the_longer = (long - short) / np.maximum(long + short, 1), np.sign(length_a - length_b) * (scores - 0.5)
+    steps += [_beyond_the_sharpest_change(one, for_the_longer) for one in (share, long - short)]
+    how_much = np.column_stack([np.ones(len(a)), share, *steps])
 
     def fit(longer: Floats) -> _Fit:
-        design = sparse.hstack([models, sparse.csr_array(longer[:, np.newaxis] * how_much)], format="csr")
+        design = sparse.csr_array(sparse.hstack([models, sparse.csr_array(longer[:, np.newaxis] * how_much)]))
         weights = _fit(design, scores)
-        return _Fit(design, longer, weights, _misfit(design @ weights, scores))
+        covariance = np.linalg.inv(_curvature(weights, design))
+        terms = len(weights) - _precisions(len(weights)) @ covariance.diagonal()
+        return _Fit(design, longer, weights, covariance, _misfit(design @ weights, scores) + float(terms))
 
     strict = fit(np.sign(length_a - length_b))
     small = long <= np.maximum(short + _TRIVIAL_CHARACTERS, short * _TRIVIAL_RATIO)
@@ -121,6 +126,16 @@ def _fit_at_equal_length(a: np.ndarray, b: np.ndarray, scores: Floats, length_a:
         return strict
     lenient = fit(np.where(trivial, 0, strict.longer))
     return strict if strict.misfit + _BETTER_FIT < lenient.misfit else lenient
+
+
+def _beyond_the_sharpest_change(differences: Floats, outcomes: Floats) -> np.ndarray:
+    """The battles above the difference at which outcomes clearly change: a judge's threshold may be between steps."""
+    values, groups, counts = np.unique(differences, return_inverse=True, return_counts=True)
+    below, excess = counts.cumsum(), np.bincount(groups, outcomes - outcomes.mean()).cumsum()
+    explained = excess**2 / np.maximum(below * (1 - below / len(outcomes)), 0.5)
+    is_clear = explained.max() > _CLEAR_CHANGE**2 * outcomes.var() + _ROUNDING
+    beyond: np.ndarray = is_clear & (differences > values[explained.argmax()])
+    return beyond
 
 
 def _indicators(columns: np.ndarray, width: int) -> sparse.csr_array:
@@ -147,7 +162,7 @@ def _fit(design: sparse.csr_array, scores: Floats) -> Floats:
 
     def loss(weights: Floats, *_: Any) -> tuple[float, Floats]:
         odds, pull = design @ weights, precisions * weights
-        return _misfit(odds, scores) + pull @ weights / 2, design.T @ (expit(odds) - scores) + pull
+        return _misfit(odds, scores) + float(pull @ weights) / 2, design.T @ (expit(odds) - scores) + pull
 
     start = np.zeros(design.shape[1])
     best = minimize(loss, start, jac=True, hess=lambda at, *_: _curvature(at, design), method="trust-exact", tol=1e-6)
@@ -165,6 +180,6 @@ def _squared_margins(fit: _Fit, scores: Floats, clusters: np.ndarray, contrasts:
     doubt[:size] += DOUBT_BATTLES * 0.5**2
     freedom = max(count - 1, 1)
     spread = (residuals.T @ residuals).toarray() * count / freedom + np.diag(doubt)
-    influence = contrasts @ np.linalg.inv(_curvature(weights, design))[:size]
+    influence = contrasts @ fit.covariance[:size]
     squared: Floats = stdtrit(freedom, 0.975) ** 2 * (influence @ spread @ influence.T)
     return squared
