@@ -21,10 +21,9 @@ from benchmarks.judged import (
 )
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.arena.ratings.judged import fit_judged
-from guanaco_assets.arena.ratings.win_rates import win_rate
+from guanaco_assets.arena.ratings.win_rates import by_conversation, win_rate
 from guanaco_assets.arena.rules.judged import judged_gap
 from guanaco_assets.arena.rules.pairing import telling_opponents
-from guanaco_assets.arena.rules.retirement import by_conversation
 from guanaco_assets.arena.values import Lead, Meeting
 
 

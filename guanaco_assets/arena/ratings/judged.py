@@ -15,7 +15,7 @@ from scipy.special import expit, stdtrit
 from guanaco_assets.arena.ratings.fit import MEAN_RATING, POINTS_PER_LOG_ODDS
 from guanaco_assets.arena.ratings.totals import Floats
 from guanaco_assets.arena.ratings.uncertainty import DOUBT_BATTLES
-from guanaco_assets.arena.rules.retirement import by_conversation
+from guanaco_assets.arena.ratings.win_rates import by_conversation
 from guanaco_assets.arena.values import JudgedRating, Lead, Meeting
 
 # A judge may mind which reply is longer, by what share, or only beyond some ratio or number of characters.
@@ -114,7 +114,7 @@ def _fit_at_equal_length(a: np.ndarray, b: np.ndarray, scores: Floats, length_a:
     def fit(longer: Floats) -> _Fit:
         design = sparse.csr_array(sparse.hstack([models, sparse.csr_array(longer[:, np.newaxis] * how_much)]))
         weights = _fit(design, scores)
-        covariance = np.linalg.inv(_curvature(weights, design))
+        covariance = np.asarray(np.linalg.inv(_curvature(weights, design)), dtype=np.float64)
         terms = len(weights) - _precisions(len(weights)) @ covariance.diagonal()
         return _Fit(design, longer, weights, covariance, _misfit(design @ weights, scores) + float(terms))
 

@@ -1,6 +1,8 @@
 """What wins, losses and ties show: a win rate with its interval, and the test that retires or promotes a model."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from statistics import NormalDist, fmean
 
 from guanaco_assets.submission.record import WinRate
@@ -36,6 +38,19 @@ def losing_p_value(wins: float, losses: float) -> float:
     largest = max(log_ratios)
     log_mean = largest + math.log(fmean(math.exp(ratio - largest) for ratio in log_ratios))
     return math.exp(-max(log_mean, 0))
+
+
+def by_conversation(scores: Iterable[tuple[str, float]]) -> tuple[int, float, float]:
+    """A model's conversations, wins and losses, from its score in each battle on each conversation.
+
+    A conversation counts once, shared among its battles: one poor reply loses to every opponent. The test stays valid,
+    since a product of likelihood ratios to such shares is at most their mean.
+    """
+    grouped = defaultdict(list)
+    for conversation, score in scores:
+        grouped[conversation].append(score)
+    wins, losses = (sum(some.count(score) / len(some) for some in grouped.values()) for score in (1, 0))
+    return len(grouped), wins, losses
 
 
 def shown_p_value(p_value: float) -> str:

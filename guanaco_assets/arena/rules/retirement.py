@@ -1,8 +1,7 @@
 """Which deployed models to retire, and why."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from guanaco_assets.arena.ratings.win_rates import losing_p_value, shown_p_value
@@ -45,19 +44,6 @@ def still_holds(reason: str, evidence: Mapping[str, Any], wins: int, losses: int
     if reason == UNDERPERFORMING:
         return bool(battles >= evidence["min_battles"] and losing_p_value(wins, losses) <= evidence["error_rate"])
     return bool(battles >= evidence["complete_battles"] or evidence["live_seconds"] >= evidence["complete_seconds"])
-
-
-def by_conversation(scores: Iterable[tuple[str, float]]) -> tuple[int, float, float]:
-    """A model's conversations, wins and losses, from its score in each battle on each conversation.
-
-    A conversation counts once, shared among its battles: one poor reply loses to every opponent. The test stays valid,
-    since a product of likelihood ratios to such shares is at most their mean.
-    """
-    grouped = defaultdict(list)
-    for conversation, score in scores:
-        grouped[conversation].append(score)
-    wins, losses = (sum(some.count(score) / len(some) for some in grouped.values()) for score in (1, 0))
-    return len(grouped), wins, losses
 
 
 def _is_underperforming(model: Contender, policy: Policy) -> bool:
