@@ -68,6 +68,8 @@ def measured(
     good |= {one.kind: one for name, one in profiles.items() if name == settings.hardware}
     comparable = (one for one in results if one.kind != Purpose.PROFILE or one.hardware_name == settings.hardware)
     stale = {one.kind: one for one in comparable if one.kind not in good}
+    if judged:  # Either side of a pair can start their battles, so they may be current though its own run is not.
+        stale.pop(JUDGED, None)
     tables = {name: _latency(one, settings) for name, one in profiles.items()}
     table, stress, scored = tables.get(settings.hardware), good.get(Purpose.STRESS), good.get(Purpose.SCORE)
     hardware = table.hardware if table else MeasuredOn.model_validate(stress.conditions) if stress else None

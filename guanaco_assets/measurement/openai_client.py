@@ -22,7 +22,7 @@ from guanaco_assets.measurement.background import run_coroutine
 from guanaco_assets.measurement.host_faults import BAD_REQUEST_STATUSES, HostFault, fault_in
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.redaction import redact
-from guanaco_assets.submission.reply import THINKING_TAGS, Ending, Reply, replies_in, thinking_tags_for
+from guanaco_assets.submission.reply import THINKING_TAGS, Ending, Reply, error_in, replies_in, thinking_tags_for
 from guanaco_assets.validation import api_path
 
 if TYPE_CHECKING:
@@ -125,7 +125,9 @@ class Server:
             raise NoAnswerError(f"{self.name} refused or dropped the connection.") from error
 
     def answered(self, status: int, body: bytes) -> str:
-        return f"{self.name} answered {status}: {self.without_keys(body.decode(errors='replace'))[:300]}"
+        # In a 200, the error may come after half a reply.
+        said = (status == 200 and error_in(body)) or body.decode(errors="replace")
+        return f"{self.name} answered {status}: {self.without_keys(said)[:300]}"
 
     def without_keys(self, text: str) -> str:
         """A host may repeat its key, or the address that it was asked at."""

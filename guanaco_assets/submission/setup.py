@@ -36,6 +36,6 @@ def fits(stored: Setup, current: Setup) -> bool:
 def why_stale(stored: Setup, current: Setup) -> str:
     """It names no value, since a judge's may be a private path."""
     changed = set(_changed(stored, current))
-    if CONVERSATIONS in changed:
-        changed.discard(REFERENCES)
+    if CONVERSATIONS in changed:  # The number of references follows from them, and so may which judge is in use.
+        changed -= {REFERENCES, JUDGE}
     return f"It was measured {' and '.join(words for part, words in _CHANGES.items() if part in changed)}."

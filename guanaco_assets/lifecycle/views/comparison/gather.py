@@ -67,7 +67,7 @@ def read_comparison(
         unreadable_battles=sum(one.is_unreadable for some in between.values() for one in some),
         judged_ratings=[board[name] for name in ids if name in board],
         votes=votes,
-        mean_characters={name: fmean(map(len, replies[name].values() or [""])) for name in rates},
+        mean_characters={name: fmean([len(one) for one in replies[name].values() if one] or [0]) for name in rates},
         examples=[
             Example(
                 model_a=a,
@@ -140,5 +140,6 @@ def _telling(
         won.sort(key=lambda key: (abs(len(replies[winner][key]) - len(replies[loser][key])), key))
         yield from ((key, winner) for key in won[:_EXAMPLES_A_SIDE])
     if not decided:
-        differing = (key for key, reply in replies[a].items() if replies[b].get(key, reply) != reply)
+        left_out = {one.conversation_id for one in battles if one.score_a is None}
+        differing = (key for key, one in replies[a].items() if replies[b].get(key, one) != one and key not in left_out)
         yield from ((key, None) for key in islice(differing, _EXAMPLES_A_SIDE))

@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.views.words import NOT_KNOWN, at_price, coherence_
 from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_text, target_text, workload_text
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import formatter_words, sampling_words
-from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record, Stale
+from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record
 from guanaco_assets.submission.results import with_scope
 from guanaco_assets.submission.setup import ANSWERED
 
@@ -43,7 +43,7 @@ def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
     for name in found.names.keys() - records.keys():
         known = {"Model": "outside: known only from imported votes", "People's rating": _rating(found.rated[name])}
         columns[name] = {**_of("", known), **_of(_LATENCY, _costs(None, price))}
-    stale = {name: _stale(record) for name, record in records.items()}
+    stale = {name: record.stale for name, record in records.items()}
     labels = list(dict.fromkeys(label for column in columns.values() for label in column))
     # A team's evaluation that is stale for every model has given no labels.
     labels += [(asset, asset) for asset in sorted(set().union(*stale.values()) - {asset for asset, _ in labels})]
@@ -52,11 +52,6 @@ def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
         for asset, label in labels
     ]
     return [[cell or _NO_FIGURE for cell in row] for row in rows if any(row[1:])]
-
-
-def _stale(record: Record) -> dict[str, Stale]:
-    """Its battles may be current though its own last run is not, since either side of a pair can start them."""
-    return {asset: one for asset, one in record.stale.items() if not (asset == _BATTLES and record.judged)}
 
 
 def _of(asset: str, cells: Mapping[str, str | None]) -> dict[tuple[str, str], str | None]:
@@ -166,7 +161,7 @@ def footnotes(found: Comparison) -> Iterator[str]:
             yield f"Against {ours}, the judge read only as much of each reply of {hosted} as {ours} has room for."
     for record in found.models:
         assets = defaultdict(list)
-        for asset, one in _stale(record).items():
+        for asset, one in record.stale.items():
             assets[one.reason].append(asset)
         for reason, some in assets.items():
             yield f"{found.names[record.submission_id]} has a stale result for {listed(some)}. {reason}"
