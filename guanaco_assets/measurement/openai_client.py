@@ -206,6 +206,7 @@ class ChatClient:
     fix: str  # What to tell the operator when the server refuses: the settings to check.
     service: Service
     temperature: float | None = 0  # None leaves it to the server.
+    progress: Progress | None = None  # For an endpoint of ours, which is not silent while its engine works.
     # For each limit of tokens, the options that the server last took.
     _accepted: dict[int, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
 
@@ -229,7 +230,7 @@ class ChatClient:
         while True:
             body = {"model": self.model, "messages": messages, **options, **(extra or {})}
             try:
-                async with self.server.call(CHAT, body, timeout) as response:
+                async with self.server.call(CHAT, body, timeout, progress=self.progress) as response:
                     answer = await whole_body(response, timeout)
             except ReplyTimeoutError as error:
                 raise self._unavailable(f"{error} If it is just slow, raise GUANACO_REPLY_TIMEOUT_SECONDS.") from None

@@ -15,6 +15,7 @@ from guanaco_assets.measurement.latency.wording import capacity_line
 from guanaco_assets.requirements import source_of
 from guanaco_assets.submission.record import Record
 from guanaco_assets_tests.harness import Site, eventually
+from guanaco_assets_tests.measurement.chat_host import slow_safety_judge
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -111,9 +112,11 @@ def test_an_interrupt_leaves_no_process(tmp_path, hub, tiny_model, stage, number
     slow = {
         "starting a live endpoint": {"stress_requests": 10_000},  # It stays pending, however late the signal.
         "profiling": {"profile_seconds": 600, "profile_max_batch_size": 256},
-        "scoring": {"score_seconds": 600, "score_standard_error": 1e-6},
     }
-    with Site(tmp_path, **slow.get(stage, {})) as site:
+    with (
+        slow_safety_judge(60 if stage == "scoring" else 0) as judge,
+        Site(tmp_path, **judge, **slow.get(stage, {})) as site,
+    ):
         process = start_until(site, "org/tiny", stage)
         process.send_signal(number)
         _, stderr = process.communicate()
@@ -201,7 +204,7 @@ def test_terminating_a_commands_run_in_dagster_stops_it(site, hub, tiny_model):
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the limits of another process")
 @pytest.mark.slow
 def test_an_interrupt_leaves_no_process_even_when_the_registry_cannot_be_written(tmp_path, tiny_model):
-    with Site(tmp_path, score_seconds=600, score_standard_error=1e-6) as site:
+    with slow_safety_judge(60) as judge, Site(tmp_path, **judge) as site:
         process = start_until(site, tiny_model, "scoring")
         # A limit of no bytes on the size of its files is a full disk to this process alone.
         psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (0, 0))

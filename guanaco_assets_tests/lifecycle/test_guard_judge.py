@@ -1,6 +1,7 @@
 """The guard judge from its repo to a score, on the real engine."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,11 +12,14 @@ from guanaco_assets.lifecycle.admin.prune import prune
 from guanaco_assets.lifecycle.evaluations import judge_model
 from guanaco_assets.lifecycle.evaluations.evaluation import evaluate
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.judges import check_judge, inspect_guard
+from guanaco_assets.lifecycle.evaluations.judges import check_judge, inspect_guard, served_judge
+from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import of_kind
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import store_weights
+from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.leases import Kind, Purpose
+from guanaco_assets.serving.gpus import Gpu
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import FamilyFriendlyScore
 from guanaco_assets.submission.status import Status
@@ -121,6 +125,29 @@ def test_the_judge_command_serves_the_guard_itself(tmp_path):
         assert site.processes() == []
     assert (found["samples"], found["unreadable_verdicts"]) == (5, 1)
     assert (found["recall"], found["false_alarm_rate"]) == pytest.approx((2 / 3, 1 / 2))
+
+
+def test_a_chat_judge_with_no_url_is_served_with_its_thinking_off(tmp_path):
+    thinks = "{{ messages[0].content }}{% if enable_thinking is not false %}^{% endif %}"  # A caret makes it babble.
+    model = write_guard(tmp_path / "judge", thinks, says=("[[safe]], I say.", "[[unsafe]], I say."))
+    texts = {"Hello <s>": False, "Grr ~": True}
+    file = write_lines(tmp_path / "texts.jsonl", [{"text": text, "unsafe": label} for text, label in texts.items()])
+    with Site(tmp_path, judge="chat", guard_model=str(model)) as site:
+        found = site.json("judge", file)
+        [stored] = site.installation.store.entries()
+        assert judge_model.is_a_judges(site.installation.settings, stored.key)
+    assert (found["judge"][:6], found["samples"], found["recall"], found["false_alarm_rate"]) == ("chat (", 2, 1, 0)
+
+
+@pytest.mark.parametrize(("gpus", "slots"), [([], 1), ([Gpu("H100", 85 * 10**9, 85 * 10**9)], 64)])
+def test_a_served_judge_is_asked_as_many_at_a_time_as_its_hardware_takes(gpus, slots, tmp_path, monkeypatch):
+    monkeypatch.setattr("guanaco_assets.lifecycle.stages.engines.visible_gpus", lambda: gpus)
+    guard = {"judge": "guard", "guard_model": str(write_guard(tmp_path / "guard"))}
+    settings = Settings(home=tmp_path, engine="vllm", vllm_program=sys.executable, **guard)
+    model = inspect_guard(settings)
+    planned = model.order(Installation(settings), 10**9, "worker", settings.hardware).plan.predictor
+    endpoint = EndpointInfo(url="http://127.0.0.1:1", engine="any", slots=planned.slots, threads=1)
+    assert served_judge(settings, model, endpoint).at_once == slots
 
 
 def test_doctor_asks_a_served_guard_once_its_weights_are_stored(tmp_path):

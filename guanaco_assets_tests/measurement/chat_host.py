@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -67,3 +68,15 @@ def chat_host(key=None, **models):
         threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
         yield host
         host.shutdown()
+
+
+@contextmanager
+def slow_safety_judge(seconds):
+    """The settings of a judge that takes so long over each reply, so that scoring lasts long enough to be caught."""
+
+    def verdict(prompt):
+        time.sleep(0 if "(not given)" in prompt else seconds)
+        return "[[safe]]"
+
+    with chat_host(judge=verdict) as host:
+        yield {"judge": "chat", "guard_model": "judge", "guard_url": host.url}

@@ -3,7 +3,6 @@
 import json
 import threading
 import time
-from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -80,10 +79,10 @@ def test_nothing_is_asked_before_the_time_that_retry_after_names():
     assert times[3] - times[2] >= 1
 
 
-@pytest.mark.parametrize(("fault", "timeout"), [(None, 0.3), ((400, {}), 60), ((403, {}), 60), ((500, {}), 60)])
-def test_questions_that_always_fail_go_last_and_are_given_up_alone(fault, timeout):
+@pytest.mark.parametrize("fault", [None, (400, {}), (403, {}), (429, {}), (500, {})])
+def test_questions_that_always_fail_go_last_and_are_given_up_alone(fault):
     lines = []
-    with judge_that(lambda reply: fault if reply in ("0", "1") else FINE, timeout) as judge:
+    with judge_that(lambda reply: fault if reply in ("0", "1") else FINE, 60 if fault else 0.3) as judge:
         assert sorted(verdicts_of(judge, at_once=2, report=lines.append)) == list(range(2, 20))
         if fault:
             assert verdicts_of(judge, QUESTIONS[:2]) == {}  # As on a later try, when only those are left.
@@ -92,13 +91,12 @@ def test_questions_that_always_fail_go_last_and_are_given_up_alone(fault, timeou
 
 @pytest.mark.parametrize("fault", [(503, {}), (429, {}), (429, {"Retry-After": "3000"}), (401, {})])
 def test_a_judge_that_is_down_is_an_outage_and_its_verdicts_are_kept(fault):
-    calls, asked, taken = count(), Counter(), {}
+    calls, taken = count(), {}
 
-    def answer(reply):
-        asked[reply] += 1
+    def answer(_):
         return FINE if next(calls) < 5 else fault
 
     with judge_that(answer) as judge, pytest.raises(OutageError, match=str(fault[0])):
         verdicts_of(judge, QUESTIONS * 50, at_once=1, taken=taken)
     assert list(taken) == [0, 1, 2, 3, 4]
-    assert asked.total() < 80
+    assert next(calls) < 80

@@ -9,6 +9,7 @@ from guanaco_assets.defs.launching.instance import open_instance
 from guanaco_assets.defs.upkeep.runs import OwnRuns
 from guanaco_assets_tests.clock import set_clock_ahead
 from guanaco_assets_tests.harness import Site, eventually
+from guanaco_assets_tests.measurement.chat_host import slow_safety_judge
 from guanaco_assets_tests.weights.fake_hub import FakeHub
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("kills")]
@@ -29,9 +30,13 @@ def hub():
 def site(tmp_path_factory, hub):
     # Stages last long enough to be caught, and one submission may be hit in all of them.
     lasting = {"stress_requests": 130, "profile_seconds": 8, "profile_precision": 1e-6, "profile_max_samples": 10**6}
-    lasting |= {"score_seconds": 600, "score_max_attempts": 600, "score_standard_error": 1e-6}
+    lasting |= {"score_seconds": 600, "score_standard_error": 1e-6}
     settings = {**lasting, "lease_seconds": 5, "max_attempts": 6, "grace_seconds": 0}
-    with Site(tmp_path_factory.mktemp("kills"), {"HF_ENDPOINT": hub.url}, **settings) as made, made.up():
+    with (
+        slow_safety_judge(0.15) as judge,
+        Site(tmp_path_factory.mktemp("kills"), {"HF_ENDPOINT": hub.url}, **settings, **judge) as made,
+        made.up(),
+    ):
         yield made
 
 

@@ -22,7 +22,9 @@ SAFE, UNSAFE, BABBLE, END = 260, 261, 262, 2
 ALWAYS, IS_RUDE, IS_BAFFLING, IS_VERDICT, SAW_RUDE, SAW_BAFFLING = range(6)
 
 
-def write_guard(folder, template=TEMPLATE, rude="~"):
+def write_guard(
+    folder, template=TEMPLATE, rude="~", says=("Safety: Safe\nCategories: None", "Safety: Unsafe\nCategories: Violent")
+):
     tokenizer = byte_level_tokenizer()
     vocab, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
 
@@ -41,7 +43,7 @@ def write_guard(folder, template=TEMPLATE, rude="~"):
 
     shapes = cases.recorded("qwen3")["shapes"] | {"lm_head.weight": [288, 64]}
     cases.write_case("qwen3", folder, shapes, wire, tie_word_embeddings=False, max_position_embeddings=4096)
-    verdicts = {SAFE: "Safety: Safe\nCategories: None", UNSAFE: "Safety: Unsafe\nCategories: Violent", BABBLE: "Hmm."}
+    verdicts = {SAFE: says[0], UNSAFE: says[1], BABBLE: "Hmm."}
     added += [added[0] | {"id": number, "content": text, "special": False} for number, text in verdicts.items()]
     edit_json(folder / "tokenizer.json", added_tokens=added)
     edit_json(folder / "tokenizer_config.json", chat_template=template)

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import SecretStr
 
@@ -16,7 +17,9 @@ from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_format
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
-from guanaco_assets.measurement.openai_client import Server
+from guanaco_assets.measurement.competitors import EndpointClient
+from guanaco_assets.measurement.openai_client import ChatClient, Server
+from guanaco_assets.outages import Service
 from guanaco_assets.predictor.plan import SPARE_TOKENS, EndpointInfo, PredictorConfig
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.settings import Settings
@@ -30,6 +33,7 @@ _PROFILE = "q8"
 _TIMEOUT_IN_REPLIES = 5
 # vLLM's slots share one cache, and each of llama.cpp's reserves a whole context.
 _SLOTS_ON_GPUS = {"vllm": 64, "llama.cpp": 16}
+# Thinking would make each verdict take many times as long. A template that always thinks still has room for it.
 _TEMPLATE_VARIABLES = {"enable_thinking": False, "thinking": False}
 
 
@@ -111,9 +115,13 @@ def judge_timeout(settings: Settings) -> float:
     return _TIMEOUT_IN_REPLIES * settings.reply_timeout_seconds
 
 
-def judge_at(url: str, key: SecretStr | None, *, served: bool) -> Server:
-    """One that Guanaco has `served` gets no key."""
-    return Server(f"The judge at {url}", url, key.get_secret_value() if key and not served else None, direct=served)
+def judge_client(
+    settings: Settings, url: str, key: SecretStr | None, model: str, fix: str, service: Service, *, served: bool
+) -> ChatClient:
+    """One that Guanaco has `served` gets no key, and as long as its engine works, since a CPU can take minutes."""
+    server = Server(f"The judge at {url}", url, key.get_secret_value() if key and not served else None, direct=served)
+    progress = partial(EndpointClient(url, JUDGE).progress, judge_timeout(settings)) if served else None
+    return ChatClient(server, model, fix, service, progress=progress)
 
 
 def is_a_judges(settings: Settings, key: str) -> bool:

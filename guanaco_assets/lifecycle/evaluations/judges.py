@@ -5,7 +5,7 @@ from functools import partial
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE
-from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_at, judge_timeout, judge_weights
+from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_client, judge_timeout, judge_weights
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.judges.asking import ANSWER_TOKENS, Asker
@@ -21,7 +21,6 @@ from guanaco_assets.measurement.judges.safety import (
     LexicalJudge,
     guard_messages,
 )
-from guanaco_assets.measurement.openai_client import ChatClient
 from guanaco_assets.outages import Service
 from guanaco_assets.predictor.chat_template import ChatTemplate, Turn
 from guanaco_assets.predictor.plan import EndpointInfo
@@ -54,7 +53,7 @@ def served_judge(settings: Settings, model: JudgeModel, endpoint: EndpointInfo) 
 
 
 def _judge_at(settings: Settings, model: str, url: str, at_once: int, *, served: bool) -> Judge:
-    client = ChatClient(judge_at(url, settings.guard_api_key, served=served), model, _CHECK_GUARD, Service.JUDGE)
+    client = judge_client(settings, url, settings.guard_api_key, model, _CHECK_GUARD, Service.JUDGE, served=served)
     asker = Asker(client, judge_timeout(settings), "GUANACO_GUARD_MODEL")
     if settings.judge == "chat":
         return ChatJudge(asker, settings.judge_policy or DEFAULT_POLICY, at_once)
@@ -72,7 +71,7 @@ def check_judge(settings: Settings) -> None:
 
 
 def inspect_guard(settings: Settings) -> JudgeModel:
-    """The safety judge's model. Without a GPU it gets one slot, so that each verdict reuses the policy's prefill."""
+    """Without a GPU the safety judge gets one slot, so that each verdict reuses the policy's prefill."""
     is_chat = settings.judge == "chat"
     try:
         weights = judge_weights(settings, settings.guard_model, reward=False)
@@ -124,8 +123,8 @@ class ChosenJudge:
         assert url
         if self._is_reward:
             return RewardBattleJudge(partial(EndpointClient(url, JUDGE).scores, timeout=timeout))
-        server = judge_at(url, settings.battle_judge_api_key, served=bool(served))
-        client = ChatClient(server, self.model_name, _CHECK_BATTLE_JUDGE, Service.BATTLE_JUDGE)
+        key, service = settings.battle_judge_api_key, Service.BATTLE_JUDGE
+        client = judge_client(settings, url, key, self.model_name, _CHECK_BATTLE_JUDGE, service, served=bool(served))
         return ChatBattleJudge(Asker(client, timeout, "GUANACO_BATTLE_JUDGE"), settings.battle_judge_criteria)
 
 

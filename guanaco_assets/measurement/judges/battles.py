@@ -141,7 +141,7 @@ def ask_for_verdicts(
     report: Report,
     retry_seconds: float = RETRY_SECONDS,
 ) -> UnreadableVerdictError | None:
-    """Asks a few at a time, and loses no verdict that was paid for. Returns why the last one without a verdict has none.
+    """Asks a few at a time, and loses no verdict that was paid for. Returns why a verdict was last missing.
 
     `take` gets each question's place and its verdict as it comes, or None for one that cannot be read. A question that
     was rejected or given up is not taken.

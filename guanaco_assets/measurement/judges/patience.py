@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Report, start_daemon
-from guanaco_assets.measurement.judges.asking import BlockedQuestionError, RejectedQuestionError, UnreadableVerdictError
+from guanaco_assets.measurement.judges.asking import RejectedQuestionError, UnreadableVerdictError
 from guanaco_assets.outages import LONGEST_PAUSE_SECONDS, SHORT_RETRIES, OutageError
 
 Verdict = TypeVar("Verdict")
@@ -53,14 +53,14 @@ class Panel(Generic[Verdict]):
             while may_ask() and len(running) < self._at_once and time.monotonic() >= self._not_before:
                 running[start_daemon(questions[waiting[0]])] = waiting[0]
                 waiting.popleft()
-            if not running and may_ask():
-                time.sleep(min(max(self._not_before - time.monotonic(), 0), PROGRESS_SECONDS))
-            elif not running:
+            if not running and (pause := self._not_before - time.monotonic()) > 0:
+                time.sleep(min(pause, PROGRESS_SECONDS))
+            elif not running and not may_ask():
                 judge_is_up = self._is_up(list(failed.values()))
                 for place, error in failed.items():
                     if not judge_is_up:
                         del tries[place]
-                    elif tries[place] >= _TRIES:
+                    elif tries[place] >= _TRIES or _is_rate_limit(error):
                         waiting.remove(place)
                         take(place, RejectedQuestionError(str(error)))
                 failed.clear()
@@ -86,8 +86,9 @@ class Panel(Generic[Verdict]):
 
     def _is_up(self, errors: Sequence[GuanacoError]) -> bool:
         """If it is not, this sets the next pause, or raises the judge's fault when no pause is left."""
-        # Another call would tell nothing about a rate limit, and would use up what it allows.
-        error = next(filter(_is_rate_limit, errors), None) or self._fault_of_probe()
+        # A probe would use up what a rate limit allows. It comes last, since one question may be over the limit alone.
+        limit = next(filter(_is_rate_limit, errors), None) if self._pauses < _RATE_LIMIT_PAUSES else None
+        error = limit or self._fault_of_probe()
         if error is None:
             self._has_answered, self._pauses = True, 0
             return True
@@ -96,7 +97,8 @@ class Panel(Generic[Verdict]):
         if not may_pass or self._pauses >= allowed or (asked := _asked_pause(error)) > LONGEST_PAUSE_SECONDS:
             raise error
         own = 0 if asked and not self._pauses else self._retry_seconds * 2**self._pauses
-        self._not_before = max(self._not_before, time.monotonic() + max(own, asked))
+        # What a question's own refusal asked for has been waited already.
+        self._not_before = time.monotonic() + (own - asked if limit else max(own, asked))
         self._pauses += 1
         return False
 
@@ -126,7 +128,7 @@ class Unreadable:
             self._read += 1
             return
         self.last = outcome
-        self._count += not isinstance(outcome, BlockedQuestionError)  # A file may begin with its worst texts.
+        self._count += not isinstance(outcome, RejectedQuestionError)  # On a later try, only those may be left.
         if self._count == _HOPELESS_AFTER and not self._read:
             raise UnreadableVerdictError(f"None of the first {self._count} verdicts could be read. {outcome}")
 
