@@ -81,8 +81,8 @@ def inspect_guard(settings: Settings) -> JudgeModel:
         ChatTemplate(template).pieces([Turn(turn["role"], turn["content"]) for turn in sample])
     except RefusedError as error:
         raise RefusedError(
-            f"The {settings.judge} judge's model cannot be used. {error}\nThe operator sets it with GUANACO_GUARD_MODEL, and "
-            "its hf_token with GUANACO_GUARD_HF_TOKEN. No judge stands in for another."
+            f"The {settings.judge} judge's model cannot be used. {error}\nThe operator sets it with "
+            "GUANACO_GUARD_MODEL, and its hf_token with GUANACO_GUARD_HF_TOKEN. No judge stands in for another."
         ) from None
     return JudgeModel(weights, ANSWER_TOKENS if is_chat else VERDICT_TOKENS)
 
