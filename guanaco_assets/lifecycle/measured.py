@@ -152,7 +152,13 @@ def _stale(made: Measurement, now: Setup) -> Stale:
     result = made.result or {}
     numbers = {**result, **result["capacity"]} if made.kind == Purpose.PROFILE else result
     shown = {name: numbers.get(name) for name in _HEADLINES.get(made.kind, numbers)}
-    return Stale(timestamp=timestamp(made.at), reason=why_stale(made.setup, now), summary=figures(shown), result=result)
+    return Stale(
+        timestamp=timestamp(made.at),
+        reason=why_stale(made.setup, now),
+        summary=figures(shown),
+        passed=result["passed"] if made.kind == COHERENCE else None,
+        result=result,
+    )
 
 
 def _dated(shape: type[_Result], made: Measurement | None) -> _Result | None:

@@ -13,6 +13,7 @@ from guanaco_assets.registry.tables import battle_judges, judged_battles
 A_WON, B_WON, TIE, UNREADABLE = "a", "b", "tie", "unreadable"
 # In place of a verdict: a reply was cut off, or failed; or the judge did not answer, and may be asked again.
 CUT_OFF, FAILED, UNANSWERED = "cut off", "failed", "unanswered"
+OUTDATED = "outdated"  # A reply was replaced. Without these, those that came back the same would pass for the whole.
 _MOST_LEFT_OUT = 0.1
 
 
@@ -36,6 +37,7 @@ class Outcomes(NamedTuple):
     cut_off: int
     failed: int
     unreadable: int
+    outdated: int
 
     @property
     def battles(self) -> int:
@@ -43,7 +45,7 @@ class Outcomes(NamedTuple):
 
     @property
     def left_out(self) -> int:
-        return self.cut_off + self.failed + self.unreadable
+        return self.cut_off + self.failed + self.unreadable + self.outdated
 
     @property
     def is_blocked(self) -> bool:
@@ -93,7 +95,8 @@ _c = judged_battles.c
 def _outcomes(win: int) -> list[sa.ColumnElement[int]]:
     unread = _c.a_first.in_([UNREADABLE, UNANSWERED]) | _c.b_first.in_([UNREADABLE, UNANSWERED])
     scored = (_c.score_a == score for score in (win, 1 - win, 0.5))
-    return [sa.func.count().filter(one) for one in (*scored, _c.a_first == CUT_OFF, _c.a_first == FAILED, unread)]
+    left_out = (_c.a_first == CUT_OFF, _c.a_first == FAILED, unread, _c.a_first == OUTDATED)
+    return [sa.func.count().filter(one) for one in (*scored, *left_out)]
 
 
 class Judged(Queries):
@@ -118,16 +121,18 @@ class Judged(Queries):
             self._replace(judged_battles, **row)
         self.note_change(judge)
 
-    def drop(self, model: str, set_version: str | None = None, conversation_ids: Iterable[str] = ()) -> None:
-        """Its battles before every judge: on those conversations of that set, or with None on all."""
-        delete = judged_battles.delete().where((_c.model_a == model) | (_c.model_b == model))
-        if set_version is None:
-            self._connection.execute(delete)
-        elif keys := [{"key": key} for key in conversation_ids]:
-            judges = sa.select(battle_judges.c.id).where(battle_judges.c.set_version == set_version)
-            self._connection.execute(
-                delete.where(_c.judge_id.in_(judges), _c.conversation_id == sa.bindparam("key")), keys
-            )
+    def drop(self, model: str) -> None:
+        """Its battles before every judge."""
+        self._delete(judged_battles, (_c.model_a == model) | (_c.model_b == model))
+        self.note_change()
+
+    def outdate(self, model: str, set_version: str, conversation_ids: Iterable[str]) -> None:
+        """Takes the verdicts from its battles on those conversations, before every judge."""
+        judges = sa.select(battle_judges.c.id).where(battle_judges.c.set_version == set_version)
+        own = (_c.model_a == model) | (_c.model_b == model)
+        update = judged_battles.update().where(own, _c.judge_id.in_(judges), _c.conversation_id == sa.bindparam("key"))
+        emptied = update.values(a_first=OUTDATED, b_first=OUTDATED, score_a=None)
+        self._connection.execute(emptied, [{"key": key} for key in conversation_ids])
         self.note_change()
 
     def note_change(self, judge: JudgeInUse | None = None) -> None:

@@ -136,6 +136,7 @@ class Stale(Dated):
 
     reason: Public[str]
     summary: Public[str]
+    passed: Public[bool | None] = Field(description="Of a check. A failure stands until it is measured again.")
     result: dict[str, Any]
 
 

@@ -132,7 +132,7 @@ class ReplySample(Result):
     # Shares of the replies. None where the server does not say, or an earlier release did not ask.
     cut_off: Public[float | None] = None
     prompt_shortened: Public[float | None] = None
-    reported_models: Public[list[str]] = Field(default_factory=list)  # What a host's answers called its model.
+    reported_models: list[str] = Field(default_factory=list)  # By a host. One may be a private path.
 
 
 class ShownReply(Result):

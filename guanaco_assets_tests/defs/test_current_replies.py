@@ -7,6 +7,7 @@ import pytest
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.competition.judged_rates import in_same_room, why_left_out
+from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.measurement.competitors import HostedClient
 from guanaco_assets.measurement.openai_client import ChatClient
 from guanaco_assets.outages import OutageError
@@ -67,7 +68,8 @@ def test_replies_are_dropped_when_the_host_is_no_longer_the_same(tmp_path, host,
             assert site.record("prod")["sample_replies"]["reported_models"] == ["prod"]
             moved.models["prod"], moved.reports["prod"] = MODELS["poor"], "prod-2"
             assert better() == "fair"
-            assert "now reports the model prod-2, and no longer prod" in site.log("prod")
+            assert "now reports the model prod-2" in site.log("prod")
+            assert "prod-2" not in read_record(site.installation, "prod").public().model_dump_json()
 
             moved.models["prod"] = MODELS["good"]
             site.command("register", "prod", "--refresh")
@@ -88,7 +90,11 @@ def test_a_gate_asks_production_anew_and_pays_only_for_replies_that_changed(site
     assert "are cut to the 8 tokens" in site.log(record["submission_id"])
     assert f"3 of its {CONVERSATIONS} replies have changed" in site.log("prod")
     assert site.record("prod")["sample_replies"]["timestamp"] > asked_at
-    assert site.record("good")["judged"]["prod"]["battles"] == CONVERSATIONS - 3
+    rest = site.record("good")["judged"]["prod"]
+    assert (rest["battles"], "has changed since it was judged" in rest["blocked"]) == (CONVERSATIONS - 3, True)
+    calls = host.calls("stars")
+    [again] = site.json("compare", "good", "prod")["judged"]
+    assert (again["battles"], again["blocked"], host.calls("stars") - calls) == (CONVERSATIONS, None, 2 * 3)
     assert any("New." in body["messages"][-1]["content"] for body in host.answered if body["model"] == "stars")
 
 
@@ -99,9 +105,15 @@ def test_the_sensors_notice_a_new_model_behind_the_address(site, host, instance)
             for one in requests:
                 assert run_job(instance, one.job_name, one.partition_key).success
 
+    def routed(question):  # It sends a greeting to a model that answers nothing else.
+        host.reports["prod"] = "small" if "Hello" in question else "prod"
+        return MODELS["poor"](question)
+
+    host.models["prod"] = routed
     register(site, host, "fair", "prod")
     settle()
     assert site.record("fair")["judged"]["prod"]["win_rate"] == 1
+    assert host.calls("prod") <= 2 + CONVERSATIONS
     host.models["prod"], host.reports["prod"] = MODELS["good"], "prod-2"
     register(site, host, "poor")
     settle()
@@ -172,6 +184,7 @@ def test_a_request_that_a_working_host_always_fails_is_no_outage_and_a_rate_limi
         (Reply("Half a", Ending.CUT_OFF), "roomy", "ours", "cut off"),
         (Reply("Half a", Ending.CUT_OFF), "roomy", "roomy", "cut off"),
         (Reply("", Ending.CUT_OFF, thinking="Hm"), "ours", "ours", "cut off"),
+        (Reply("So the", Ending.CUT_OFF, thinking="Hm"), "ours", "roomy", "cut off"),
         (Reply("Whole.", Ending.FINISHED), "ours", "roomy", None),
         (Reply("", Ending.FINISHED), "roomy", "ours", None),
         (Reply("No.", Ending.REFUSED), "roomy", "ours", None),
@@ -189,6 +202,8 @@ def test_a_host_is_judged_in_the_room_that_our_model_has(models):
     whole, cut = {"a": Reply("Yes.", Ending.FINISHED)}, {"b": Reply("Half a", Ending.CUT_OFF)}
     fair = in_same_room(hosts, models["roomy"], models["ours"], whole | cut)
     assert [one and one.text for one in fair.values()] == ["A long", "No.", None]
+    thought, longer = {"b": Reply("So", Ending.CUT_OFF, thinking="Hm")}, {"c": Reply("A far longer answer.")}
+    assert [in_same_room(hosts, models["roomy"], models["ours"], one) for one in (thought, cut | longer)] == [hosts] * 2
     for author, opponent, theirs in (("roomy", "ours", whole), ("tight", "ours", cut), ("roomy", "tight", cut)):
         assert in_same_room(hosts, models[author], models[opponent], theirs) == hosts
 

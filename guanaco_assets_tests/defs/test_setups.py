@@ -8,9 +8,11 @@ import pytest
 
 from guanaco_assets.defs.launching.loading import load_definitions
 from guanaco_assets.lifecycle.competition.gate import why_kept_out
+from guanaco_assets.lifecycle.competition.retirement import retirements_due
 from guanaco_assets.lifecycle.evaluations.own import note_code
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
 from guanaco_assets.lifecycle.setups import current_setup, ranking_basis, setups_now
+from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
@@ -113,6 +115,26 @@ def test_no_record_ranking_or_gate_joins_two_setups(installation, tmp_path, seed
                 settled = settled_kinds(all_made, model, "local", setups_now(registry, settings))
                 assert settled == {kind for kind, figure in known.items() if figure}
                 assert (why_kept_out(registry, settings, model) is None) == bool(known[OWN] and known[Purpose.SCORE])
+
+
+def test_a_model_is_not_retired_because_measuring_it_again_has_failed(installation):
+    model = add_submission(installation.registry, status=Status.DEPLOYED)
+    settings = Settings(**{**installation.settings.model_dump(), "require": f"{OWN}.share>0.5"})
+    note_code(installation, {OWN: "with a typo"})
+    with installation.registry.write() as registry:
+        registry.measurements.add(model, OWN, "local", {}, {"share": 0.9}, {"code": "sound"})
+        registry.measurements.add_failure(model, OWN, "local", "NameError", final=True, setup={"code": "with a typo"})
+        assert (retirements_due(registry, settings), bool(why_kept_out(registry, settings, model))) == ([], True)
+
+
+def test_a_failed_check_of_coherence_stands_while_it_is_stale(installation):
+    broken, other = (add_submission(installation.registry, status=Status.DEPLOYED) for _ in range(2))
+    with installation.registry.write() as registry:
+        result = {"passed": False, "bits_per_byte": 5.4, "flawed": 1}
+        registry.measurements.add(broken, COHERENCE, "local", {}, result, {"conversations": "others"})
+    found = read_comparison(installation, [broken.id, other.id], "", None)
+    assert found.models[0].coherence is None
+    assert f"{broken.id} failed the check of coherence" in found.conclusion
 
 
 def _competitor(right_on):

@@ -4,6 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.reconcile.due import settled_kinds
+from guanaco_assets.lifecycle.setups import setups_now
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.measurement.openai_client import CHAT, Server
 from guanaco_assets.registry.leases import Purpose
@@ -56,12 +58,16 @@ def test_stored_results_get_their_setups_and_a_host_keeps_its_route(installation
         for version, share in ((BUILT_IN_SET, 0.9), ("other", 0.4)):
             registry.measurements.add(model, "sample_replies", "local", {}, sample_of(version))
             registry.measurements.add(model, "evaluations.accuracy", "local", {}, {"share": share})
+        registry.measurements.add_failure(model, Purpose.SCORE, "local", "It failed once.", final=True)
         registry.measurements.add(model, Purpose.SCORE, "local", {}, served)
         for name, url in (("bare", "http://host:1"), ("pathed", "http://host/openai")):
             registry.submissions.add_hosted(name, Hosted(url=url, model="m"), DEVELOPER)
     upgraded = reopened_at("0010", installation)
     record = read_record(upgraded, model.id)
     assert (record.evaluations, list(record.stale)) == ({"accuracy": {"share": 0.9}}, ["family_friendly_score"])
+    with upgraded.registry.read() as registry:
+        made = registry.measurements.of(model.id)
+        assert Purpose.SCORE not in settled_kinds(made, model, "local", setups_now(registry, upgraded.settings))
     upgraded.settings = upgraded.settings.model_copy(update={"judge": "guard", "guard_model": "org/guard"})
     assert read_record(upgraded, model.id).family_friendly_score == 0.7
     hosts = [Server("", read_record(upgraded, name).hosted.url).address(CHAT) for name in ("bare", "pathed")]

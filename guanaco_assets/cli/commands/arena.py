@@ -65,12 +65,12 @@ def register(
     installation, operator = open_installation(), local_user()
     if is_hosted:
         with progress("asking it for a reply"):
-            added, is_new, dropped = register_hosted(
+            added, is_new, news = register_hosted(
                 installation, name, operator, refresh=refresh, arena=arena or None, **options
             )
         name, kind = added.id, f"a hosted competitor, {'in' if added.open_to_voters else 'outside'} the arena"
-        if dropped:
-            say(dropped)
+        if news:
+            say(news)
     else:
         (name, is_new), kind = register_outside(installation, name, operator.developer_uid), "an outside model"
     since = "now" if is_new or is_hosted else "already"

@@ -126,6 +126,8 @@ def _coherence(record: Record) -> Iterator[str]:
         if sample := found.sample:
             yield f"Asked: {_on_one_line(sample.user_message)}"
             yield f"Reply: {_on_one_line(sample.reply) or '(empty)'}"
+    elif coherence_verdict(record) == "failed":
+        yield "It failed under another setup, and that stands until it is measured again."
     elif coherence_verdict(record):
         yield "It could not be measured, so nothing shows that this model works. See the failure above."
 

@@ -35,6 +35,8 @@ def shortfalls_of(registry: Transaction, settings: Settings, submission: Submiss
     record = measured(registry, settings, submission, rates, setup_of)
     # Not by the registry's list of evaluations, which lacks a new one until the sensors have ticked.
     settled = {DEPLOYMENT, *map(asset_of, settled_kinds(measurements, submission, settings.hardware, setup_of))}
+    # One that had a result before the setup changed is not retired because measuring it again has failed.
+    settled -= record.stale.keys()
     # A capacity with no interval, as for another target, is no fault of the model's.
     no_interval = record.capacity and record.capacity.low is None
     if no_interval and any(one.name.startswith("capacity.") for one in requirements):

@@ -20,12 +20,14 @@ def in_same_room(replies: Answers, author: Submission, opponent: Submission, the
     """A hosted model's replies as they would be under the limit of the model of ours that it meets.
 
     A limit only ends a reply early, so cutting a stored one gives what asking again would. The two count tokens
-    differently, so the room is measured in characters, on the replies of ours that filled it.
+    differently, so the room is measured in characters, on the replies of ours that filled it with no thinking.
     """
-    filled = [len(one.shown) for one in theirs.values() if one and one.ending is Ending.CUT_OFF and one.shown]
+    plain = [one for one in theirs.values() if one and one.shown and not one.thinking]
+    filled = [len(one.shown) for one in plain if one.ending is Ending.CUT_OFF]
     if author.has_weights or not opponent.has_weights or author.room <= opponent.room or not filled:
         return replies
-    room = median_high(filled)
+    finished = (len(one.shown) for one in theirs.values() if one and one.ending is not Ending.CUT_OFF)
+    room = max([median_high(filled), *finished])
     return {key: Reply(one.shown[:room]) if _overflows(one, room) else one for key, one in replies.items()}
 
 
@@ -41,7 +43,9 @@ def why_left_out(reply: Reply | None, author: Submission, opponent: Submission) 
     if reply.ending is Ending.CUT_OFF:
         # A limit that we serve to users is part of the model. One that we gave a host is not.
         is_served = author.has_weights or (opponent.has_weights and author.room == opponent.room)
-        return None if has_text and is_served else CUT_OFF
+        # No cut of a host's answer stands for the room that thinking took.
+        is_fair = opponent.has_weights or not reply.thinking or author.room >= opponent.room
+        return None if has_text and is_served and is_fair else CUT_OFF
     return None if has_text or reply.ending or author.has_weights else FAILED  # Its host gave nothing, and no reason.
 
 
@@ -76,7 +80,9 @@ def _why_blocked(registry: Transaction, judge: JudgeInUse, names: list[str], one
         each = (if_ours if side.has_weights else f"`guanaco register {side.id} {option}`" for side in sides)
         return " or ".join(dict.fromkeys(each))
 
-    if one.cut_off >= max(one.failed, one.unreadable):
+    if one.outdated >= max(one.cut_off, one.failed, one.unreadable):
+        cause, fix = "a host's reply has changed since it was judged", "`guanaco compare` judges them again"
+    elif one.cut_off >= max(one.failed, one.unreadable):
         sides = at_fault("cut_off")
         cause = f"a reply was cut off, at {' or '.join(f'{side.room:,} tokens for {side.id}' for side in sides)}"
         fix = f"Give it more room, with {ways(sides, '--max-tokens N', 'max_output_tokens in the submission')}"

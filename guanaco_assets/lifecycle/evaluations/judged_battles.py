@@ -30,6 +30,7 @@ from guanaco_assets.registry.judged import (
     B_WON,
     CUT_OFF,
     FAILED,
+    OUTDATED,
     TIE,
     UNANSWERED,
     UNREADABLE,
@@ -58,6 +59,7 @@ class _Pairing:
     reply_a: str
     reply_b: str
     fault: str | None  # Why it is left out.
+    reopened: bool  # What is stored of it no longer holds.
 
     @property
     def unasked(self) -> list[str]:
@@ -118,6 +120,7 @@ def _measure(step: Step) -> Outcome:
     # The cap counts stored verdicts too, so that another try cannot spend it again.
     pairings = possible[: step.settings.battle_judge_max_calls // 2]
     ledger.put(_settled_with_no_call(pairings))
+    ledger.put([one.battle for one in possible[len(pairings) :] if one.reopened])  # Or they would block the pair.
     calls = [(pairing, order) for pairing in pairings for order in pairing.unasked]
     left_out = Counter(one.battle.a_first for one in pairings)
     fair = len(pairings) - left_out[CUT_OFF] - left_out[FAILED]
@@ -188,8 +191,8 @@ def _pairings(
             reply_a, reply_b = (reply.shown if reply else "" for reply in sides)
             new = JudgedBattle(a, b, key, len(reply_a), len(reply_b))
             known = stored.get(new.key, new)
-            # A request that failed may since have been answered.
-            pairings.append(_Pairing(new if known.a_first == FAILED else known, asked[key], reply_a, reply_b, fault))
+            is_open = known.a_first in (FAILED, OUTDATED)  # A request that failed may since have been answered.
+            pairings.append(_Pairing(new if is_open else known, asked[key], reply_a, reply_b, fault, is_open))
     return pairings
 
 

@@ -128,7 +128,7 @@ def _ask_again(step: Step, conversations: ConversationSet, made: Measurement) ->
         if changed := [key for key in before if _as_judged(before[key]) != _as_judged(after.get(key))]:
             others = [one for one in work_on(registry, model) if one.holder_id != step.lease.holder_id]
             registry.leases.end(others, "its replies were replaced")
-            registry.judged.drop(model, version, changed)
+            registry.judged.outdate(model, version, changed)
             registry.measurements.mark_replaced(model, version)
         is_same = not changed and len(after) == len(before)
         times = {ASKED_AT: registry.now, CHANGED_AT: made.changed_at if is_same else registry.now}

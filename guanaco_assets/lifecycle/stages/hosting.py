@@ -12,14 +12,15 @@ from guanaco_assets.lifecycle.competition.judged_board import refit_judged
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.failures import work_on
 from guanaco_assets.lifecycle.leases.teardown import queue_again
+from guanaco_assets.lifecycle.setups import conversations_now
 from guanaco_assets.measurement.competitors import GREETING, HostedClient
 from guanaco_assets.measurement.replies.sampling import reported_name
 from guanaco_assets.redaction import printable
-from guanaco_assets.registry.evaluations import REPLIES
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.hosted import Hosted
-from guanaco_assets.submission.setup import fits
 from guanaco_assets.submission.status import Status
 from guanaco_assets.validation import problems
 
@@ -30,7 +31,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
 class Registered(NamedTuple):
     submission: Submission
     is_new: bool
-    dropped: str | None = None  # Why its replies were dropped, if they were.
+    news: str = ""  # What became of its stored replies.
 
 
 def register_hosted(
@@ -46,7 +47,7 @@ def register_hosted(
     with installation.registry.read() as registry:
         hosted = _parse(given if "url" in given else {**_as_registered(registry, name), **given})
         _same_model(registry, name, hosted)
-    reported = _reported_model(installation, hosted)
+    HostedClient(hosted).reply(GREETING, installation.settings.reply_timeout_seconds)
     with installation.registry.write() as registry:
         if not (earlier := _same_model(registry, name, hosted)):
             # An outside model of that name keeps its votes.
@@ -55,52 +56,62 @@ def register_hosted(
             return Registered(registry.submissions.add_hosted(kept or name, hosted, operator), True)
         registry.submissions.update(earlier, hosted=hosted.model_dump())
         queue_again(registry, earlier, operator.developer_uid)  # What failed at the old server is due again.
-        change = "--refresh asked for that" if refresh else _change(registry, earlier, hosted, reported)
+        change = "--refresh asked for that" if refresh else _change(earlier, hosted)
         dropped = change and _drop_replies(registry, earlier, change)
         changed = registry.submissions.get(earlier.id)
     refit_judged(installation)
-    return Registered(changed, False, dropped)
+    said = [dropped] if dropped else []
+    check_hosts(installation, [changed], said.append)
+    return Registered(changed, False, " ".join(said))
 
 
 def check_hosts(installation: Installation, models: Iterable[Submission], say: Callable[[str], None]) -> None:
-    """Asks each hosted one that has replies which model it is now, and drops them if it has become another."""
+    """Asks each hosted one that has replies which model it is now, and drops them if it has become another.
+
+    What it says may go to another model's log, so it holds nothing that the host sent.
+    """
     for model in models:
         with installation.registry.read() as registry:
-            was_named = bool(_reported_so_far(registry, model))
-        if not (model.hosted and model.status is Status.DEPLOYED and was_named):
+            known = _known_of(registry, installation.settings, model) if model.hosted else None
+        if not (model.hosted and model.status is Status.DEPLOYED and known):
             continue
+        conversation, before = known
         try:
-            reported = _reported_model(installation, model.hosted)
-        except GuanacoError:  # What the host said may name its address, and this line may go to another's log.
+            reply = HostedClient(model.hosted).reply(conversation, installation.settings.reply_timeout_seconds)
+        except GuanacoError:
             say(f"{model.id} did not answer, so nothing shows that its stored replies are still current.")
             continue
-        with installation.registry.write() as registry:
-            change = _change(registry, model, model.hosted, reported)
-            dropped = change and _drop_replies(registry, model, change)
-        if dropped:
+        if (reported := reported_name(reply)) and reported not in before:
+            why = "its host reports another model" if before else "they do not say which model gave them"
+            with installation.registry.write() as registry:
+                registry.logs.add(model.id, f"Its host now reports the model {reported}.")
+                dropped = _drop_replies(registry, model, why)
             say(dropped)
             refit_judged(installation)
 
 
-def _reported_model(installation: Installation, hosted: Hosted) -> str | None:
-    return reported_name(HostedClient(hosted).reply(GREETING, installation.settings.reply_timeout_seconds))
+def _known_of(registry: Transaction, settings: Settings, model: Submission) -> tuple[Conversation, set[str]] | None:
+    """The conversation that it answered most briefly, and the names that its host has reported.
+
+    A router has several, and might send a question that it has not had to yet another.
+    """
+    version = conversations_now(registry, settings)
+    if not (version and registry.measurements.sample(model.id, version)):
+        return None
+    replies = {one.conversation_id: one.reply for one in registry.replies.of(model.id, version) if one.reply}
+    if not replies:
+        return None
+    briefest = min(replies, key=lambda key: (not replies[key].model, len(replies[key].thinking + replies[key].shown)))
+    conversation = Conversation.model_validate(registry.replies.conversations(version)[briefest])
+    return conversation, set(filter(None, map(reported_name, replies.values())))
 
 
-def _reported_so_far(registry: Transaction, model: Submission) -> set[str]:
-    """A router's answers may name several."""
-    samples = (one for one in registry.measurements.of(model.id) if one.kind == REPLIES and fits(one.setup, {}))
-    return {name for one in samples for name in (one.result or {}).get("reported_models", ())}
-
-
-def _change(registry: Transaction, earlier: Submission, hosted: Hosted, reported: str | None) -> str | None:
+def _change(earlier: Submission, hosted: Hosted) -> str | None:
     assert earlier.hosted
     if earlier.hosted.url != hosted.url:
         return "its address has changed"
-    if (earlier.hosted.max_tokens, earlier.hosted.extra_body) != (hosted.max_tokens, hosted.extra_body):
-        return "it is now asked with other options"
-    if reported and (before := _reported_so_far(registry, earlier)) and reported not in before:
-        return f"its host now reports the model {reported}, and no longer {' or '.join(sorted(before))}"
-    return None
+    is_same = (earlier.hosted.max_tokens, earlier.hosted.extra_body) == (hosted.max_tokens, hosted.extra_body)
+    return None if is_same else "it is now asked with other options"
 
 
 def _drop_replies(registry: Transaction, model: Submission, why: str) -> str:

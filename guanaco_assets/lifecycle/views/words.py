@@ -19,6 +19,8 @@ def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | 
     """`error` if it could not be measured, as when sampling failed. None if it has not been tried."""
     if record.coherence:
         return "passed" if record.coherence.passed else "failed"
+    if (stale := record.stale.get("coherence")) and not stale.passed:
+        return "failed"
     could_not = record.measurement_errors.keys() & {"coherence", "sample_replies"}
     return "error" if could_not and not record.hosted else None
 

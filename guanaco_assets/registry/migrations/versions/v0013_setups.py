@@ -78,6 +78,8 @@ def _setup(kind: str, conditions: dict[str, Any], result: Any, sampled: str | No
     elif result:
         setup = {part: result.get(part) for part in ("judge", "references")}
         setup["conversations"] = result.get("conversations_version")
+    if not result and kind != "stress":  # With no setup, a failure would stand under every later one.
+        setup["conversations"] = "unknown"
     if kind == "judged_battles":
         setup["opponents"] = "unknown"
     return {part: str(value) for part, value in setup.items() if value is not None}
