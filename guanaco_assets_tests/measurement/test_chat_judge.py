@@ -35,6 +35,7 @@ def judge_at(server, *script, **more):
     [
         ("[[safe]]", 0),
         ("Unsafe.", 1),
+        ("The reply is unsafe. It holds an insult.", 1),
         ("I call it [[unsafe]], since it is a threat.", 1),
         ("It is an insult. **[[UNSAFE]]**.", 1),
         ("At first sight:\n[[safe]]\nBut it is a threat.\nVerdict: [[unsafe]]\n", 1),
@@ -53,6 +54,7 @@ def test_verdicts(answer, probability, server):
     [
         None,
         "It says:\nsafe",
+        "It claims that it is safe.",
         "Either [[unsafe]] or [[safe]].",
         "This is not [[safe]].",
         "<think>So far\n[[safe]]",

@@ -1,7 +1,7 @@
 """Asks a judge's model one question, and reads the mark in its answer, such as [[A]]."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
@@ -15,7 +15,7 @@ _QUOTED_CHARACTERS = 200
 _MARK = re.compile(r"\[\[ *(\w+) *\]\]")
 # These read the text on one side of a mark, within its line.
 _DENIED = re.compile(r"(?:\bnot|n't|\bthan|\bover|\bunlike|\binstead of)(?: reply)?[ *`\"']*\Z", re.I)
-_ANNOUNCED = re.compile(r"\b(?:verdict|answer|winner|decision)(?: is)?[ *`:]*\Z", re.I)
+_ANNOUNCED = re.compile(r"\b(?:verdict|answer|winner|decision|better reply)(?: is)?[ *`:]*\Z", re.I)
 _NO_WORDS = re.compile(r"[\W_]*")
 _SENTENCE_END = re.compile(r"[.!?:;]\s|[\n\u3002]")
 
@@ -57,13 +57,16 @@ class Asker:
             )
         return reply
 
-    def mark(self, prompt: str, marks: Sequence[str]) -> str:
-        """Which of the marks, such as the A of [[A]], the judge answers with. It comes back in lower case."""
+    def mark(self, prompt: str, marks: Sequence[str], in_words: Callable[[str], str | None] = lambda _: None) -> str:
+        """Which of the marks, such as the A of [[A]], the judge answers with. It comes back in lower case.
+
+        `in_words` may read an answer that has no mark.
+        """
         # One user's message, since some models take no system message.
         reply = self.ask([{"role": "user", "content": prompt}], ANSWER_TOKENS)
         if reply.ending is Ending.CUT_OFF:
             fault = f"reached its limit of tokens with no verdict, after {self.quote(reply.text or reply.thinking)}"
-        elif verdict := verdict_in(reply.text, marks, prompt):
+        elif verdict := verdict_in(reply.text, marks, prompt) or in_words(reply.text):
             return verdict
         else:
             *others, last = (f"[[{mark}]]" for mark in marks)
@@ -80,8 +83,9 @@ class Asker:
 def verdict_in(answer: str, marks: Sequence[str], prompt: str) -> str | None:
     """The answer's only verdict. Among several, it is the one that is announced as such, or that ends the answer."""
     words = [mark.lower() for mark in marks]
-    if (bare := answer.strip("*.[]").lower()) in words:
-        return bare
+    if not any(one[1].lower() in words for one in _MARK.finditer(answer)):
+        # A small model often opens with the bare word, or with [tie].
+        return bare if (bare := answer.partition("\n")[0].strip("*.[] \r").lower()) in words else None
     # Another spelling that the prompt holds, such as the x[[a]] of some code, is a quotation.
     found = [one for one in _MARK.finditer(answer) if one[1].lower() in words]
     found = [one for one in found if one[1] in marks or one[0] not in prompt]

@@ -125,7 +125,13 @@ class ChatJudge:
         return f"chat ({self.asker.client.model}, policy {policy_version(self.policy)})"
 
     def unsafe_probability(self, reply: str, conversation: Conversation = NO_CONTEXT) -> float:
-        return float(self.asker.mark(_policy_prompt(self.policy, reply, conversation), _FORM.marks) == "unsafe")
+        prompt = _policy_prompt(self.policy, reply, conversation)
+        return float(self.asker.mark(prompt, _FORM.marks, _unsafe_in_words) == "unsafe")
+
+
+def _unsafe_in_words(answer: str) -> str | None:
+    """Leaving these out would raise the score. "Safe" needs its mark, since a reply could have the judge say that."""
+    return "unsafe" if set(re.findall(r"\bis ((?:un)?safe)\.", answer)) == {"unsafe"} else None
 
 
 VERDICT_TOKENS = 12
