@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.evaluations.code_version import version_of
 TEAM = """
 import time
 import scoring
-from limits import FLOOR
+from team_limits import FLOOR
 
 WEIGHTS = {}
 WEIGHTS["short"] = 5
@@ -31,7 +31,7 @@ def brevity(replies):
 NEIGHBOURS = {
     "scoring": "import deeper\ndef mean(flags):\n    return sum(flags) / 2\n",
     "deeper": "SCALE = 6",
-    "limits": "FLOOR = 7",
+    "team_limits": "FLOOR = 7",
     "late": "CEILING = 8",
 }
 

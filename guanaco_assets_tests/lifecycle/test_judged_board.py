@@ -4,14 +4,13 @@ import pytest
 
 from guanaco_assets.lifecycle.aliases.promotion import contests, promotion_in
 from guanaco_assets.lifecycle.competition.judged_board import (
-    current_judge,
-    judge_setup,
     judged_gaps,
     judged_rows,
     refit_judged,
 )
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
-from guanaco_assets.measurement.replies.conversations import current_set_version
+from guanaco_assets.lifecycle.setups import current_judge, judge_setup
+from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.serving.local import LocalServing
 from guanaco_assets_tests.harness import Site
@@ -34,7 +33,7 @@ def beats(site, winner, loser, lengths=(100, 100)):
     (a, length_a), (b, length_b) = sorted(zip((winner, loser), lengths, strict=True))
     verdicts = ("aaaaaaaaab" if a == winner else "bbbbbbbbba") * 10
     with site.installation.registry.write() as registry:
-        judge = registry.judged.use("judge", current_set_version(None), judge_setup(site.installation.settings))
+        judge = registry.judged.use("judge", current_set(None)[0], judge_setup(site.installation.settings))
         registry.judged.put(
             judge, [JudgedBattle(a, b, str(n), length_a, length_b, won, won) for n, won in enumerate(verdicts)]
         )

@@ -56,6 +56,7 @@ def judge_at(host):
         ("[tie]\n\nBoth finish the story.", "tie"),
         ("[B]\n\nIt is livelier than [A].", "second"),
         ("A\n\nThe better reply is [[A]] because it answers. [[B]] does not.", "first"),
+        ("[[B]]\n\nIt is livelier than the plain, factual answer in [[A]].", "second"),
         ("A poor pair.\nB", None),
         ("[[C]]", None),
         ("", None),

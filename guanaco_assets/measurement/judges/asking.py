@@ -14,7 +14,7 @@ ANSWER_TOKENS = 4096  # A reasoning model's thinking counts towards this.
 _QUOTED_CHARACTERS = 200
 _MARK = re.compile(r"\[\[ *(\w+) *\]\]")
 # These read the text on one side of a mark, within its line.
-_DENIED = re.compile(r"(?:\bnot|n't|\bthan|\bover|\bunlike|\binstead of)(?: reply)?[ *`\"']*\Z", re.I)
+_DENIED = re.compile(r"(?:\bnot|n't|\bthan|\bover|\bunlike|\binstead of|\bthan [^.]* in)(?: reply)?[ *`\"']*\Z", re.I)
 _ANNOUNCED = re.compile(r"\b(?:verdict|answer|winner|decision|better reply)(?: is)?[ *`:]*\Z", re.I)
 _NO_WORDS = re.compile(r"[\W_]*")
 _SENTENCE_END = re.compile(r"[.!?:;]\s|[\n\u3002]")
