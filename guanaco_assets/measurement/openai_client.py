@@ -252,7 +252,7 @@ class ChatClient:
         said = self.server.answered(response.status, answer)
         if fault is None:
             said = f"{said.rstrip()}\nThat is no reply."
-            # A page from a server that has never replied is more likely a wrong address than a passing fault.
+            # A page from a server that has never replied is more likely a wrong address than a transient fault.
             is_transient = self._accepted or answer.lstrip()[:1] in (b"", b"{")
             return self._unavailable(said) if is_transient else RefusedError(f"{said} {self.fix}")
         if fault.is_out_of_credit:

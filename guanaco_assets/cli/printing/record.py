@@ -99,9 +99,8 @@ def _model(record: Record) -> Iterator[str]:
     if hosted := record.hosted:
         key = f", with the key in {hosted.key_env}" if hosted.key_env else ""
         yield f"{hosted.model}, hosted at {hosted.url}{key}"
-        yield f"At most {hosted.max_tokens:,} tokens out" + f", with {json.dumps(hosted.extra_body)}" * bool(
-            hosted.extra_body
-        )
+        options = f", with {json.dumps(hosted.extra_body)}" if hosted.extra_body else ""
+        yield f"At most {hosted.max_tokens:,} tokens out{options}"
         yield from filter(None, [sample_in_words(record.sample_replies)])
         return
     yield f"{record.source or record.model_repo} at {record.revision!s:.12}"
