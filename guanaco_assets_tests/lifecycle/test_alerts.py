@@ -1,7 +1,7 @@
 import json
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -17,6 +17,7 @@ from guanaco_assets.submission.status import Status
 from guanaco_assets_tests.clock import set_clock_ahead
 from guanaco_assets_tests.harness import Site, eventually
 from guanaco_assets_tests.lifecycle.outage import registry_outage
+from guanaco_assets_tests.loopback import serve
 from guanaco_assets_tests.samples import add_submission
 
 
@@ -34,15 +35,10 @@ class Webhook(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def webhook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.status, server.taken = 200, []
-        server.may_answer, server.closing = threading.Event(), threading.Event()
+    with serve(Webhook, status=200, taken=[], may_answer=threading.Event()) as server:
         server.may_answer.set()
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.closing.set()
         server.may_answer.set()
-        server.shutdown()
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 import json
 import re
-import threading
-import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from guanaco_assets_tests.loopback import serve
 
 
 def replies_in(prompt):
@@ -52,22 +52,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
 
-class _Host(ThreadingHTTPServer):
-    request_queue_size = 64
-
-    def calls(self, model):
-        return sum(body["model"] == model for body in self.answered)
-
-
 @contextmanager
 def chat_host(key=None, **models):
     """A model that returns a number answers with that status. One that returns a pair gives its finish reason too."""
-    with _Host(("127.0.0.1", 0), _Handler) as host:
-        host.models, host.key, host.answered, host.url = models, key, [], f"http://127.0.0.1:{host.server_port}"
-        host.reports = {}  # What the answers call a model, if not by its name.
-        threading.Thread(target=host.serve_forever, args=[0.02], daemon=True).start()
+    # `reports` is what the answers call a model, if not by its name.
+    with serve(_Handler, models=models, key=key, answered=[], reports={}) as host:
+        host.calls = lambda model: sum(body["model"] == model for body in host.answered)
         yield host
-        host.shutdown()
 
 
 @contextmanager
@@ -75,7 +66,7 @@ def slow_safety_judge(seconds):
     """The settings of a judge that takes so long over each reply, so that scoring lasts long enough to be caught."""
 
     def verdict(prompt):
-        time.sleep(0 if "(not given)" in prompt else seconds)
+        host.closing.wait(0 if "(not given)" in prompt else seconds)
         return "[[safe]]"
 
     with chat_host(judge=verdict) as host:

@@ -1,12 +1,12 @@
 """A host on loopback that sends exactly what a test gives it. The answers are model-written, in vendors' forms."""
 
 import json
-import threading
 import time
 from collections.abc import Iterable
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
+
+from guanaco_assets_tests.loopback import serve
 
 
 class Sent(NamedTuple):
@@ -46,20 +46,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(sent.status)
         self.send_header("Content-Type", sent.kind)
         self.end_headers()
-        with suppress(ConnectionError):
-            for piece in sent.pieces:
-                self.wfile.write(piece.encode())
-                time.sleep(sent.pause)
+        for piece in sent.pieces:
+            self.wfile.write(piece.encode())
+            time.sleep(sent.pause)
 
     def log_message(self, *_):
         pass
 
 
-@contextmanager
 def raw_host(**answers):
     """Each model gives the answers of its list in turn, and then keeps to the last."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as host:
-        host.answers, host.paths, host.url = answers, [], f"http://127.0.0.1:{host.server_port}"
-        threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
-        yield host
-        host.shutdown()
+    return serve(_Handler, answers=answers, paths=[])

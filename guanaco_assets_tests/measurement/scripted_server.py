@@ -1,9 +1,9 @@
 """A chat server on loopback that gives the answers in its `script`, in turn."""
 
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from guanaco_assets_tests.loopback import serve
 
 
 class _Scripted(BaseHTTPRequestHandler):
@@ -27,10 +27,5 @@ class _Scripted(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def scripted_server():
-    with HTTPServer(("127.0.0.1", 0), _Scripted) as server:
-        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+    return serve(_Scripted, asked=[])

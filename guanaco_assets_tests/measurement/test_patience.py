@@ -1,10 +1,9 @@
 """Asking a judge that is slow, busy or down, at a loopback host."""
 
 import json
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import count
 
 import pytest
@@ -13,6 +12,7 @@ from guanaco_assets.measurement.judges.asking import Asker
 from guanaco_assets.measurement.judges.battles import PLAIN_QUESTION, ChatBattleJudge, Question, ask_for_verdicts
 from guanaco_assets.measurement.openai_client import ChatClient, Server
 from guanaco_assets.outages import OutageError, Service
+from guanaco_assets_tests.loopback import serve
 from guanaco_assets_tests.measurement.chat_host import replies_in
 
 QUESTIONS = [Question(PLAIN_QUESTION, str(place), "No.") for place in range(20)]
@@ -45,13 +45,9 @@ def judge_that(answer, timeout=60):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as host:
-        threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
-        server = Server("The judge", f"http://127.0.0.1:{host.server_port}")
-        try:
-            yield ChatBattleJudge(Asker(ChatClient(server, "judge", "Check it.", Service.BATTLE_JUDGE), timeout, "IT"))
-        finally:
-            host.shutdown()
+    with serve(Handler) as host:
+        server = Server("The judge", host.url)
+        yield ChatBattleJudge(Asker(ChatClient(server, "judge", "Check it.", Service.BATTLE_JUDGE), timeout, "IT"))
 
 
 def verdicts_of(judge, questions=QUESTIONS, at_once=4, taken=None, report=lambda _: None):

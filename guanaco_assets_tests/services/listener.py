@@ -1,9 +1,9 @@
 """A server on loopback that stands in for a webhook and for a judge's server, and can be made to fail."""
 
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from guanaco_assets_tests.loopback import serve
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -18,10 +18,5 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"choices": [{"message": {"content": "safe"}}]}).encode())
 
 
-@contextmanager
 def listener():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.alerts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.shutdown()
+    return serve(_Handler, alerts=[], status=200)

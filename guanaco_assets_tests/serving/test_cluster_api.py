@@ -1,8 +1,7 @@
 """The client of the cluster's API, against a server that fails on demand."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import yaml
@@ -12,6 +11,7 @@ from guanaco_assets.serving.backend import ClusterUnavailableError
 from guanaco_assets.serving.cluster.api import ClusterApi
 from guanaco_assets.serving.cluster.serving import ClusterServing
 from guanaco_assets.settings import Settings
+from guanaco_assets_tests.loopback import serve
 from guanaco_assets_tests.serving.statuses import pod
 
 RESET = 0
@@ -40,11 +40,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as made:
-        made.faults, made.tokens = [], []
-        threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
+    with serve(_Handler, faults=[], tokens=[]) as made:
         yield made
-        made.shutdown()
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,11 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import quote, unquote
+
+from guanaco_assets_tests.loopback import LoopbackServer
 
 SIGNATURE = "signed-secret-0123"
 # A closed range of weights is taken for intake's if it is shorter than this, or begins where the header does.
@@ -57,8 +59,8 @@ class FakeHub:
         self.authorizations = {"hub": set(), "files": set()}
         self.lock = threading.Lock()
         self.closing = threading.Event()
-        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
-        self.url, self.files_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self._servers = [LoopbackServer(_Handler) for _ in range(2)]
+        self.url, self.files_url = (server.url for server in self._servers)
 
     def __enter__(self):
         for server in self._servers:
@@ -77,10 +79,6 @@ class FakeHub:
         commit = hashlib.sha1(f"{repo} {folder}".encode()).hexdigest()
         self.repos[repo] = Repo(Path(folder), commit, token, gated)
         return commit
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
 
 
 def sha256_of(path):

@@ -1,13 +1,14 @@
 """A page on another origin, in a real browser, tries each way to steer Dagster's webserver."""
 
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from urllib.parse import urlencode
 
 import pytest
 import requests
 from playwright.sync_api import expect
+
+from guanaco_assets_tests.loopback import serve
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("one daemon")]
 
@@ -29,10 +30,8 @@ SOCKET_OPENS = """url => new Promise(done => Object.assign(
 @pytest.fixture
 def elsewhere(tmp_path):
     (folder := tmp_path / "elsewhere").mkdir()
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serve(partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        yield server.url
 
 
 def launch(way):
