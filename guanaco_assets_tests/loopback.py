@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 
 
-class LoopbackServer(ThreadingHTTPServer):
+class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
     def __init__(self, handler):
@@ -23,7 +23,7 @@ class LoopbackServer(ThreadingHTTPServer):
 @contextmanager
 def serve(handler, **state):
     """The handler finds the `state` on its `server`."""
-    with LoopbackServer(handler) as server:
+    with _Server(handler) as server:
         vars(server).update(state)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -43,7 +43,7 @@ def webhook():
 
 @pytest.fixture
 def installation(tmp_path, webhook):
-    with Site(tmp_path, webhook_url=f"http://127.0.0.1:{webhook.server_port}/secret-path", retry_seconds=100) as site:
+    with Site(tmp_path, webhook_url=f"{webhook.url}/secret-path", retry_seconds=100) as site:
         yield site.installation
 
 
@@ -95,7 +95,7 @@ def test_a_slow_webhook_gets_an_alert_once_and_holds_nobody_up(installation, web
 
 @pytest.mark.slow
 def test_each_outage_of_the_registry_is_posted_once(tmp_path, webhook):
-    url = f"http://127.0.0.1:{webhook.server_port}/"
+    url = f"{webhook.url}/"
     with Site(tmp_path, webhook_url=url, retry_seconds=0) as site, watching_registry(site.installation):
         for outages in (1, 2):
             with registry_outage(site.installation):

@@ -6,14 +6,14 @@ import re
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from guanaco_assets_tests.loopback import LoopbackServer
+from guanaco_assets_tests.loopback import serve
 
 SIGNATURE = "signed-secret-0123"
 # A closed range of weights is taken for intake's if it is shorter than this, or begins where the header does.
@@ -59,20 +59,15 @@ class FakeHub:
         self.authorizations = {"hub": set(), "files": set()}
         self.lock = threading.Lock()
         self.closing = threading.Event()
-        self._servers = [LoopbackServer(_Handler) for _ in range(2)]
-        self.url, self.files_url = (server.url for server in self._servers)
+        self._servers = ExitStack()
 
     def __enter__(self):
-        for server in self._servers:
-            server.hub = self
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        self.url, self.files_url = (self._servers.enter_context(serve(_Handler, hub=self)).url for _ in range(2))
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        for server in self._servers:
-            server.shutdown()
-            server.server_close()
+        self._servers.close()
 
     def add(self, repo, folder, *, token=None, gated=False):
         """With a token the repo is private, or else `gated`. Returns the commit."""
@@ -108,11 +103,10 @@ class _Handler(BaseHTTPRequestHandler):
         route = re.fullmatch(r"/api/models/(.+?)/revision/([^/]+)()", path) or re.fullmatch(
             r"/(.+?)/resolve/([^/]+)/(.+)", path
         )
-        with suppress(ConnectionError):
-            if hub.status or not route:
-                self._answer(hub.status or 404, hub.headers)
-            else:
-                self._serve(hub, hub.repos.get(route[1]), route[2], unquote(route[3]), signed)
+        if hub.status or not route:
+            self._answer(hub.status or 404, hub.headers)
+        else:
+            self._serve(hub, hub.repos.get(route[1]), route[2], unquote(route[3]), signed)
 
     def _serve(self, hub, repo, revision, name, signed):
         allowed = repo and (signed or not repo.token or self.headers["Authorization"] == f"Bearer {repo.token}")
