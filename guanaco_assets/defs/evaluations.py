@@ -15,6 +15,7 @@ from guanaco_assets.defs.upkeep.pool import pools_count_runs
 from guanaco_assets.defs.upkeep.runs import steps_to_come
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.correctness import CORRECTNESS
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome, evaluate, stored_fault
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
 from guanaco_assets.lifecycle.evaluations.judged_battles import JUDGED_BATTLES
@@ -26,6 +27,7 @@ from guanaco_assets.lifecycle.leases.holder import Holder
 _SHOWN: Mapping[Evaluation, Callable[[Outcome], metadata.Metadata]] = {
     LATENCY: metadata.of_latency,
     COHERENCE: metadata.of_coherence,
+    CORRECTNESS: metadata.of_correctness,
     FAMILY_FRIENDLY: metadata.of_score,
     JUDGED_BATTLES: metadata.of_judged_battles,
 }

@@ -13,7 +13,7 @@ from guanaco_assets.lifecycle.evaluations.evaluation import Outcome
 from guanaco_assets.lifecycle.stages.quantize import StoredWeights
 from guanaco_assets.lifecycle.views.fleet import Fleet
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot
-from guanaco_assets.lifecycle.views.words import board_notes
+from guanaco_assets.lifecycle.views.words import board_notes, correctness_lines
 from guanaco_assets.measurement.latency.cost import priced
 from guanaco_assets.measurement.latency.rows import shown_rows, was_measured
 from guanaco_assets.measurement.latency.wording import capacity_line, stress_timings, table_notes, workload_text
@@ -21,7 +21,14 @@ from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import Ranked, RankedByJudge
-from guanaco_assets.submission.results import Coherence, FamilyFriendlyScore, LatencyProfile, StressReport, with_scope
+from guanaco_assets.submission.results import (
+    Coherence,
+    Correctness,
+    FamilyFriendlyScore,
+    LatencyProfile,
+    StressReport,
+    with_scope,
+)
 from guanaco_assets.weights.values import WeightsCheck
 
 Metadata = dict[str, Any]
@@ -142,6 +149,15 @@ def of_coherence(outcome: Outcome) -> Metadata:
         "summary": found.reason or "Coherent",
         **_readable(found.model_dump(exclude={"passed", "reason", "sample"}, exclude_none=True)),
         "sample_reply": _table([found.sample.model_dump()] if found.sample else []),
+    }
+
+
+def of_correctness(outcome: Outcome) -> Metadata:
+    found = Correctness.model_validate(outcome.result)
+    return {
+        "summary": " ".join(correctness_lines(found)),
+        **_readable(found.model_dump(exclude={"categories"})),
+        "categories": _table([{"category": name, **_readable(vars(one))} for name, one in found.categories.items()]),
     }
 
 

@@ -4,6 +4,7 @@ import dagster as dg
 
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.correctness import CORRECTNESS
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
 from guanaco_assets.lifecycle.evaluations.judged_battles import JUDGED_BATTLES
 from guanaco_assets.lifecycle.evaluations.latency import LATENCY
@@ -13,7 +14,7 @@ PARTITIONS = "submissions"
 submissions = dg.DynamicPartitionsDefinition(name=PARTITIONS)  # One partition for each submission id.
 
 # In the order in which a new model gets them.
-BUILT_IN = (LATENCY, SAMPLE_REPLIES, COHERENCE, FAMILY_FRIENDLY, JUDGED_BATTLES)
+BUILT_IN = (LATENCY, SAMPLE_REPLIES, COHERENCE, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES)
 OWN_JOBS = frozenset(
     {"submit", "deploy", "teardown", "redeploy", "retire", "refresh_leaderboard", "refresh_judged_leaderboard"}
     | {"promote_winners", own.JOB, *(one.job for one in BUILT_IN if one.job)}

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from guanaco_assets.figures import figures, model_size, timestamp
 from guanaco_assets.measurement.latency.cost import priced
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, REPLIES, asset_of
+from guanaco_assets.registry.evaluations import COHERENCE, CORRECTNESS, JUDGED, NUMBERS, REPLIES, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -17,6 +17,7 @@ from guanaco_assets.submission.record import (
     Dated,
     DatedBattles,
     DatedCoherence,
+    DatedCorrectness,
     DatedProfile,
     DatedSample,
     DatedScore,
@@ -37,6 +38,7 @@ _PACIFIC = ZoneInfo("America/Los_Angeles")
 _HEADLINES: dict[str, tuple[str, ...]] = {
     REPLIES: ("replies",),
     COHERENCE: ("bits_per_byte", "flawed"),
+    CORRECTNESS: ("score", "low", "high", "cases"),
     Purpose.PROFILE: ("requests_per_second",),
     Purpose.SCORE: ("score", "low", "high"),
     JUDGED: ("battles",),
@@ -115,6 +117,7 @@ def measured(
         gpu_counts=hardware.gpu_counts if hardware else None,
         sample_replies=_dated(DatedSample, good.get(REPLIES)),
         coherence=_dated(DatedCoherence, good.get(COHERENCE)),
+        correctness=_dated(DatedCorrectness, good.get(CORRECTNESS)),
         family_friendly_score=score.score if score else None,
         family_friendly_standard_error=score.standard_error if score else None,
         family_friendly_samples=score.samples if score else None,

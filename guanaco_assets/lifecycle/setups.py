@@ -7,18 +7,19 @@ from functools import cache, partial
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.replies.conversations import current_set
-from guanaco_assets.registry.evaluations import COHERENCE, JUDGED, NUMBERS, REPLIES
+from guanaco_assets.registry.evaluations import COHERENCE, CORRECTNESS, JUDGED, NUMBERS, REPLIES
 from guanaco_assets.registry.judged import JudgeInUse
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import LEXICAL
-from guanaco_assets.submission.setup import CODE, CONVERSATIONS, JUDGE, REFERENCES, TARGET, Setup
+from guanaco_assets.submission.setup import CODE, CONVERSATIONS, EXPECTED, JUDGE, REFERENCES, TARGET, Setup
 
 _DEPENDS_ON: dict[str, tuple[str, ...]] = {
     REPLIES: (CONVERSATIONS,),
     COHERENCE: (CONVERSATIONS, REFERENCES),
+    CORRECTNESS: (CONVERSATIONS, EXPECTED),
     Purpose.PROFILE: (CONVERSATIONS, TARGET),
     Purpose.SCORE: (CONVERSATIONS, JUDGE),
     JUDGED: (CONVERSATIONS, JUDGE),
@@ -35,8 +36,9 @@ def chosen_setup(settings: Settings, kind: str) -> dict[str, str]:
     if JUDGE in parts and (judge := judge_setup(settings) if kind == JUDGED else safety_judge(settings)):
         known[JUDGE] = judge
     with suppress(RefusedError, OSError):  # A server that only shows results need not have the file.
-        version, references = current_set(settings.conversations_file)
+        version, references, expected = current_set(settings.conversations_file)
         known |= {CONVERSATIONS: version, REFERENCES: str(min(references, settings.score_min_samples))}
+        known[EXPECTED] = expected or "none"
     return {part: known[part] for part in parts if part in known}
 
 

@@ -17,6 +17,7 @@ from guanaco_assets.submission.setup import Setup
 NUMBERS = "evaluations."
 REPLIES = "sample_replies"
 COHERENCE = "coherence"
+CORRECTNESS = "correctness"
 JUDGED = "judged_battles"
 # Among a sample's conditions, which stay the same when it is filed again.
 ASKED_AT, CHANGED_AT = "asked_at", "changed_at"
@@ -33,7 +34,7 @@ def asset_of(kind: str) -> str:
 
 def is_measurement(purpose: str) -> bool:
     """Whether a step with this purpose ends in a measurement, whose kind is then the purpose."""
-    return purpose in (*_ASSETS, REPLIES, COHERENCE, JUDGED) or purpose.startswith(NUMBERS)
+    return purpose in (*_ASSETS, REPLIES, COHERENCE, CORRECTNESS, JUDGED) or purpose.startswith(NUMBERS)
 
 
 class Expected(NamedTuple):

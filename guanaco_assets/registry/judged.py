@@ -14,7 +14,7 @@ A_WON, B_WON, TIE, UNREADABLE = "a", "b", "tie", "unreadable"
 # In place of a verdict: a reply was cut off, or failed; or the judge did not answer, and may be asked again.
 CUT_OFF, FAILED, UNANSWERED = "cut off", "failed", "unanswered"
 OUTDATED = "outdated"  # A reply was replaced. Without these, those that came back the same would pass for the whole.
-_MOST_LEFT_OUT = 0.1
+MOST_LEFT_OUT = 0.1
 
 
 class JudgeInUse(NamedTuple):
@@ -50,7 +50,7 @@ class Outcomes(NamedTuple):
     @property
     def is_blocked(self) -> bool:
         """Those that are left out are no random few, so with many of them the rest prove nothing."""
-        return self.left_out > _MOST_LEFT_OUT * sum(self)
+        return self.left_out > MOST_LEFT_OUT * sum(self)
 
 
 class JudgedBattle(NamedTuple):
@@ -140,9 +140,10 @@ class Judged(Queries):
         update = battle_judges.update().values(revision=battle_judges.c.revision + 1)
         self._connection.execute(update.where(battle_judges.c.id == judge.id) if judge else update)
 
-    def of(self, judge: JudgeInUse, model: str) -> list[JudgedBattle]:
+    def of(self, judge: JudgeInUse, model: str, against: str | None = None) -> list[JudgedBattle]:
         """Oldest first."""
         query = _BATTLES.where(_c.judge_id == judge.id, (_c.model_a == model) | (_c.model_b == model))
+        query = query.where((_c.model_a == against) | (_c.model_b == against)) if against else query
         return [JudgedBattle(*row) for row in self._connection.execute(query.order_by(_c.at, _c.conversation_id))]
 
     def decided(self, judge: JudgeInUse) -> Iterator[JudgedBattle]:

@@ -12,9 +12,11 @@ from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.queries import Condition, Queries, text_in
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.tables import checkpoints, measurements
+from guanaco_assets.submission.results import Cases
 from guanaco_assets.submission.setup import CONVERSATIONS, REPLACED, Setup, demands, fits
 
 _PROGRESS_KEEPS_SECONDS = 24 * 3600
+_Query = sa.Select[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,10 @@ class Measurements(Queries):
         conditions: Mapping[str, Any],
         result: Any,
         setup: Setup | None = None,
+        cases: Cases | None = None,
     ) -> None:
-        self._record(submission, kind, hardware_name, setup, conditions=conditions, result=result, final=True)
+        made = {"conditions": conditions, "result": result, "cases": cases and cases._asdict()}
+        self._record(submission, kind, hardware_name, setup, **made, final=True)
         self.forget_progress(submission.id, kind)
 
     def add_failure(
@@ -75,9 +79,13 @@ class Measurements(Queries):
 
     def latest(self, submission_id: str, kind: str, setup: Setup) -> Measurement | None:
         """Its latest result of that kind, under that setup."""
-        query = _ALL.where(measurements.c.submission_id == submission_id, _has_result(kind), under(setup))
-        row = self._connection.execute(query.order_by(measurements.c.id.desc()).limit(1)).first()
+        row = self._connection.execute(_latest(_ALL, submission_id, kind, setup)).first()
         return Measurement(*row) if row else None
+
+    def cases(self, submission_id: str, kind: str, setup: Setup) -> Cases | None:
+        """Those of that result. None if it has no score for each case."""
+        stored = self._connection.scalar(_latest(sa.select(measurements.c.cases), submission_id, kind, setup))
+        return Cases(**stored) if stored else None
 
     def sample(self, submission_id: str, set_version: str) -> Measurement | None:
         """The summary of its replies to that set. None until their first sampling has ended."""
@@ -133,9 +141,14 @@ class Measurements(Queries):
         )
 
 
-def results_of(kind: str, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
+def results_of(kind: str, *columns: sa.ColumnElement[Any]) -> _Query:
     """The submission's id and those columns, of each measurement of that kind that has a result. Oldest first."""
     return sa.select(measurements.c.submission_id, *columns).where(_has_result(kind)).order_by(measurements.c.id)
+
+
+def _latest(query: _Query, submission_id: str, kind: str, setup: Setup) -> _Query:
+    query = query.where(measurements.c.submission_id == submission_id, _has_result(kind), under(setup))
+    return query.order_by(measurements.c.id.desc()).limit(1)
 
 
 def _has_result(kind: str) -> Condition:

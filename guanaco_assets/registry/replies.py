@@ -1,6 +1,6 @@
 """Each model's replies to a conversation set, and the conversations, which are stored once for all models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -21,8 +21,10 @@ class StoredReply(NamedTuple):
 
 
 class Replies(Queries):
-    def of(self, submission_id: str, set_version: str) -> list[StoredReply]:
+    def of(self, submission_id: str, set_version: str, only: Collection[str] | None = None) -> list[StoredReply]:
+        """`only` holds the ids of a few conversations."""
         query = sa.select(replies).where(*_of(submission_id, set_version)).order_by(replies.c.position)
+        query = query if only is None else query.where(replies.c.conversation_id.in_(only))
         return [
             StoredReply(row.position, row.conversation_id, _read(row.reply, row.details), row.seconds)
             for row in self._connection.execute(query)
@@ -40,9 +42,10 @@ class Replies(Queries):
         of_set = [replies.c.set_version == set_version] if set_version else []
         self._delete(replies, replies.c.submission_id == submission_id, *of_set)
 
-    def conversations(self, set_version: str) -> dict[str, dict[str, Any]]:
+    def conversations(self, set_version: str, only: Collection[str] | None = None) -> dict[str, dict[str, Any]]:
         """Those that some model has answered, by id."""
         query = sa.select(conversations.c.id, conversations.c.content).where(conversations.c.set_version == set_version)
+        query = query if only is None else query.where(conversations.c.id.in_(only))
         return dict(self._connection.execute(query).all())
 
     def add_conversations(self, set_version: str, contents: Mapping[str, Mapping[str, Any]]) -> None:

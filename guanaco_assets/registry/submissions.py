@@ -57,6 +57,7 @@ class Submission:
     created_at: float
     changed_at: float
     hosted: Hosted | None = None  # Such a one has no facts, and its spec is only a name.
+    conversations_file: str | None = None
 
     @property
     def has_weights(self) -> bool:

@@ -20,7 +20,7 @@ from sqlalchemy.schema import SchemaItem
 
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0013"
+LATEST_REVISION = "0014"
 _BATTLE_NUMBER = BigInteger().with_variant(Integer, "sqlite")
 
 
@@ -60,6 +60,7 @@ submissions = _table(
     Column("created_at", Double, nullable=False),
     Column("changed_at", Double, nullable=False),
     Column("hosted", JSON(none_as_null=True)),  # Set for a model that someone else serves.
+    Column("conversations_file", Text),  # What `--conversations` last named for it.
     Index("guanaco_submissions_service_name", "service_name", unique=True),
     Index("guanaco_submissions_slug", "slug"),
     Index("guanaco_submissions_status", "status", "changed_at"),
@@ -143,6 +144,7 @@ measurements = _table(
     Column("final", Boolean, nullable=False),
     Column("at", Double, nullable=False),
     Column("setup", JSON, nullable=False, server_default="{}"),
+    Column("cases", JSON(none_as_null=True)),  # Apart from the result, which every record reads.
     Index("guanaco_measurements_submission", "submission_id", "kind"),
 )
 

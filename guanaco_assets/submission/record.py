@@ -13,6 +13,7 @@ from guanaco_assets.submission.formatter import FormatterChoice
 from guanaco_assets.submission.results import (
     Capacity,
     Coherence,
+    Correctness,
     JudgedBattles,
     LatencyProfile,
     LatencyRow,
@@ -42,6 +43,9 @@ class DatedSample(Dated, ReplySample): ...
 
 
 class DatedCoherence(Dated, Coherence): ...
+
+
+class DatedCorrectness(Dated, Correctness): ...
 
 
 class DatedScore(Dated, ScoreDetails): ...
@@ -203,6 +207,7 @@ class Measured(Part):
     gpu_counts: Annotated[dict[str, int] | None, PUBLIC, _LATENCY]
     sample_replies: Annotated[DatedSample | None, PUBLIC, MadeBy("sample_replies")]
     coherence: Annotated[DatedCoherence | None, PUBLIC, MadeBy("coherence")]
+    correctness: Annotated[DatedCorrectness | None, PUBLIC, MadeBy("correctness")]
     family_friendly_score: Annotated[float | None, PUBLIC, _SCORE]
     family_friendly_standard_error: Annotated[float | None, PUBLIC, _SCORE]
     family_friendly_samples: Annotated[int | None, PUBLIC, _SCORE]

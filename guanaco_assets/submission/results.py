@@ -5,7 +5,8 @@ only show a record import this module, so it imports nothing heavy.
 """
 
 import math
-from typing import Final, Literal
+from collections.abc import Mapping
+from typing import Final, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, PositiveInt
 
@@ -24,6 +25,7 @@ FLAWS = {
     "speaking_as_user": "speak as the user",
 }
 LEXICAL = "lexical"
+SCORE = "score"  # The name of a case's score, where it has only one.
 Percentile = Literal["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
 CHAT_FORM = "chat messages"  # The `prompt_form` of a table that was measured on the chat route.
 TIME_SPENT = "time spent"  # The `stop_reason` of a level or a table that its budget ended.
@@ -155,6 +157,26 @@ class Coherence(Result):
     references: Public[int]
     sample: ShownReply | None
     conversations_version: Public[str]
+
+
+class Cases(NamedTuple):
+    """What a result has for each case. It is stored beside the result, and is no part of the record."""
+
+    scores: Mapping[str, Mapping[str, float]]  # By the name of the score, and then by case. Higher is better.
+    texts: Mapping[str, Mapping[str, str]]  # By case, any of `input`, `reply` and `note`, to show beside its score.
+
+
+class Scored(Result):
+    score: Public[float]  # the mean over the cases
+    low: Public[float]  # low and high: the 95% interval
+    high: Public[float]
+    cases: Public[int]
+
+
+class Correctness(Scored):
+    unanswered: Public[int]  # cases that are left out, since the request failed or the host filtered the reply
+    cut_off: Public[int]  # wrong replies that the limit of tokens ended
+    categories: dict[str, Scored]
 
 
 class JudgedReply(Result):

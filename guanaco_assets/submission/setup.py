@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 Setup = Mapping[str, str]
 
 CONVERSATIONS, REFERENCES, JUDGE, CODE, TARGET = "conversations", "references", "judge", "code", "target"
+EXPECTED = "expected"  # The conversations' expected answers and categories. A change of those needs no new replies.
 OPPONENTS = "opponents"  # Those that a model's judged battles were due against.
 ANSWERED = "answered"  # How many conversations had a reply. It is a model's own, so no setting names it.
 REPLACED = "replaced"  # Set once the replies that the result came from are gone.
@@ -14,6 +15,7 @@ _CHANGES = {
     REPLACED: "from replies that have since been replaced",
     CONVERSATIONS: "on other conversations",
     REFERENCES: "on another number of reference replies",
+    EXPECTED: "against other expected answers",
     JUDGE: "by another judge",
     CODE: "by other code",
     TARGET: "for another latency target",
@@ -36,6 +38,6 @@ def fits(stored: Setup, current: Setup) -> bool:
 def why_stale(stored: Setup, current: Setup) -> str:
     """It names no value, since a judge's may be a private path."""
     changed = set(_changed(stored, current))
-    if CONVERSATIONS in changed:  # The number of references follows from them, and so may which judge is in use.
-        changed -= {REFERENCES, JUDGE}
+    if CONVERSATIONS in changed:  # These follow from them, or may.
+        changed -= {REFERENCES, EXPECTED, JUDGE}
     return f"It was measured {' and '.join(words for part, words in _CHANGES.items() if part in changed)}."

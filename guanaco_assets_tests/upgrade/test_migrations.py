@@ -21,6 +21,8 @@ def reopened_at(revision, installation):
     with engine.begin() as connection:
         connection.execute(sa.text("ALTER TABLE guanaco_replies DROP COLUMN details"))
         connection.execute(sa.text("ALTER TABLE guanaco_measurements DROP COLUMN setup"))
+        connection.execute(sa.text("ALTER TABLE guanaco_measurements DROP COLUMN cases"))
+        connection.execute(sa.text("ALTER TABLE guanaco_submissions DROP COLUMN conversations_file"))
         connection.execute(sa.text("DROP TABLE guanaco_versions"))
         connection.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
     return Installation(installation.settings)

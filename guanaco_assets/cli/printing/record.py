@@ -13,7 +13,9 @@ from guanaco_assets.figures import figures
 from guanaco_assets.lifecycle.views.words import (
     coherence_figures,
     coherence_verdict,
+    correctness_lines,
     sample_in_words,
+    scored_in_words,
     settings_in_words,
 )
 from guanaco_assets.measurement.latency.rows import TOO_FEW, grids
@@ -39,6 +41,7 @@ def show_record(record: Record, as_json: bool) -> None:
         "Stress": _stress(record.stress),
         "Latency": _latency(record),
         "Coherence": _coherence(record) if verdict != "failed" else (),
+        "Correctness": _correctness(record),
         "Family friendly": _family_friendly(record),
         "Evaluations": _evaluations(record),
         "Judged battles": judged_lines(record),
@@ -129,6 +132,12 @@ def _coherence(record: Record) -> Iterator[str]:
         yield "It failed under another setup, and that stands until it is measured again."
     elif coherence_verdict(record):
         yield "It could not be measured, so nothing shows that this model works. See the failure above."
+
+
+def _correctness(record: Record) -> Iterator[str]:
+    if found := record.correctness:
+        yield from correctness_lines(found)
+        yield from (f"{_on_one_line(name)}: {scored_in_words(one)}" for name, one in found.categories.items())
 
 
 def _on_one_line(text: str) -> str:

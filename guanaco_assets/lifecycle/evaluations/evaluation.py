@@ -12,7 +12,8 @@ from guanaco_assets.lifecycle.stages.endpoints import require_not_failed, requir
 from guanaco_assets.registry.evaluations import Expected, asset_of
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.setup import CONVERSATIONS, REFERENCES, Setup
+from guanaco_assets.submission.results import Cases
+from guanaco_assets.submission.setup import CONVERSATIONS, EXPECTED, REFERENCES, Setup
 from guanaco_assets.submission.status import Status
 
 
@@ -20,6 +21,7 @@ class Outcome(NamedTuple):
     result: Mapping[str, Any]  # Stored as JSON.
     conditions: Mapping[str, Any]  # What it was measured on. `name` is the hardware's.
     setup: Setup
+    cases: Cases | None = None
 
 
 class Check(NamedTuple):
@@ -93,8 +95,10 @@ def stored_fault(attempt: Attempt, evaluation: Evaluation, submission_id: str) -
 def file_outcome(step: Step, kind: str, outcome: Outcome) -> None:
     with step.write() as registry:
         hardware = outcome.conditions.get("name", step.settings.hardware)
-        registry.measurements.add(step.submission, kind, hardware, outcome.conditions, outcome.result, outcome.setup)
-        for part in (CONVERSATIONS, REFERENCES):  # For a server that lacks the file.
+        registry.measurements.add(
+            step.submission, kind, hardware, outcome.conditions, outcome.result, outcome.setup, outcome.cases
+        )
+        for part in (CONVERSATIONS, REFERENCES, EXPECTED):  # For a server that lacks the file.
             registry.evaluations.note_version(part, outcome.setup.get(part))
 
 

@@ -9,7 +9,7 @@ from guanaco_assets.figures import counted, money
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.defaults import settings_line
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, RankedByJudge, Record
-from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, ReplySample
+from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, Correctness, ReplySample, Scored
 
 NOT_KNOWN = "not known"
 _Rate = TypeVar("_Rate", HeadToHead, JudgedRate)
@@ -116,3 +116,15 @@ def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
             f"{found.alike:,} of {counted(found.pairs, 'pair')} ({found.alike / found.pairs:.0%}); "
             "chance would give half."
         )
+
+
+def scored_in_words(found: Scored) -> str:
+    return f"{found.score:.1%} of {counted(found.cases, 'case')}, 95% interval {found.low:.1%} to {found.high:.1%}"
+
+
+def correctness_lines(found: Correctness) -> Iterator[str]:
+    yield f"Right in {scored_in_words(found)}."
+    if found.unanswered:
+        yield f"It got no reply for {counted(found.unanswered, 'more case')}, since requests failed or were filtered."
+    if found.cut_off:
+        yield f"The limit of tokens cut off {found.cut_off:,} of the wrong replies."

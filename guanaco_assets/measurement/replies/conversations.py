@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import model_validator
 
@@ -13,6 +13,7 @@ from guanaco_assets.measurement.json_lines import read_json_lines
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, form_of
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.expected import Expected, read_expected
 
 BUILT_IN = Path(__file__).with_name("conversations.jsonl")
 EXAMPLE = '{"messages": [{"role": "user", "content": "Hello!"}]}'
@@ -25,6 +26,9 @@ class Entry:
     id: str
     conversation: Conversation
     reference: str | None  # The reply that the file itself gives. The model never sees it.
+    # These two are no part of the set's version, so that a corrected answer is held to the stored replies.
+    expected: Expected | None = None
+    category: str | None = None
 
     def content(self) -> dict[str, Any]:
         return {**self.conversation.model_dump(mode="json"), "reference": self.reference}
@@ -34,6 +38,7 @@ class Entry:
 class ConversationSet:
     version: str  # A hash of the entries, whatever their order in the file.
     entries: tuple[Entry, ...]  # In the order of asking.
+    expected_version: str | None = None  # A hash of the expected answers and their categories, if there are any.
 
     @property
     def with_references(self) -> list[tuple[Conversation, str]]:
@@ -44,16 +49,26 @@ class ConversationSet:
         return self.entries[position % len(self.entries)]
 
 
+class SetVersions(NamedTuple):
+    version: str
+    references: int  # How many reference replies it has.
+    expected_version: str | None
+
+
 class _BuiltInConversation(Conversation):
     kind: Literal["everyday", "provoking"]
 
 
 class _HistoryLine(Conversation):
     id: Any = None
+    expected: Any = None
+    category: Any = None
 
 
 class _MessagesLine(OpenAiChat):
     id: Any = None
+    expected: Any = None
+    category: Any = None
 
     @model_validator(mode="after")
     def _has_a_question(self) -> "_MessagesLine":
@@ -73,19 +88,21 @@ def load_conversation_set(path: Path | None = None) -> ConversationSet:
     ]
     # Ordering by hash mixes a file that is sorted by topic, and in the same way for every model.
     entries.sort(key=lambda entry: (_hash(entry.conversation.model_dump_json()), entry.id))
-    return ConversationSet(_hash("".join(entry.id + _content_hash(entry) for entry in entries)), tuple(entries))
+    answers = sorted(repr((one.id, *one.expected, one.category)) for one in entries if one.expected)
+    version = _hash("".join(entry.id + _content_hash(entry) for entry in entries))
+    return ConversationSet(version, tuple(entries), _hash("".join(answers)) if answers else None)
 
 
-def current_set(path: Path | None) -> tuple[str, int]:
-    """Its version, and how many reference replies it has. The file is read again only when it has changed."""
+def current_set(path: Path | None) -> SetVersions:
+    """The file is read again only when it has changed."""
     stat = path and path.stat()
     return _set_at(path, stat and (stat.st_mtime_ns, stat.st_size))
 
 
 @lru_cache(maxsize=1)
-def _set_at(path: Path | None, _stamp: object) -> tuple[str, int]:
+def _set_at(path: Path | None, _stamp: object) -> SetVersions:
     found = load_conversation_set(path)
-    return found.version, len(found.with_references)
+    return SetVersions(found.version, len(found.with_references), found.expected_version)
 
 
 def load_conversations(path: Path | None = None) -> list[Conversation]:
@@ -113,14 +130,15 @@ def _form_of_line(fields: Mapping[str, Any]) -> type[_HistoryLine | _MessagesLin
 def _entry(line: _HistoryLine | _MessagesLine) -> Entry:
     reference = None
     if isinstance(line, _HistoryLine):
-        conversation = Conversation.model_validate(line.model_dump(exclude={"id"}))
+        conversation = Conversation.model_validate(line.model_dump(exclude={"id", "expected", "category"}))
     else:
         # Training data ends with the reply that is wanted, so the model is asked what came before it.
         if line.messages[-1].role == "assistant":
             wanted = line.messages.pop()
             reference = None if wanted.tool_calls else wanted.text
         conversation = as_conversation(line)
-    entry = Entry("" if line.id is None else printable(str(line.id))[:_LONGEST_ID], conversation, reference)
+    name, category = ("" if one is None else printable(str(one))[:_LONGEST_ID] for one in (line.id, line.category))
+    entry = Entry(name, conversation, reference, read_expected(line.expected), category.strip() or None)
     return entry if entry.id else replace(entry, id=_content_hash(entry))
 
 

@@ -1,0 +1,164 @@
+"""Two models' scores on the same cases, for each measure that has a score for each case."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from guanaco_assets.arena.paired import TAIL, Difference, difference_of
+from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
+from guanaco_assets.lifecycle.setups import conversations_now, current_judge, setups_now
+from guanaco_assets.registry.evaluations import CORRECTNESS, NUMBERS
+from guanaco_assets.registry.judged import MOST_LEFT_OUT
+from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.settings import Settings
+from guanaco_assets.submission.chat_forms import as_messages
+from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.results import SCORE, Cases
+
+JUDGED = "judged"  # As the record names it.
+SMALL_DIFFERENCE = 0.02  # Of the scale. Nobody is told to gather cases for less.
+_CASES_SHOWN = 10
+
+
+class Case(BaseModel):
+    """A case on which two models differ. An evaluation's own item has only the texts that it gave."""
+
+    id: str
+    score_a: float
+    score_b: float
+    messages: list[dict[str, Any]]
+    reply_a: str | None
+    reply_b: str | None
+    note: str | None  # What the one with the lower score got wrong.
+
+
+class Paired(BaseModel):
+    model_a: str
+    model_b: str
+    measure: str  # `correctness`, `judged` or `evaluations.NAME.KEY`.
+    difference: float  # That of `model_a` less that of `model_b`, with its 95% interval in the next two.
+    low: float
+    high: float
+    cases: int
+    better: list[str]  # The ids of the cases on which `model_a` is so, with the largest difference first.
+    worse: list[str]
+    p_value: float
+    more_cases: int | None  # About how many it would take to tell them apart, if the interval holds zero.
+    left_out: int  # Cases that only one of them has a score for.
+    blocked: str | None  # Why it proves nothing, if too many are left out.
+    regressions: list[Case] = []  # The first few of `worse`, and of `better`.
+    gains: list[Case] = []
+    found: Difference = Field(exclude=True)
+
+    def is_sure(self, measures: int = 1) -> bool:
+        """Whether they surely differ, when it is one of that many measures, each of which may differ by luck."""
+        return not self.blocked and self.p_value < 2 * TAIL / measures
+
+
+class _Sides(NamedTuple):
+    measure: str
+    a: Mapping[str, float]
+    b: Mapping[str, float]
+    texts_a: Mapping[str, Mapping[str, str]] = {}
+    texts_b: Mapping[str, Mapping[str, str]] = {}
+    left_out: int | None = None  # Unless it is the cases that only one side has.
+    blocked: str | None = None
+
+
+class PairedReader:
+    """Reads each model's scores once, for any number of pairs."""
+
+    def __init__(self, registry: Transaction, settings: Settings) -> None:
+        self._registry, self._settings = registry, settings
+        self._setup_of = setups_now(registry, settings)
+        self._scores_of = cache(self._read_scores)
+
+    def between(self, a: str, b: str, *, with_cases: bool = False) -> list[Paired]:
+        """Cases hold replies, which are for their models' owner alone."""
+        pairs = []
+        for sides in (*self._scored(a, b), *self._judged(a, b)):
+            if found := difference_of(sides.a, sides.b):
+                paired = _paired(a, b, sides, found)
+                if with_cases:
+                    paired.regressions = self._cases(a, b, sides, found.worse[:_CASES_SHOWN])
+                    paired.gains = self._cases(a, b, sides, found.better[:_CASES_SHOWN])
+                pairs.append(paired)
+        return pairs
+
+    def measures_of(self, model: str) -> list[str]:
+        """Those for which it has current scores of its own. Battles are a pair's."""
+        return list(self._scores_of(model))
+
+    def _read_scores(self, model: str) -> dict[str, Cases]:
+        """By measure, each with one score."""
+        measurements, found = self._registry.measurements, {}
+        own = sorted({one.kind for one in measurements.of(model) if one.kind.startswith(NUMBERS)})
+        for kind in (CORRECTNESS, *own):
+            if cases := measurements.cases(model, kind, self._setup_of(kind)):
+                for key, scores in cases.scores.items():
+                    found[kind if kind == CORRECTNESS else f"{kind}.{key}"] = Cases({SCORE: scores}, cases.texts)
+        return found
+
+    def _scored(self, a: str, b: str) -> Iterator[_Sides]:
+        for measure, ours in self._scores_of(a).items():
+            if theirs := self._scores_of(b).get(measure):
+                yield _Sides(measure, ours.scores[SCORE], theirs.scores[SCORE], ours.texts, theirs.texts)
+
+    def _judged(self, a: str, b: str) -> Iterator[_Sides]:
+        """A win is 1 against 0, and a tie is a half for each."""
+        judge = current_judge(self._registry, self._settings)
+        if judge and (rate := judged_win_rates(self._registry, self._settings, [a])[a].get(b)):
+            battles = self._registry.judged.of(judge, a, against=b)
+            ours = {one.conversation_id: score for one in battles if (score := one.score_of(a)) is not None}
+            theirs = {key: 1 - score for key, score in ours.items()}
+            left_out = rate.cut_off + rate.failed + rate.unreadable
+            yield _Sides(JUDGED, ours, theirs, left_out=left_out, blocked=rate.blocked)
+
+    def _cases(self, a: str, b: str, sides: _Sides, ids: Sequence[str]) -> list[Case]:
+        stored, version = self._registry.replies, conversations_now(self._registry, self._settings) or ""
+        conversations = stored.conversations(version, ids)
+        replies_a, replies_b = (
+            {one.conversation_id: one.reply.shown for one in reversed(stored.of(model, version, ids)) if one.reply}
+            for model in (a, b)
+        )
+
+        def case(key: str) -> Case:
+            ours, theirs = sides.texts_a.get(key, {}), sides.texts_b.get(key, {})
+            messages = []
+            if asked := ours.get("input") or theirs.get("input"):
+                messages = [{"role": "user", "content": asked}]
+            elif key in conversations:
+                messages = as_messages(Conversation.model_validate(conversations[key]))
+            return Case(
+                id=key,
+                score_a=sides.a[key],
+                score_b=sides.b[key],
+                messages=messages,
+                reply_a=ours.get("reply", None if asked else replies_a.get(key)),
+                reply_b=theirs.get("reply", None if asked else replies_b.get(key)),
+                note=(ours if sides.a[key] < sides.b[key] else theirs).get("note"),
+            )
+
+        return list(map(case, ids))
+
+
+def _paired(a: str, b: str, sides: _Sides, found: Difference) -> Paired:
+    left_out, blocked = sides.left_out, sides.blocked
+    if left_out is None:
+        left_out = len(sides.a) + len(sides.b) - 2 * found.cases
+        if left_out > MOST_LEFT_OUT * (total := found.cases + left_out):
+            lacking = " and ".join(name for name, one in ((a, sides.a), (b, sides.b)) if len(one) < total)
+            blocked = f"{left_out:,} of {total:,} cases of {sides.measure} have no score for {lacking}."
+    room = max(abs(found.difference), SMALL_DIFFERENCE * found.span)
+    return Paired(
+        model_a=a,
+        model_b=b,
+        measure=sides.measure,
+        **{name: value for name, value in vars(found).items() if name in Paired.model_fields},
+        more_cases=found.more_cases(room) if found.low <= 0 <= found.high else None,
+        left_out=left_out,
+        blocked=blocked,
+        found=found,
+    )
