@@ -47,10 +47,14 @@ class Difference:
     variance: float  # Of one case's difference.
     span: float  # The most by which two scores can differ.
 
-    def more_cases(self, room: float, tail: float = TAIL) -> int:
+    def is_sure(self, measures: int = 1) -> bool:
+        """Whether they surely differ, when this is one of that many measures, each of which may differ by luck."""
+        return self.p_value < 2 * TAIL / measures
+
+    def more_cases(self, room: float) -> int:
         """About how many more it takes before the interval's end lies within `room` of the mean, 4 times in 5."""
-        z = NormalDist().inv_cdf(1 - tail) + NormalDist().inv_cdf(_POWER)
-        needed = z**2 * self.variance / room**2 - math.log(tail) * self.span / room
+        z = NormalDist().inv_cdf(1 - TAIL) + NormalDist().inv_cdf(_POWER)
+        needed = z**2 * self.variance / room**2 - math.log(TAIL) * self.span / room
         more = max(needed - self.cases, self.cases / 10, 1)
         step: int = 10 ** max(int(math.log10(more)) - 1, 0)
         return math.ceil(more / step) * step

@@ -14,6 +14,9 @@ SubmissionId = Annotated[
 VoteFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines, with model_a, model_b and winner.")
 ]
+ConversationsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The conversations to ask, in place of GUANACO_CONVERSATIONS_FILE.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it until it is deployed or has failed.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the API and the pages.")]

@@ -1,9 +1,11 @@
 """The setup that each kind of result has now, by the settings and by what was loaded last."""
 
 import hashlib
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.measurement.replies.conversations import current_set
@@ -12,6 +14,7 @@ from guanaco_assets.registry.judged import JudgeInUse
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.ranking import Basis
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import LEXICAL
 from guanaco_assets.submission.setup import CODE, CONVERSATIONS, EXPECTED, JUDGE, REFERENCES, TARGET, Setup
@@ -64,6 +67,21 @@ def setups_now(registry: Transaction, settings: Settings) -> Callable[[str], Set
 def conversations_now(registry: Transaction, settings: Settings) -> str | None:
     """The version of the conversation set. None if the file is not here, and no model has answered any."""
     return current_setup(registry, settings, REPLIES).get(CONVERSATIONS)
+
+
+def settings_for(registry: Transaction, settings: Settings, submissions: Sequence[Submission]) -> Settings:
+    """With the file that `--conversations` last gave these models, in place of the built-in set.
+
+    A model that has also answered the built-in set keeps it, unless it is seen beside others that were given that file.
+    """
+    files = {one.conversations_file for one in submissions} - {None}
+    if settings.conversations_file or len(files) != 1:
+        return settings
+    file, built_in = Path(str(files.pop())), current_set(None).version
+    undecided = (one for one in submissions if not (one.conversations_file and submissions[1:]))
+    if not os.access(file, os.R_OK) or any(registry.measurements.sample(one.id, built_in) for one in undecided):
+        return settings
+    return settings.model_copy(update={"conversations_file": file})
 
 
 def safety_judge(settings: Settings) -> str:

@@ -130,6 +130,9 @@ class Submissions(Queries):
         self._record(submission_id, 1, Status.PENDING, submitter.developer_uid, "submitted")
         return self.get(submission_id)
 
+    def give_conversations(self, submission_ids: Collection[str], file: str) -> None:
+        self._update(submissions, submissions.c.id.in_(submission_ids), conversations_file=printable(file))
+
     def add_hosted(self, name: str, hosted: Hosted, submitter: Submitter) -> Submission:
         self._create(
             SubmissionSpec(model_repo=hosted.model),

@@ -91,7 +91,7 @@ class Board:
         for start in range(0, len(ids), _RECORDS_A_TRANSACTION):
             with self._installation.registry.read() as registry:
                 some = registry.submissions.among(ids[start : start + _RECORDS_A_TRANSACTION])
-                for record in records(self._installation, registry, some):
+                for record in records(self._installation, registry, some, ranked=True):
                     member = json.dumps({record.submission_id: record.public().model_dump(mode="json")})[1:-1]
                     entries.append(Entry(datetime.fromisoformat(record.timestamp).timestamp(), member.encode()))
         return sorted(entries)

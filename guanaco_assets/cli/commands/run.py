@@ -1,16 +1,23 @@
 """`guanaco run`: the whole lifecycle in the foreground."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, TypeVar
 
 import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
-from guanaco_assets.cli.options import AsJson, Source
-from guanaco_assets.cli.platform.local import following, local_user, open_installation, with_own_token
+from guanaco_assets.cli.options import AsJson, ConversationsFile, Source
+from guanaco_assets.cli.platform.local import (
+    following,
+    local_user,
+    open_installation,
+    remember_conversations,
+    with_own_token,
+)
 from guanaco_assets.cli.printing.output import progress, say
 from guanaco_assets.cli.printing.record import show_record
+from guanaco_assets.lifecycle.evaluations.correctness import NO_EXPECTED
 from guanaco_assets.lifecycle.evaluations.judges import check_judge
 from guanaco_assets.lifecycle.evaluations.opponents import check_battles
 from guanaco_assets.lifecycle.leases.holder import Holder
@@ -18,10 +25,11 @@ from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.reconcile.alerts import send_alerts_in_background
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.submit import submit_in_foreground
-from guanaco_assets.lifecycle.views.record import read_record
-from guanaco_assets.measurement.replies.conversations import load_conversations
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.outages import OutageError, short_pause
-from guanaco_assets.requirements import parse_requirements, require_known_evaluations, shortfalls
+from guanaco_assets.registry.evaluations import CORRECTNESS, JUDGED, asset_of
+from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.requirements import parse_requirements
 from guanaco_assets.submission.sources import read_source
 
 _ALERT_SECONDS = 15
@@ -34,33 +42,46 @@ def run(
     require: Annotated[
         list[str] | None,
         typer.Option(
-            help="Exit 1 unless it meets this: a check such as coherent, or 'family_friendly_score>=0.9'. Repeatable."
+            help="Exit 1 unless it meets this: a check such as coherent, or 'correctness.low>=0.9'. Repeatable."
         ),
     ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Exit 1 if it is surely worse than this model on any measure.")
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(help="Exit 1 unless it is surely within this of the baseline, such as 0.05.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="ASSET", help="Leave this out, such as latency_table. Repeatable.")
+    ] = None,
+    conversations: ConversationsFile = None,
     as_json: AsJson = False,
 ) -> None:
-    if any(not text.strip(", \n") for text in require or ()):  # As an unset variable gives. It must not pass a model.
-        raise typer.BadParameter("It is empty. Name a requirement, such as coherent.", param_hint="--require")
-    requirements = parse_requirements(require or ())
+    _check_options(require or (), baseline, margin)
+    requirements, skipped = parse_requirements(require or ()), ",".join(skip or ()).replace(",", " ").split()
     with progress("checking the model"):
-        installation, user = open_installation(), local_user()
+        installation, user = open_installation(conversations), local_user()
         settings = installation.settings
         settings.require_a_named_judge(requirements, "--require")
-        _patiently(lambda: check_judge(settings), settings.retry_seconds)
-        opponents = list(dict.fromkeys(one.opponent for one in requirements if one.opponent))
-        if opponents or settings.battle_judge:
-            _patiently(lambda: check_battles(installation, opponents), settings.retry_seconds)
-        load_conversations(settings.conversations_file)
+        asked = load_conversation_set(settings.conversations_file)
         request = with_own_token(read_source(source))
         intake = _patiently(lambda: check_request(request, settings), settings.retry_seconds)
 
         from guanaco_assets.defs.launching.foreground import Foreground
-        from guanaco_assets.defs.launching.loading import load_definitions, own_evaluations
+        from guanaco_assets.defs.launching.loading import load_definitions
+        from guanaco_assets.defs.launching.run_plan import plan_run
 
         definitions = load_definitions(settings)
-        require_known_evaluations(requirements, own_evaluations(definitions), "--require")
+        plan = plan_run(installation, definitions, requirements, skipped, baseline, margin)
+        planned = {one.asset for one in plan.steps}
+        if asset_of(Purpose.SCORE) in planned:
+            _patiently(lambda: check_judge(settings), settings.retry_seconds)
+        if JUDGED in planned:
+            _patiently(lambda: check_battles(installation, plan.gate.rivals), settings.retry_seconds)
         foreground = Foreground(installation, user.developer_uid, definitions)
-        for line in foreground.reap():
+        if settings.conversations_file and CORRECTNESS in planned and not asked.expected_version:
+            say(NO_EXPECTED)
+        for line in (*asked.notes, *foreground.reap()):
             say(line)
 
     holder, step = Holder(installation, user.developer_uid), None
@@ -68,9 +89,11 @@ def run(
         with uninterrupted(raise_after=True):
             step = submit_in_foreground(Attempt(holder), intake, user, keep=keep)
         submission_id = step.submission.id
+        if conversations:
+            remember_conversations(installation, [submission_id, *plan.gate.rivals])
         say(f"Running {submission_id}", "bold")
         with following(installation, submission_id):
-            not_current = foreground.run_lifecycle(step, keep=keep, opponents=opponents)
+            ending = foreground.run_lifecycle(step, plan, keep=keep)
     except BaseException:
         if step:
             with uninterrupted():
@@ -84,25 +107,29 @@ def run(
     if settings.webhook_url:
         send_alerts_in_background(settings).join(_ALERT_SECONDS)
 
-    record = read_record(installation, submission_id)
+    from guanaco_assets.cli.printing.release_gate import say_standing
+
+    standing = plan.gate.standing(installation, submission_id, ending.not_made, ending.unavailable)
+    record = standing.record
     say("")
     show_record(record, as_json)
     if record.endpoint_url:
         say(f"\nTalk to it with `guanaco chat {submission_id}`; stop it with `guanaco teardown {submission_id}`.")
-    # Battles that a fault cut short must not pass a model, and nor must a host's old replies.
-    cut_short = "judged_battles" in record.measurement_errors
-    judged = {name: rate for name, rate in record.judged.items() if not (cut_short or name in not_current)}
-    missed = shortfalls(requirements, record.model_copy(update={"judged": judged}))
-    if requirements:
-        say(f"\nRequirements met: {len(requirements) - len(missed)} of {len(requirements)}", "bold")
-    for one in missed:
-        say(f"Missed {one}", "red")
-    broken = settings.require_coherent and not (record.coherence and record.coherence.passed)
-    if broken:
-        found = "is not coherent" if record.coherence else "has no coherence result"
-        say(f"\n{submission_id} {found}, so the run fails. GUANACO_REQUIRE_COHERENT=false lets it pass.", "red")
-    if missed or broken or record.latencies is None or record.family_friendly_score is None:
+    say_standing(plan.gate, standing, ending.not_made)
+    if standing.has_failed or ending.not_made or plan.lacks_a_result(record):
         raise typer.Exit(1)
+
+
+def _check_options(require: Sequence[str], baseline: str | None, margin: float | None) -> None:
+    """An empty value, as an unset variable gives, must not pass a model."""
+    if any(not text.strip(", \n") for text in require):
+        raise typer.BadParameter("It is empty. Name a requirement, such as coherent.", param_hint="--require")
+    if baseline is not None and not baseline.strip():
+        raise typer.BadParameter("It is empty. Name the model to compare with.", param_hint="--baseline")
+    if margin is not None and not baseline:
+        raise typer.BadParameter("It needs --baseline NAME, the model to stay close to.", param_hint="--margin")
+    if margin is not None and not 0 < margin < 1:
+        raise typer.BadParameter("Write a share between 0 and 1, such as 0.05 for five points.", param_hint="--margin")
 
 
 def _patiently(check: Callable[[], _Result], retry_seconds: float) -> _Result:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -178,13 +179,21 @@ def warn_if_no_daemon(installation: Installation) -> None:
             say("No daemon is running, so nothing happens until you start one with `guanaco up`.", "yellow")
 
 
-def open_installation() -> Installation:
+def open_installation(conversations: Path | None = None) -> Installation:
+    if conversations:  # Each run of this process reads the settings anew.
+        os.environ["GUANACO_CONVERSATIONS_FILE"] = str(conversations)
     settings = load_settings()
     if settings.url:
         print("This command works on this machine's registry, not on the server at GUANACO_URL.", file=sys.stderr)
     for line in disagreements(settings):
         print(printable(line), file=sys.stderr)
     return Installation(settings)
+
+
+def remember_conversations(installation: Installation, submission_ids: Sequence[str]) -> None:
+    """So that `show`, `compare` and the pages find the results on a file that no setting names."""
+    with installation.registry.write() as registry:
+        registry.submissions.give_conversations(submission_ids, str(installation.settings.conversations_file))
 
 
 def local_user() -> Submitter:

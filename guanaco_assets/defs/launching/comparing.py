@@ -1,6 +1,6 @@
 """What a command makes before models are compared: replies that are current, their results, and the verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import dagster as dg
@@ -10,30 +10,33 @@ from guanaco_assets.defs.launching.runs_here import RunsHere
 from guanaco_assets.defs.names import OPPONENTS_TAG, SAMPLING_TAG
 from guanaco_assets.lifecycle.evaluations import judged_battles, own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.correctness import CORRECTNESS
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.opponents import references
 from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES, is_unfinished
-from guanaco_assets.lifecycle.leases.steps import Sampling, Step
+from guanaco_assets.lifecycle.leases.steps import Sampling
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
 from guanaco_assets.lifecycle.setups import current_setup, setups_now
-from guanaco_assets.lifecycle.stages.hosting import check_hosts
 from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.registry.evaluations import JUDGED, NUMBERS, REPLIES
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.submission.setup import ANSWERED, CONVERSATIONS
-from guanaco_assets.submission.status import Status
 
-_READERS = (COHERENCE, FAMILY_FRIENDLY)
+_READERS = (COHERENCE, CORRECTNESS, FAMILY_FRIENDLY)
 
 
 def ensure_replies(
-    runs: RunsHere, submission_id: str, sampling: Sampling = Sampling.IN_TIME, since: float = 0
+    runs: RunsHere,
+    submission_id: str,
+    sampling: Sampling = Sampling.IN_TIME,
+    since: float = 0,
+    among: Collection[str] | None = None,
 ) -> str | None:
     """Samples a model, and makes the built-in results that it lacks under this setup. Says why its sample is wanting.
 
-    A sample that was asked for before `since` is not current.
+    A sample that was asked for before `since` is not current. `among` names the only results that are wanted.
     """
     settings = runs.installation.settings
+    wanted = [one for one in _READERS if (among is None or one.name in among) and not one.why_not(settings)]
 
     def is_sampled() -> bool:
         made = _sample(runs, submission_id)
@@ -43,7 +46,7 @@ def ensure_replies(
         with runs.installation.registry.read() as registry:
             model, made = registry.submissions.get(submission_id), registry.measurements.of(submission_id)
             settled = settled_kinds(made, model, settings.hardware, setups_now(registry, settings))
-        readers = [one for one in _READERS if (one.for_hosted or model.has_weights) and one.kind not in settled]
+        readers = [one for one in wanted if (one.for_hosted or model.has_weights) and one.kind not in settled]
         return [dg.AssetKey(one.name) for one in ([] if is_sampled() else [SAMPLE_REPLIES]) + readers]
 
     rivals = (REPLIES, *(one.kind for one in _READERS))
@@ -57,10 +60,10 @@ def _sample(runs: RunsHere, submission_id: str) -> Measurement | None:
         return registry.measurements.latest(submission_id, REPLIES, setup)
 
 
-def ensure_own_evaluations(runs: RunsHere, submission_ids: Sequence[str]) -> None:
-    """Makes those that read only replies, unless they were made by this code from all the replies that there are.
+def ensure_own_evaluations(runs: RunsHere, submission_ids: Sequence[str], named: str | None = None) -> None:
+    """Makes each, unless it was made by this code from all the replies that there are.
 
-    One that needs an endpoint may take hours, so it is left to a backfill.
+    One that needs an endpoint may take hours, so it is left to a backfill unless it is the one `named`.
     """
     installation, graph = runs.installation, runs.definitions.resolve_asset_graph()
     assets = {NUMBERS + name: graph.get(dg.AssetKey(name)) for name in own_evaluations(runs.definitions)}
@@ -74,33 +77,9 @@ def ensure_own_evaluations(runs: RunsHere, submission_ids: Sequence[str]) -> Non
 
     for model in submission_ids:
         for kind, asset in assets.items():
-            if not asset.pools:
+            if kind == NUMBERS + named if named else not asset.pools:
                 runs.in_turn(own.JOB, model, {}, [kind], partial(list, [asset.key]), partial(is_current, model, kind))
 
 
 def judge_battles(runs: RunsHere, submission_id: str, opponents: Sequence[str]) -> str | None:
     return runs.in_turn(judged_battles.JOB, submission_id, {OPPONENTS_TAG: ",".join(opponents)}, [JUDGED])
-
-
-def prepare_battles(runs: RunsHere, step: Step, opponents: Sequence[str], tags: dict[str, str]) -> list[str]:
-    """With no daemon, nothing else makes a hosted competitor's replies. Returns those that have no current ones.
-
-    A gate's hosted `opponents` are asked anew: a model can change behind its address and keep its name.
-    """
-    with step.read() as registry:
-        usual = [one for one in references(registry, step.settings) if one.status is not Status.PENDING]
-        others = {one.id: one for one in (*map(registry.submissions.get, opponents), *usual)}
-    others.pop(step.submission.id, None)
-    check_hosts(runs.installation, others.values(), step.log)
-    wanting = []
-    for name, other in others.items():
-        step.show(f"getting the replies of {name}")
-        anew = name in opponents and not other.has_weights
-        how = (Sampling.AGAIN, step.lease.requested_at) if anew else (Sampling.IN_TIME, 0)
-        if fault := ensure_replies(runs, name, *how):
-            step.log(f"{name} gave no replies to compare with: {fault}", "WARNING")
-            wanting.append(name)
-    step.show("")
-    if unusual := [name for name in opponents if name not in {one.id for one in usual}]:
-        runs.execute(judged_battles.JOB, step.submission.id, {**tags, OPPONENTS_TAG: ",".join(unusual)})
-    return wanting

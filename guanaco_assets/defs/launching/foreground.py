@@ -1,51 +1,40 @@
 """A model's lifecycle, as a command carries it out in its own process."""
 
 import time
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import dagster as dg
 
 from guanaco_assets.defs import jobs
-from guanaco_assets.defs.launching.comparing import prepare_battles
-from guanaco_assets.defs.launching.loading import own_evaluations
+from guanaco_assets.defs.launching.rivals import Rivals
+from guanaco_assets.defs.launching.run_plan import RunPlan
 from guanaco_assets.defs.launching.runs_here import RunsHere
-from guanaco_assets.defs.names import BUILT_IN, FOREGROUND_TAG, PRIORITY_TAG
+from guanaco_assets.defs.names import FOREGROUND_TAG, PRIORITY_TAG
 from guanaco_assets.errors import GuanacoError, SkippedError
-from guanaco_assets.lifecycle.evaluations import judged_battles, own
 from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.failures import fail_submission
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.leases.teardown import tear_down
 from guanaco_assets.registry.database import RegistryUnavailableError
-from guanaco_assets.registry.evaluations import REPLIES
+from guanaco_assets.registry.evaluations import JUDGED, REPLIES
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.status import Status
 
 _RIVAL_TEARDOWN_SECONDS = 30
 
 
+class Ending(NamedTuple):
+    not_made: list[str]  # The assets that it stopped short of.
+    unavailable: list[str]  # The gate's rivals whose replies could not be made current.
+
+
 class Foreground(RunsHere):
-    def run_lifecycle(self, step: Step, *, keep: bool, opponents: Sequence[str] = ()) -> list[str]:
-        """Deploys, evaluates and tears down the submission that `step` holds. It meets `opponents`, and the usual.
-
-        Returns those of them whose replies could not be made current.
-        """
-        submission_id, wanting = step.submission.id, []
-        tags = {FOREGROUND_TAG: step.lease.id}
+    def run_lifecycle(self, step: Step, plan: RunPlan, *, keep: bool) -> Ending:
+        """Deploys, evaluates and tears down the submission that `step` holds."""
+        submission_id, tags = step.submission.id, {FOREGROUND_TAG: step.lease.id}
         failure = self.execute(jobs.deploy.name, submission_id, tags)
-        tags[PRIORITY_TAG] = str(Priority.FIRST_EVALUATION.value)
-
-        def evaluate(job: str, selection: list[dg.AssetKey] | None) -> dg.Failure | None:
-            deployed = step.attempt.submission(submission_id).status is Status.DEPLOYED
-            return self.execute(job, submission_id, tags, selection=selection) if deployed else None
-
-        for job, selection in self._evaluations():
-            if job == judged_battles.JOB and step.attempt.submission(submission_id).status is Status.DEPLOYED:
-                wanting = prepare_battles(self, step, opponents, tags)
-            if evaluate(job, selection):
-                for key in self._not_reached(job, submission_id):
-                    evaluate(job, [key])
+        ending = self._evaluate(step, plan, {**tags, PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)})
         with step.write() as registry:
             submission = registry.submissions.get(submission_id)
             if submission.status is Status.PENDING and not keep:
@@ -54,7 +43,26 @@ class Foreground(RunsHere):
                 fail_submission(registry, submission, self.actor, str(failure or lost))
         if not keep and submission.status is Status.DEPLOYED:
             self.tear_down(submission_id, "`guanaco run` finished")
-        return wanting
+        return ending
+
+    def _evaluate(self, step: Step, plan: RunPlan, tags: dict[str, str]) -> Ending:
+        """A run for each asset, so that the gate is asked in between, and one's failure costs no other its turn."""
+        model, gate = step.submission.id, plan.gate
+        due, rivals = [one.asset for one in plan.steps], Rivals(self, step, gate, [one.asset for one in plan.steps])
+        has_replies = True
+        for one in plan.steps:
+            is_deployed = step.attempt.submission(model).status is Status.DEPLOYED
+            if not is_deployed or gate.standing(self.installation, model, due, rivals.unavailable).has_failed:
+                break
+            if has_replies or not one.reads_replies:
+                if one.asset == JUDGED:
+                    rivals.prepare_battles(tags)
+                failure = self.execute(one.job, model, tags, selection=[dg.AssetKey(one.asset)])
+                has_replies = has_replies and not (failure and one.asset == REPLIES)
+                if not failure and one.asset in gate.compared:
+                    rivals.measure_baseline(one)
+            due.remove(one.asset)
+        return Ending(due, rivals.unavailable)
 
     def tear_down(self, submission_id: str, reason: str, *, force: bool = False) -> None:
         ops = {"remove_endpoint": {"config": {"reason": reason, "force": force}}}
@@ -77,16 +85,3 @@ class Foreground(RunsHere):
                 if name.rpartition("-")[0] == f"{step.submission.service_name}-{Purpose.LIVE}":
                     serving.remove(name)
             raise
-
-    def _evaluations(self) -> Iterator[tuple[str, list[dg.AssetKey] | None]]:
-        wanted = [one for one in BUILT_IN if not one.why_not(self.installation.settings)]
-        yield from ((job, None) for job in dict.fromkeys(one.job for one in wanted if one.job))
-        # A run for each, since a run in this process stops at its first failure.
-        yield from ((own.JOB, [dg.AssetKey(name)]) for name in own_evaluations(self.definitions))
-
-    def _not_reached(self, job: str, submission_id: str) -> list[dg.AssetKey]:
-        """The built-in evaluations that a failed run stopped short of, though the replies that they read are there."""
-        with self.installation.registry.read() as registry:
-            tried = {one.kind for one in registry.measurements.of(submission_id)}
-            sampled = registry.measurements.latest(submission_id, REPLIES, {})
-        return [dg.AssetKey(one.name) for one in BUILT_IN if sampled and one.job == job and one.kind not in tried]

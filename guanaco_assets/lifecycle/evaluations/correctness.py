@@ -19,8 +19,8 @@ from guanaco_assets.submission.results import SCORE, Cases, Correctness, Scored
 from guanaco_assets.submission.setup import EXPECTED
 
 NO_EXPECTED = (
-    "No conversation has `expected`, so there is no answer to hold a reply to. "
-    "Add it to your cases, and name their file with --conversations or GUANACO_CONVERSATIONS_FILE."
+    "No conversation has `expected`, so correctness is not scored. "
+    'Give each case its answer, as in "expected": "Oslo", in the file that --conversations names.'
 )
 _MOST_CATEGORIES = 50
 _OTHER = "(all others)"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from guanaco_assets.arena.paired import TAIL, Difference, difference_of
+from guanaco_assets.arena.paired import Difference, difference_of
 from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
 from guanaco_assets.lifecycle.setups import conversations_now, current_judge, setups_now
 from guanaco_assets.registry.evaluations import CORRECTNESS, NUMBERS
@@ -53,8 +53,7 @@ class Paired(BaseModel):
     found: Difference = Field(exclude=True)
 
     def is_sure(self, measures: int = 1) -> bool:
-        """Whether they surely differ, when it is one of that many measures, each of which may differ by luck."""
-        return not self.blocked and self.p_value < 2 * TAIL / measures
+        return not self.blocked and self.found.is_sure(measures)
 
 
 class _Sides(NamedTuple):

@@ -10,7 +10,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.setups import setups_now
+from guanaco_assets.lifecycle.setups import settings_for, setups_now
 from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
@@ -23,11 +23,15 @@ def read_record(installation: Installation, submission_id: str) -> Record:
         return records(installation, registry, [registry.submissions.get(submission_id)])[0]
 
 
-def records(installation: Installation, registry: Transaction, submissions: Sequence[Submission]) -> list[Record]:
+def records(
+    installation: Installation, registry: Transaction, submissions: Sequence[Submission], *, ranked: bool = False
+) -> list[Record]:
+    """Those that are `ranked` among all the others are always on the installation's own conversations."""
     settings, ids = installation.settings, [one.id for one in submissions]
+    shown = settings if ranked else settings_for(registry, settings, submissions)
     leases, aliases = registry.leases.unreleased(), registry.aliases.by_member()
-    rated, judged = rated_now(registry, ids), judged_win_rates(registry, settings, ids)
-    setup_of = setups_now(registry, settings)
+    rated, judged = rated_now(registry, ids), judged_win_rates(registry, shown, ids)
+    setup_of = setups_now(registry, shown)
     decisions = registry.retirements.during(registry.competitors.stints(ids))
 
     def record_of(one: Submission) -> Record:

@@ -39,6 +39,7 @@ class ConversationSet:
     version: str  # A hash of the entries, whatever their order in the file.
     entries: tuple[Entry, ...]  # In the order of asking.
     expected_version: str | None = None  # A hash of the expected answers and their categories, if there are any.
+    notes: tuple[str, ...] = ()
 
     @property
     def with_references(self) -> list[tuple[Conversation, str]]:

@@ -1,0 +1,118 @@
+"""Chooses what `guanaco run` makes, in which order, and what it holds the model to. Faults are found before any work."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import dagster as dg
+
+from guanaco_assets.defs.launching.loading import own_evaluations
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.evaluations import own
+from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
+from guanaco_assets.lifecycle.evaluations.correctness import CORRECTNESS
+from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
+from guanaco_assets.lifecycle.evaluations.judged_battles import JUDGED_BATTLES
+from guanaco_assets.lifecycle.evaluations.latency import LATENCY
+from guanaco_assets.lifecycle.evaluations.opponents import comparable
+from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
+from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.names import id_meant
+from guanaco_assets.lifecycle.views.release_gate import NOTHING_TO_COMPARE, ReleaseGate
+from guanaco_assets.redaction import printable
+from guanaco_assets.requirements import Requirement, require_known_evaluations
+from guanaco_assets.submission.record import Record
+from guanaco_assets.validation import nearest
+
+
+class Planned(NamedTuple):
+    asset: str
+    job: str
+    reads_replies: bool
+    is_own: bool = False
+
+
+class RunPlan(NamedTuple):
+    steps: list[Planned]
+    gate: ReleaseGate
+
+    def lacks_a_result(self, record: Record) -> bool:
+        """Of those whose failure fails any run. The others fail it only through the gate."""
+        results = {
+            LATENCY: record.latencies,
+            FAMILY_FRIENDLY: record.family_friendly,
+            SAMPLE_REPLIES: record.sample_replies,
+        }
+        planned = {one.asset for one in self.steps}
+        lacking = {one.name for one, result in results.items() if result is None} & planned
+        return bool(lacking) or CORRECTNESS.name in record.measurement_errors
+
+
+def plan_run(
+    installation: Installation,
+    definitions: dg.Definitions,
+    requirements: Sequence[Requirement],
+    skipped: Collection[str],
+    baseline: str | None,
+    margin: float | None,
+) -> RunPlan:
+    settings, graph = installation.settings, definitions.resolve_asset_graph()
+    require_known_evaluations(requirements, own_evaluations(definitions), "--require")
+    teams = {name: graph.get(dg.AssetKey(name)) for name in own_evaluations(definitions)}
+    need_endpoint = {name for name, asset in teams.items() if asset.pools}
+    built_in = (COHERENCE, SAMPLE_REPLIES, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES, LATENCY)
+    coherence, replies, correctness, *rest = (
+        Planned(one.name, one.job or "score", one.reads_replies or one is SAMPLE_REPLIES) for one in built_in
+    )
+    readers, askers = (
+        [
+            Planned(name, own.JOB, dg.AssetKey(replies.asset) in asset.parent_keys, is_own=True)
+            for name, asset in teams.items()
+            if (name in need_endpoint) is asks
+        ]
+        for asks in (False, True)
+    )
+    steps = _without([coherence, replies, correctness, *readers, *rest, *askers], skipped)  # The cheapest first.
+    left_out = {one.name: why for one in built_in if (why := one.why_not(settings))}
+    made = [one for one in steps if one.asset not in left_out]
+    for one in requirements:
+        if one.source in left_out:
+            raise RefusedError(f"--require {one}: {left_out[one.source]}")
+        if one.source in {*teams, *(it.name for it in built_in)} - {it.asset for it in made}:
+            raise RefusedError(f"--require {one} needs {one.source}, which --skip leaves out. Drop one of the two.")
+
+    # Found before the new model is stored, since it may take the same name.
+    with installation.registry.read() as registry:
+        given = filter(None, [baseline, *(one.opponent for one in requirements)])
+        rivals = {name: comparable(registry, id_meant(registry, name)) for name in given}
+    compared = [
+        one.asset
+        for one in made
+        if baseline and (one.is_own or one.asset in (CORRECTNESS.name, JUDGED_BATTLES.name))
+        if one.asset not in need_endpoint or rivals[baseline].has_weights
+    ]
+    if baseline and not compared:
+        raise RefusedError(f"There is no measure to compare with {printable(baseline)} on. {NOTHING_TO_COMPARE}")
+    gate = ReleaseGate(
+        requirements,
+        {name: one.id for name, one in rivals.items() if any(it.opponent == name for it in requirements)},
+        settings.require_coherent and coherence in made,
+        rivals[baseline].id if baseline else None,
+        margin,
+        compared,
+    )
+    # `correctness` is made even with nothing to score, and then says so.
+    first = [one for one in steps if one in (coherence, replies, correctness)]
+    then = sorted((one for one in made if one not in first), key=lambda one: not gate.depends_on(one.asset))
+    return RunPlan(first + then, gate)
+
+
+def _without(steps: Sequence[Planned], skipped: Collection[str]) -> list[Planned]:
+    """What reads the replies goes with them."""
+    known = [one.asset for one in steps]
+    for name in skipped:
+        if name not in known:
+            guess = nearest(name, known)
+            fix = f"Did you mean {guess}?" if guess else f"These can be skipped: {', '.join(known)}."
+            raise RefusedError(f"--skip: there is no evaluation named {printable(name)}. {fix}")
+    no_replies = SAMPLE_REPLIES.name in skipped
+    return [one for one in steps if one.asset not in skipped and not (no_replies and one.reads_replies)]
