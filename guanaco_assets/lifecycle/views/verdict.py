@@ -3,24 +3,31 @@
 A new kind of evidence is a field of `Evidence`, and a function in `_KINDS` that says what it shows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from guanaco_assets.arena.paired import TAIL
 from guanaco_assets.arena.values import JudgedGap
-from guanaco_assets.lifecycle.views.words import rate_in_words, seen_by_the_other
+from guanaco_assets.figures import counted, figure
+from guanaco_assets.lifecycle.views.paired import JUDGED, SMALL_DIFFERENCE, Paired
+from guanaco_assets.lifecycle.views.words import rate_in_words, seen_by_the_other, signed
 from guanaco_assets.registry.battles import Tally
+from guanaco_assets.registry.evaluations import CORRECTNESS
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated
 
-Outcome = Literal["better", "worse", "close", "length", "blocked", "unknown"]
-Ground = Literal["votes", "ratings", "judge", "coherence"]
+Outcome = Literal["better", "worse", "close", "mixed", "length", "blocked", "unknown"]
+Ground = Literal["votes", "ratings", "correctness", "evaluations", "judge", "coherence"]
 GROUNDS: dict[Ground, str] = {
     "votes": "by the votes of people",
     "ratings": "by people's ratings",
+    "correctness": "by correctness",
+    "evaluations": "by the evaluations",
     "judge": "by the judge",
     "coherence": "by the check of coherence",
 }
+NO_EVIDENCE = "no expected answers, no votes and no judged battles link them"
 ENOUGH_VOTES = 30  # Fewer between two models count only through their ratings.
 
 
@@ -45,6 +52,7 @@ class Evidence(NamedTuple):
 
     votes: HeadToHead | None = None
     judged: Judged = Judged()
+    paired: Sequence[Paired] = ()  # One for each measure.
 
 
 class Verdict(BaseModel):
@@ -88,6 +96,8 @@ def _sentence(a: Side, b: Side, found: _Finding, dissent: _Finding | None) -> st
             return f"Nothing is known of {a.name} against {b.name}: {found.why}."
         case "close":
             return f"It is too close to call: {found.why}."
+        case "mixed":
+            return f"Neither is better on every measure: {found.why}."
         case "length":
             return f"Length may be the cause: {found.why}."
         case "blocked":
@@ -105,7 +115,7 @@ def _held_to_coherence(a: Side, b: Side, found: _Finding) -> _Finding:
         return _Finding("blocked", "coherence", f"Both {a.name} and {b.name} failed the check of coherence.")
     broken, other = (a, b) if a in failed else (b, a)
     wins: Outcome = "better" if other is a else "worse"
-    if found.outcome == wins:
+    if found.outcome in (wins, "mixed"):
         return found
     if found.outcome in ("better", "worse") and found.by:
         why = f"{broken.name} is ahead {GROUNDS[found.by]}, but it failed the check of coherence."
@@ -150,6 +160,57 @@ def _rating(rated: Rated) -> str:
     return f"{rated.celo_rating:.0f} ({rated.celo_rating_low:.0f} to {rated.celo_rating_high:.0f})"
 
 
+def _by_scores(a: Side, b: Side, evidence: Evidence) -> _Finding | None:
+    """The battles are among the measures that may differ by luck, but the judge has its own test, at equal length."""
+    measures, scored = len(evidence.paired), [one for one in evidence.paired if one.measure != JUDGED]
+    sure = [one for one in scored if one.is_sure(measures)]
+    ours, theirs = (next((one for one in sure if (one.difference > 0) is wins), None) for wins in (True, False))
+    if ours and theirs:
+        why = f"{a.name} is ahead on {ours.measure} {_lead(ours)}, and {b.name} on {theirs.measure} {_lead(theirs)}"
+        return _Finding("mixed", _ground(sure[0]), why, final=True)
+    if won := ours or theirs:
+        more, fewer = (len(won.found.better), len(won.found.worse))[:: 1 if ours else -1]
+        where = "" if won.measure == CORRECTNESS else f" on {won.measure}"
+        cases = f"better on {more:,} of {counted(won.cases, 'case')} and worse on {fewer:,}"
+        return _Finding("better" if ours else "worse", _ground(won), f"it is ahead{where} {_lead(won)}, {cases}")
+    if not scored:
+        return None
+    nearest = min(scored, key=lambda one: (not one.blocked, one.p_value))
+    if nearest.blocked:
+        return _Finding("blocked", _ground(nearest), nearest.blocked)
+    return _Finding("close", _ground(nearest), _why_close(a if nearest.difference >= 0 else b, nearest, measures))
+
+
+def _ground(one: Paired) -> Ground:
+    return "correctness" if one.measure == CORRECTNESS else "evaluations"
+
+
+def _lead(one: Paired) -> str:
+    """From the side of the model that is ahead."""
+    low, high = (one.low, one.high) if one.difference >= 0 else (-one.high, -one.low)
+    return f"by {signed(abs(one.difference)).lstrip('+')} (95% interval {signed(low)} to {signed(high)})"
+
+
+def _why_close(ahead: Side, one: Paired, measures: int) -> str:
+    stands = f"{ahead.name} is ahead {_lead(one)}" if one.difference else "they score the same"
+    seen = f"on {counted(one.cases, 'case')} of {one.measure} {stands}"
+    if one.is_sure():
+        seen += f", which among {measures} measures may be luck"
+    if is_negligible(one):
+        return f"{seen}, so they are within {figure(SMALL_DIFFERENCE * one.found.span)} of each other"
+    return f"{seen}, and it would take about {counted(more_cases(one, measures), 'more case')} to tell"
+
+
+def is_negligible(one: Paired) -> bool:
+    """Whether the interval holds only differences that are too small to gather more cases for."""
+    return max(-one.low, one.high) < SMALL_DIFFERENCE * one.found.span
+
+
+def more_cases(one: Paired, measures: int) -> int:
+    """For a difference that is not sure. One that clears its own interval has yet to clear the test among several."""
+    return one.more_cases or one.found.more_cases(abs(one.difference), TAIL / measures)
+
+
 def _by_the_judge(a: Side, b: Side, evidence: Evidence) -> _Finding | None:
     gap, rate, tally, longer = evidence.judged
     if rate and rate.blocked:
@@ -173,6 +234,6 @@ def _by_the_judge(a: Side, b: Side, evidence: Evidence) -> _Finding | None:
     return _Finding(gap.finding, "judge", why)
 
 
-_KINDS: tuple[Callable[[Side, Side, Evidence], _Finding | None], ...] = (_by_people, _by_the_judge)
-_NOTHING = _Finding("unknown", None, "no votes and no judged battles link them")
+_KINDS: tuple[Callable[[Side, Side, Evidence], _Finding | None], ...] = (_by_people, _by_scores, _by_the_judge)
+_NOTHING = _Finding("unknown", None, NO_EVIDENCE)
 _NOT_FITTED = "The judge's ratings do not yet count their battles. `guanaco compare` brings them up to date."

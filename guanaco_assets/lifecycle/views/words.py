@@ -1,5 +1,6 @@
 """Puts settings, coherence and judged results into words, the same in the terminal, in Dagster and on the pages."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
@@ -116,6 +117,23 @@ def board_notes(rows: Sequence[RankedByJudge]) -> Iterator[str]:
             f"{found.alike:,} of {counted(found.pairs, 'pair')} ({found.alike / found.pairs:.0%}); "
             "chance would give half."
         )
+
+
+def signed(difference: float) -> str:
+    """To the thousandth, or finer if it would look like none."""
+    if not (size := round(abs(difference), 6)):
+        return "0"
+    return f"{difference:+,.{max(3, -math.floor(math.log10(size)))}f}"
+
+
+def on_one_line(text: str) -> str:
+    """So that a model's words cannot pass for lines of a report."""
+    return " ".join(text.split())
+
+
+def shortened(text: str, most: int) -> str:
+    """It keeps the end too, where an answer often is."""
+    return text if len(text) <= most else f"{text[: most - most // 3]} … {text[-(most // 3) :]}"
 
 
 def scored_in_words(found: Scored) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from guanaco_assets.lifecycle.views.verdict import GROUNDS, Verdict
+from guanaco_assets.lifecycle.views.verdict import GROUNDS, NO_EVIDENCE, Verdict
 
 
 def conclusion(
@@ -28,12 +28,12 @@ def conclusion(
     open_pairs = [
         one for one in verdicts if not one.winner and len(leaders & {one.model_a, one.model_b}) == min(len(leaders), 2)
     ]
-    for outcome in ("blocked", "length"):
+    for outcome in ("blocked", "mixed", "length"):
         if first := next((one for one in open_pairs if one.outcome == outcome), None):
             pair = named((first.model_a, first.model_b))
             return None, f"No model can be called the best, since {pair} cannot be ranked. {first.reason}"
     if all(one.outcome == "unknown" for one in verdicts):
-        return None, "Nothing is known of these models against each other: no votes and no judged battles link them."
+        return None, f"Nothing is known of these models against each other: {NO_EVIDENCE}."
     if unknown := next((one for one in open_pairs if one.outcome == "unknown"), None):
         return None, f"No model can be called the best. {unknown.reason}"
     close = {name for one in open_pairs for name in (one.model_a, one.model_b)}
