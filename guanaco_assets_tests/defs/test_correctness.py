@@ -84,6 +84,8 @@ def test_a_worse_model_fails_at_once_with_its_regressions(tmp_path, host, tiny_m
         assert (record["correctness"]["cases"], record["latencies"], record["status"]) == (CASES, None, "torndown")
         assert host.calls("judge") == 0
         assert "On correctness it is surely worse" in said
+        assert "Note: Expected" in said
+        assert "good: It is" in said
         assert "Not reached: judged.prod.low>0.1" in said
         assert "did not make judged_battles, family_friendly_score and latency_table" in said
         assert site.json("show", record["submission_id"]) == record
@@ -109,7 +111,9 @@ def test_a_baseline_that_cannot_be_asked_or_a_judge_that_prefers_it_fails_the_ga
     cases = write_cases(tmp_path, lambda _: {"regex": "^"})
     with Site(tmp_path, conversations_file=cases, battle_judge="judge", battle_judge_url=host.url) as site:
         register(site, host, "good")
-        _, said = run(site, tiny_model, "--baseline", "good", status=1)
+        site.command("alias", "set", "prod", "good")
+        _, said = run(site, tiny_model, "--baseline", "good", "--require", "judged.prod.battles>=9", status=1)
+        assert "Requirements met: 1 of 1" in said
         assert "On correctness it is not surely worse" in said
         assert "On judged it is surely worse" in said
 

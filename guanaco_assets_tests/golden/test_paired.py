@@ -16,8 +16,20 @@ def sides(cases, better, worse):
 
 @pytest.mark.parametrize(
     ("cases", "better", "worse"),
-    [(1, 1, 0), (2, 0, 2), (30, 0, 5), (30, 0, 6), (30, 3, 9), (30, 30, 0), (60, 7, 7), (100, 10, 25), (1000, 100, 140)]
-    + [(20_000, 0, 3), (20_000, 1000, 1090), (20_000, 9000, 100)],
+    [
+        (1, 1, 0),
+        (2, 0, 2),
+        (30, 0, 5),
+        (30, 0, 6),
+        (30, 3, 9),
+        (30, 30, 0),
+        (60, 7, 7),
+        (100, 10, 25),
+        (1000, 100, 140),
+        (20_000, 0, 3),
+        (20_000, 1000, 1090),
+        (20_000, 9000, 100),
+    ],
 )
 def test_right_or_wrong_answers_get_mcnemars_exact_test(cases, better, worse):
     found, exact = difference_of(*sides(cases, better, worse)), stats.binomtest(better, better + worse).pvalue

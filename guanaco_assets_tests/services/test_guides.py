@@ -16,6 +16,7 @@ from guanaco_assets_tests.ports import free_port
 pytestmark = pytest.mark.services
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+UNNAMED = {"csv": "votes.csv", "jsonl": "cases.jsonl"}  # These formats have no comment to name the file in.
 UP = """guanaco up --port {} --dagster-port {} > up.log 2>&1 &
 until grep -q 'is up' up.log; do kill -0 $!; sleep 0.2; done"""
 
@@ -45,7 +46,7 @@ def _run(site, guide, host_url):
         if language == "sh":
             script.append(re.sub(r"^guanaco up\b.*", UP.format(port, free_port()), text, flags=re.MULTILINE))
         else:
-            name = "votes.csv" if language == "csv" else text.split()[1].replace("~/.guanaco", str(site.home))
+            name = UNNAMED.get(language) or text.split()[1].replace("~/.guanaco", str(site.home))
             (site.folder / name).write_text(text)
     environment = site.environment({"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"})
     with (log := site.folder / "printed").open("w") as printed:
@@ -77,9 +78,11 @@ def test_finding_the_best_checkpoint(follow, tiny_model):
 
 @pytest.mark.soak
 def test_gating_a_release(follow, model_folder):
-    assert "Requirements met: 1 of 1" in follow("release-gate.md", checkpoint=model_folder)
+    assert "On correctness it is not surely worse" in follow("release-gate.md", checkpoint=model_folder)
     record = json.loads((follow.site.folder / "record.json").read_text())
-    assert (record["status"], record["judged"]["prod"]["win_rate"]) == ("torndown", 1)
+    assert (record["status"], record["correctness"]["cases"]) == ("torndown", 3)
+    assert record["correctness"]["score"] > 0
+    assert "Paris" in (follow.site.folder / "report.md").read_text()
 
 
 @pytest.mark.soak

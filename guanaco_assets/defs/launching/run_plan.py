@@ -1,4 +1,4 @@
-"""Chooses what `guanaco run` makes, in which order, and what it holds the model to. Faults are found before any work."""
+"""Chooses what `guanaco run` makes, in which order, and what it holds the model to."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -38,13 +38,12 @@ class RunPlan(NamedTuple):
     def lacks_a_result(self, record: Record) -> bool:
         """Of those whose failure fails any run. The others fail it only through the gate."""
         results = {
-            LATENCY: record.latencies,
-            FAMILY_FRIENDLY: record.family_friendly,
-            SAMPLE_REPLIES: record.sample_replies,
+            LATENCY.name: record.latencies,
+            FAMILY_FRIENDLY.name: record.family_friendly,
+            SAMPLE_REPLIES.name: record.sample_replies,
+            CORRECTNESS.name: CORRECTNESS.name not in record.measurement_errors,
         }
-        planned = {one.asset for one in self.steps}
-        lacking = {one.name for one, result in results.items() if result is None} & planned
-        return bool(lacking) or CORRECTNESS.name in record.measurement_errors
+        return not all(results.get(one.asset, True) for one in self.steps)
 
 
 def plan_run(

@@ -73,18 +73,15 @@ class ReleaseGate:
             return [], [f"{baseline} gave no current replies to compare with. `guanaco logs {baseline}` says why."]
         model = record.submission_id
         failed = [asset for asset in made if asset in record.measurement_errors]
-        pairs = [
-            one
-            for one in reader.between(model, baseline, with_cases=True)
-            if _asset(one.measure) in {*made} - {*failed}
-        ]
+        sound = {*made} - {*failed}
+        pairs = [one for one in reader.between(model, baseline, with_cases=True) if _asset(one.measure) in sound]
         faults = [f"Its {asset} failed, so it cannot be held to {baseline} on that." for asset in failed]
         faults += [one.blocked for one in pairs if one.blocked]
         always = [evaluations.CORRECTNESS, JUDGED]
         faults += [
             f"{model} and {baseline} have no case of {measure} in common. `guanaco show` gives their failures."
             for measure in dict.fromkeys([*always, *reader.measures_of(model), *reader.measures_of(baseline)])
-            if _asset(measure) in {*made} - {*failed} and measure not in {one.measure for one in pairs}
+            if _asset(measure) in sound and measure not in {one.measure for one in pairs}
         ]
         if not (pairs or faults or len(made) < len(self.compared)):
             faults.append(f"There is no measure to compare with {baseline} on. {NOTHING_TO_COMPARE}")
