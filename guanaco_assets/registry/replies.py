@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up
+from guanaco_assets.registry.queries import KEYS, Condition, Queries, look_up, text_in
 from guanaco_assets.registry.tables import conversations, replies
 from guanaco_assets.submission.reply import Reply
 
@@ -23,12 +23,21 @@ class StoredReply(NamedTuple):
 class Replies(Queries):
     def of(self, submission_id: str, set_version: str, only: Collection[str] | None = None) -> list[StoredReply]:
         """`only` holds the ids of a few conversations."""
-        query = sa.select(replies).where(*_of(submission_id, set_version)).order_by(replies.c.position)
-        query = query if only is None else query.where(replies.c.conversation_id.in_(only))
+        query = sa.select(replies).where(*_of(submission_id, set_version, only)).order_by(replies.c.position)
         return [
             StoredReply(row.position, row.conversation_id, _read(row.reply, row.details), row.seconds)
             for row in self._connection.execute(query)
         ]
+
+    def shown(self, submission_id: str, set_version: str, only: Collection[str] | None = None) -> dict[str, str]:
+        """Each conversation's first reply as a reader sees it, in the order of asking. Only calls need the details."""
+        calls = sa.case((text_in(replies.c.details, "tool_calls").is_not(None), replies.c.details))
+        query = sa.select(replies.c.conversation_id, replies.c.reply, calls).order_by(replies.c.position)
+        query = query.where(*_of(submission_id, set_version, only), replies.c.reply.is_not(None))
+        found: dict[str, str] = {}
+        for key, text, details in self._connection.execute(query):
+            found.setdefault(key, whole.shown if details and (whole := _read(text, details)) else text)
+        return found
 
     def add(self, submission_id: str, set_version: str, new: Sequence[StoredReply]) -> None:
         """A position that another run has filled meanwhile keeps that run's reply."""
@@ -59,8 +68,9 @@ class Replies(Queries):
             self._connection.execute(conversations.insert(), new)
 
 
-def _of(submission_id: str, set_version: str) -> list[Condition]:
-    return [replies.c.submission_id == submission_id, replies.c.set_version == set_version]
+def _of(submission_id: str, set_version: str, only: Collection[str] | None = None) -> list[Condition]:
+    among = [] if only is None else [replies.c.conversation_id.in_(only)]
+    return [replies.c.submission_id == submission_id, replies.c.set_version == set_version, *among]
 
 
 def _columns(reply: Reply | None) -> dict[str, Any]:

@@ -167,6 +167,8 @@ def test_a_reply_stays_text_in_the_report_and_in_the_terminal(site, host):
         (["good", "god"], 1, "Did you mean"),
         (["good", "imported"], 1, "is an outside model"),
         (["good", "poor", "--html", "no/such/report.html"], 1, "Cannot write"),
+        (["good", "poor", "--markdown", "no/such/report.md"], 1, "Cannot write"),
+        (["good", "poor", "--markdown", "report", "--html", "./report"], 2, "a file of its own"),
     ],
 )
 def test_compare_refuses_before_any_work(site, host, arguments, status, message):

@@ -10,6 +10,7 @@ from guanaco_assets.cli.interrupts import uninterrupted
 from guanaco_assets.cli.options import AsJson
 from guanaco_assets.cli.platform.local import following, local_user, open_installation
 from guanaco_assets.cli.printing.comparison import as_html, show_comparison
+from guanaco_assets.cli.printing.comparison_markdown import as_markdown
 from guanaco_assets.cli.printing.output import say, show_json
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import NO_JUDGE, refit_judged
@@ -30,12 +31,19 @@ def compare(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write a report that stands alone.")
     ] = None,
+    markdown: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Also write a report for a pull request or a model card."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     if len({name.lower() for name in models}) < max(len(models), 2):
         raise typer.BadParameter("Name two or more different models.", param_hint="A B")
-    if html and not os.access(html if html.exists() else html.parent, os.W_OK):
-        raise RefusedError(f"Cannot write {html}. Make its folder, or choose another.")
+    for file in filter(None, (html, markdown)):
+        if not (os.access(file if file.exists() else file.parent, os.W_OK) and file.parent.is_dir()):
+            raise RefusedError(f"Cannot write {file}. Make its folder, or choose another.")
+    if html and markdown and html.resolve() == markdown.resolve():
+        raise typer.BadParameter("Give each report a file of its own.", param_hint="--html and --markdown")
 
     installation = open_installation()
     with installation.registry.read() as registry:
@@ -45,18 +53,20 @@ def compare(
     version = load_conversation_set(installation.settings.conversations_file).version
     if installation.settings.battle_judge:
         check_battles(installation, names)
-    else:
-        say(NO_JUDGE, "yellow")
     _make_what_is_missing(installation, names)
     refit(installation)
     refit_judged(installation)
     found = read_comparison(installation, names, version)
+    if not (installation.settings.battle_judge or found.paired):
+        say(f"{NO_JUDGE} Or give your conversations `expected` answers, which need no judge.", "yellow")
     if as_json:
         show_json(found)
     else:
         show_comparison(found)
     if html:
         html.write_text(as_html(found), encoding="utf-8", errors="replace")
+    if markdown:
+        markdown.write_text(as_markdown(found, installation.settings), encoding="utf-8")
 
 
 def _make_what_is_missing(installation: Installation, names: list[str]) -> None:

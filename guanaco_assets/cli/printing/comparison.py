@@ -1,23 +1,23 @@
 """A comparison, laid out for a terminal or as one HTML file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from guanaco_assets.cli.printing.output import out, show, table
+from guanaco_assets.cli.printing.paired import EMPTY, excerpt, show_paired
+from guanaco_assets.lifecycle.views.comparison.differences import losses_on_a_page, other_examples, paired_table
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.tables import (
     PAIR_HEADINGS,
     footnotes,
-    model_rows,
     pair_rows,
+    rows_with_ids,
     setup_lines,
 )
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.redaction import printable
 
-_CHARACTERS_SHOWN = 300
 _MODELS_ABREAST, _EXAMPLES_SHOWN = 4, 12  # A grid has up to 16 models, and 120 pairs.
 
 
@@ -25,33 +25,25 @@ def show_comparison(found: Comparison) -> None:
     names, ids = found.names, list(found.names)
     for start in range(0, len(ids), _MODELS_ABREAST):
         some = ids[start : start + _MODELS_ABREAST]
-        beside = table(["", *(printable(names[one]) for one in some)], _rows_with_ids(found, some))
+        rows = rows_with_ids(found, some, by_category=some == ids)
+        beside = table(["", *(printable(names[one]) for one in some)], rows)
         out.print(*[""] * (start > 0), beside, sep="\n")
     if pairs := pair_rows(found):
         out.print("", table(PAIR_HEADINGS, pairs), sep="\n")
     show(f"\n{' '.join(footnotes(found))}\n{' '.join(setup_lines(found))}", "dim")
-    for one in found.examples[:_EXAMPLES_SHOWN]:
-        show(f"\nAsked: {_excerpt(one.messages[-1]['content'] if one.messages else '')}", "bold")
+    show_paired(found.paired, names)
+    examples = other_examples(found)
+    for one in examples[:_EXAMPLES_SHOWN]:
+        show(f"\nAsked: {excerpt(one.messages[-1]['content'] if one.messages else '') or EMPTY}", "bold")
         for name, reply in ((one.model_a, one.reply_a), (one.model_b, one.reply_b)):
-            show(f"  {names[name]}{', which won' * (name == one.winner)}: {_excerpt(reply)}")
-    if more := found.examples[_EXAMPLES_SHOWN:]:
+            show(f"  {names[name]}{', which won' * (name == one.winner)}: {excerpt(reply) or EMPTY}")
+    if more := examples[_EXAMPLES_SHOWN:]:
         show(f"\n--html and --json have {len(more):,} more pairs of replies.", "dim")
     if frontier := frontier_table(found):
         show("\nQuality against cost", "bold")
         out.print(table(frontier.headings, frontier.rows))
         show("\n".join(["", *frontier.notes]), "dim")
     show(f"\n{found.conclusion}", "bold")
-
-
-def _rows_with_ids(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
-    named = any(found.names[one] != one for one in ids)
-    return [["Id", *ids]] * named + model_rows(found, ids)
-
-
-def _excerpt(text: str) -> str:
-    """On one line, so that a model's words cannot pass for lines of the report."""
-    line = " ".join(text.split()) or "(empty)"
-    return line if len(line) <= _CHARACTERS_SHOWN else f"{line[:_CHARACTERS_SHOWN]}…"
 
 
 def as_html(found: Comparison) -> str:
@@ -61,7 +53,10 @@ def as_html(found: Comparison) -> str:
         template.render(
             found=found,
             names=found.names,
-            models=_rows_with_ids(found, list(found.names)),
+            models=rows_with_ids(found, list(found.names)),
+            paired=paired_table(found.paired, found.names, whole=True),
+            losses=losses_on_a_page(found),
+            examples=other_examples(found),
             pairs=pair_rows(found),
             pair_headings=PAIR_HEADINGS,
             notes=footnotes(found),

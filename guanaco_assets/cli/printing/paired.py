@@ -10,6 +10,7 @@ from guanaco_assets.lifecycle.views.paired import Paired
 from guanaco_assets.lifecycle.views.words import on_one_line, shortened
 from guanaco_assets.redaction import printable
 
+EMPTY = "(empty)"
 _CHARACTERS_SHOWN = 300
 _CASES_SHOWN, _CASES_A_LIST = 12, 5
 
@@ -28,17 +29,17 @@ def show_paired(
     line("\nOn the same cases", "bold")
     console.print(table(found.headings, found.rows, numbers=("difference", "cases", "better", "worse")))
     line(f"\n{' '.join(found.notes)}", "dim")
-    for some in losses(pairs, names, most=_CASES_SHOWN, each=_CASES_A_LIST, with_gains=with_gains):
+    for some in losses(pairs, names, excerpt, most=_CASES_SHOWN, each=_CASES_A_LIST, with_gains=with_gains):
         line(f"\n{some.title}", "bold")
         for case in some.cases:
-            line(f"  Case {excerpt(case.id)}{f': {excerpt(case.question)}' if case.question else ''}")
+            line(f"  Case {case.id}{f': {case.question}' if case.question else ''}")
             for label, text in (case.lost, case.won):
-                line(f"    {label}{'' if text is None else f': {excerpt(text)}'}")
+                line(f"    {label}{'' if text is None else f': {text or EMPTY}'}")
             if case.note:
-                line(f"    Note: {excerpt(case.note)}", "dim")
+                line(f"    Note: {case.note}", "dim")
         if more := some.total - len(some.cases):
             line(f"  And {more:,} more.", "dim")
 
 
 def excerpt(text: str) -> str:
-    return shortened(on_one_line(text), _CHARACTERS_SHOWN) or "(empty)"
+    return shortened(on_one_line(text), _CHARACTERS_SHOWN)

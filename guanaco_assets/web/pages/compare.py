@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.setups import conversations_now
+from guanaco_assets.lifecycle.views.comparison.differences import losses_on_a_page, other_examples, paired_table
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.comparison.tables import (
@@ -67,8 +68,12 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         "rows": model_rows(found, names),
         "notes": [*footnotes(found), *setup_lines(found)],
         "frontier": frontier_table(found),
-        "examples": found.examples,
-        "can_be_judged": len(served) == len(names) and not found.judged and bool(who and who.is_admin),
+        "paired": paired_table(found.paired, found.names),
+        "losses": losses_on_a_page(found),
+        "examples": other_examples(found),
+        "can_be_measured": len(served) == len(names)
+        and not (found.judged or found.paired)
+        and bool(who and who.is_admin),
     }
 
 

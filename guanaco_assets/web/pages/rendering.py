@@ -16,7 +16,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from guanaco_assets.figures import counted, figure, model_size
-from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict
+from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict, correctness_lines
 from guanaco_assets.submission.results import score_scope, with_scope
 from guanaco_assets.web.faults import EXPECTED, Fault
 from guanaco_assets.web.pages.visitors import Visitor, visitor_of
@@ -29,6 +29,7 @@ _ASSETS = {
     "latency_table": "the latency table",
     "sample_replies": "sample replies",
     "coherence": "the check of coherence",
+    "correctness": "the check of its answers",
     "family_friendly_score": "the family-friendly score",
     "judged_battles": "the judge's battles",
 }
@@ -96,7 +97,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(number=_number, as_json=_as_json, figure=figure, model_size=model_size)
 _TEMPLATES.filters.update(coherence_verdict=coherence_verdict, coherence_figures=coherence_figures)
-_TEMPLATES.filters.update(score_scope=score_scope, with_scope=with_scope)
+_TEMPLATES.filters.update(correctness_lines=correctness_lines, score_scope=score_scope, with_scope=with_scope)
 _TEMPLATES.filters.update(moment=moment, prose=prose, counted=counted)
 _TEMPLATES.filters.update(status_word=status_word, asset_words=asset_words, stage_words=stage_words)
 

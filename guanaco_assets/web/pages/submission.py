@@ -12,6 +12,7 @@ from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
 from guanaco_assets.lifecycle.views.replies import reply_rows, sample_shown
 from guanaco_assets.lifecycle.views.words import sample_in_words, settings_in_words
+from guanaco_assets.lifecycle.views.wrong_answers import wrong_answers
 from guanaco_assets.measurement.latency import wording
 from guanaco_assets.measurement.latency.rows import drawing, grids
 from guanaco_assets.registry.battles import Tally
@@ -116,6 +117,7 @@ def _page(
         thumbs, attended = registry.feedback.thumbs(submission_id), daemon_is_running(registry)
         tally = registry.battles.tallies([submission_id]).get(submission_id, Tally())
         sampled = mine and bool(sample_shown(registry, state.settings, submission_id))
+        wrong = wrong_answers(registry, state.settings, submission_id) if mine and record.correctness else []
     shown = record if mine else record.public()
     return rendering.page(
         "submission.html",
@@ -130,6 +132,7 @@ def _page(
         stages=timeline(shown, cancelled=condition(record) == "cancelled"),
         tally=tally,
         sampled=sampled,
+        wrong=wrong,
         settings_and_sample=" ".join(filter(None, [settings_in_words(shown), sample_in_words(shown.sample_replies)])),
         latency_scales=latency_scales,
         wording=wording,

@@ -1,23 +1,22 @@
 """Differences on the same cases, and the cases that were lost, as text for the terminal, the reports and the page."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from guanaco_assets.figures import counted, figure
+from guanaco_assets.lifecycle.views.comparison.values import Comparison, Example, TextTable
 from guanaco_assets.lifecycle.views.paired import JUDGED, SMALL_DIFFERENCE, Case, Paired
 from guanaco_assets.lifecycle.views.verdict import is_negligible, more_cases
-from guanaco_assets.lifecycle.views.words import signed
+from guanaco_assets.lifecycle.views.words import shortened, signed
 from guanaco_assets.registry.evaluations import CORRECTNESS
 
 _HEADINGS = ("model", "against", "measure", "difference", "95% interval", "cases", "better", "worse", "it shows")
+_RESULTS: dict[str, dict[float, str]] = {CORRECTNESS: {0: "wrong", 1: "right"}, JUDGED: {0: "lost", 1: "won"}}
 _MOST_PAIRS = 6  # Those of four models. A grid has up to 120.
+_TURNS_SHOWN, _CHARACTERS_ON_A_PAGE, _CASES_ON_A_PAGE = 8, 2_000, 40
 
-
-class TextTable(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-    notes: list[str]
+Fit = Callable[[str], str]  # Makes a user's or a model's text fit the place where it is shown.
 
 
 class Answer(NamedTuple):
@@ -27,14 +26,14 @@ class Answer(NamedTuple):
 
 class LostCase(NamedTuple):
     id: str
-    messages: list[dict[str, object]]
+    messages: list[dict[str, str]]
     lost: Answer
     won: Answer
     note: str | None
 
     @property
     def question(self) -> str:
-        return str(self.messages[-1]["content"]) if self.messages else ""
+        return self.messages[-1]["content"] if self.messages else ""
 
 
 class Losses(NamedTuple):
@@ -114,19 +113,19 @@ def _notes(pairs: Sequence[Paired], names: Mapping[str, str], measures: Mapping[
         if one.blocked:
             yield one.blocked
         elif one.left_out:
-            pair = f"{names[one.model_a]} against {names[one.model_b]}"
-            yield f"For {pair}, {one.measure} leaves out {counted(one.left_out, 'case')} that not both have a score for."
+            lacking = f"{names[one.model_a]} or {names[one.model_b]}"
+            yield f"Left out of {one.measure}: {counted(one.left_out, 'case')} with no score for {lacking}."
 
 
 def losses(
-    pairs: Sequence[Paired], names: Mapping[str, str], *, most: int, each: int, with_gains: bool = True
+    pairs: Sequence[Paired], names: Mapping[str, str], fit: Fit, *, most: int, each: int, with_gains: bool = True
 ) -> list[Losses]:
     """At most `most` cases in all and `each` in a list, with the surest differences first.
 
     Either model may be the new one, so a pair's gains are listed as the losses of its second model.
     """
     lists = [
-        _losses(one, names, of_a=of_a)
+        _losses(one, names, fit, of_a=of_a)
         for one in sorted(_of_the_leader(pairs), key=lambda one: (bool(one.blocked), one.p_value))
         for of_a in (True, False)[: 1 + with_gains]
         if (one.regressions if of_a else one.gains)
@@ -134,14 +133,32 @@ def losses(
     return [one._replace(cases=one.cases[: min(each, most // len(lists))]) for one in lists]
 
 
-def _losses(one: Paired, names: Mapping[str, str], *, of_a: bool) -> Losses:
+def losses_on_a_page(found: Comparison) -> list[Losses]:
+    return losses(found.paired, found.names, on_a_page, most=_CASES_ON_A_PAGE, each=_CASES_ON_A_PAGE)
+
+
+def on_a_page(text: str) -> str:
+    return shortened(text, _CHARACTERS_ON_A_PAGE)
+
+
+def fitted_turns(messages: Sequence[Mapping[str, Any]], fit: Fit) -> list[dict[str, str]]:
+    return [{"role": turn["role"], "content": fit(turn["content"])} for turn in messages[-_TURNS_SHOWN:]]
+
+
+def other_examples(found: Comparison) -> list[Example]:
+    """Those of the pairs that have no lost cases to show, which say more."""
+    with_cases = {_models(one) for one in found.paired if one.regressions or one.gains}
+    return [one for one in found.examples if (one.model_a, one.model_b) not in with_cases]
+
+
+def _losses(one: Paired, names: Mapping[str, str], fit: Fit, *, of_a: bool) -> Losses:
     a, b = names[one.model_a], names[one.model_b]
 
     def lost(case: Case) -> LostCase:
-        ours = Answer(f"{a} ({_result(one.measure, case.score_a)})", case.reply_a)
-        theirs = Answer(f"{b} ({_result(one.measure, case.score_b)})", case.reply_b)
+        ours = Answer(f"{a} ({_result(one.measure, case.score_a)})", case.reply_a and fit(case.reply_a))
+        theirs = Answer(f"{b} ({_result(one.measure, case.score_b)})", case.reply_b and fit(case.reply_b))
         loser, winner = (ours, theirs) if of_a else (theirs, ours)
-        return LostCase(case.id, case.messages, loser, winner, case.note)
+        return LostCase(fit(case.id), fitted_turns(case.messages, fit), loser, winner, case.note and fit(case.note))
 
     loser, winner, ids, cases = (
         (a, b, one.found.worse, one.regressions) if of_a else (b, a, one.found.better, one.gains)
@@ -151,7 +168,4 @@ def _losses(one: Paired, names: Mapping[str, str], *, of_a: bool) -> Losses:
 
 
 def _result(measure: str, score: float) -> str:
-    words: dict[float, str] = {CORRECTNESS: {0.0: "wrong", 1.0: "right"}, JUDGED: {0.0: "lost", 1.0: "won"}}.get(
-        measure, {}
-    )
-    return words.get(score, f"scored {figure(score)}")
+    return _RESULTS.get(measure, {}).get(score, f"scored {figure(score)}")

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from guanaco_assets.arena.ratings.frontier import Estimate, Point, costs_no_more, does_no_more_work, frontier
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.views.comparison.conclusion import listed
-from guanaco_assets.lifecycle.views.comparison.values import Comparison, Frontier, OnFrontier, Quality
+from guanaco_assets.lifecycle.views.comparison.values import Comparison, Frontier, OnFrontier, Quality, TextTable
 from guanaco_assets.lifecycle.views.quality_and_cost import BEATEN, cost_basis, cost_of, interval, shape_of
 from guanaco_assets.lifecycle.views.words import NOT_KNOWN, at_price, coherence_verdict
 from guanaco_assets.measurement.latency.wording import outside_target_notes
@@ -16,18 +16,13 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.record import Rated, Record
 
 _UNRATED = Estimate(-math.inf, -math.inf, math.inf)
-_QUALITY = {"judged": "judged rating", "people": "people's rating", None: "rating"}
+_QUALITY = {"judged": "judged rating", "people": "people's rating", "correctness": "correctness", None: "rating"}
 _WHAT_IT_IS = {
     "judged": "Quality is the judge's rating, at equal length.",
     "people": "Quality is the rating from people's votes.",
-    None: "No model has a rating, so none is marked. GUANACO_BATTLE_JUDGE rates models that have no votes.",
+    "correctness": "Quality is the share of the expected answers that a model gave.",
+    None: "No model has a rating, so none is marked. With no votes, it takes expected answers or GUANACO_BATTLE_JUDGE.",
 }
-
-
-class FrontierTable(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-    notes: list[str]
 
 
 def compared_frontier(found: Comparison, settings: Settings, networks: Mapping[str, Network]) -> Frontier:
@@ -102,7 +97,10 @@ def _figures(fields: Sequence[str], estimate: Estimate | None) -> dict[str, Any]
 
 
 def _best_known_ratings(found: Comparison) -> tuple[Quality | None, dict[str, Estimate]]:
-    """One scale for all: that which rates more of the models that have a cost, or decided more pairs, or is surer."""
+    """One scale for all: that which rates more of the models that have a cost, or decided more pairs, or is surer.
+
+    Correctness is only a part of quality, so it stands in only if it covers more of the models than any rating.
+    """
     costed = {one.submission_id for one in found.models if one.capacity and one.capacity.requests_per_second}
     # Models that have all met are on one scale, even if no battle links them to the rest of the board.
     all_met = len(found.judged) == math.comb(len(found.models), 2)
@@ -117,6 +115,9 @@ def _best_known_ratings(found: Comparison) -> tuple[Quality | None, dict[str, Es
         return len(costed & rated.keys()), decided, len(rated), -sum(one.high - one.low for one in rated.values())
 
     best = max(scales, key=worth)
+    scores = {one.submission_id: one.correctness for one in found.models if one.correctness}
+    scales["correctness"] = {name: Estimate(one.score, one.low, one.high) for name, one in scores.items()}
+    best = max((best, "correctness"), key=lambda scale: (len(costed & scales[scale].keys()), len(scales[scale])))
     return best if scales[best] else None, scales[best]
 
 
@@ -124,31 +125,32 @@ def _rating(rated: Rated) -> Estimate:
     return Estimate(rated.celo_rating or 0, rated.celo_rating_low or 0, rated.celo_rating_high or 0)
 
 
-def frontier_table(found: Comparison) -> FrontierTable | None:
+def frontier_table(found: Comparison) -> TextTable | None:
     """None if every model is hosted or outside, since what those cost is not known."""
     if not (placed := found.frontier) or all(one.hosted for one in found.models):
         return None
     price, rows = placed.price_per_hour, []
+    write = ("{:.1%}" if placed.quality == "correctness" else "{:.0f}").format
     records = {one.submission_id: one for one in found.models}
     for one in placed.models:
         if not (record := records.get(one.name)) or record.hosted:
             cost = NOT_KNOWN
         else:
             cost = _with_interval(money, one.cost_per_1000, one.cost_low, one.cost_high) if price else _rate(record)
-        rating = _with_interval("{:.0f}".format, one.rating, one.rating_low, one.rating_high)
+        rating = _with_interval(write, one.rating, one.rating_low, one.rating_high)
         rows.append([found.names[one.name], rating, cost, _mark(one, record, placed, found.names)])
     cost = at_price("cost of 1,000 replies", price) if price else "requests a second"
-    return FrontierTable(["model", _QUALITY[placed.quality], cost, "on both"], rows, list(_notes(placed, found)))
+    return TextTable(["model", _QUALITY[placed.quality], cost, "on both"], rows, list(_notes(placed, found)))
 
 
 def _rate(record: Record) -> str:
-    if not (one := record.capacity):
+    if not ((one := record.capacity) and one.requests_per_second):
         return "-"
     return _with_interval(lambda rate: figure(float(f"{rate:.3g}")), one.requests_per_second, one.low, one.high)
 
 
 def _with_interval(write: Callable[[float], str], value: float | None, low: float | None, high: float | None) -> str:
-    return f"{write(value)}, {interval(write, low, high)}" if value else "-"
+    return "-" if value is None else f"{write(value)}, {interval(write, low, high)}"
 
 
 def _mark(one: OnFrontier, record: Record | None, placed: Frontier, names: Mapping[str, str]) -> str:
@@ -165,7 +167,8 @@ def _mark(one: OnFrontier, record: Record | None, placed: Frontier, names: Mappi
         return "its speed is stale"
     if (rate := record.capacity.requests_per_second if record.capacity else None) == 0:
         return "too slow for the target"
-    return "speed not measured" if rate is None else "no rating" if one.rating is None else "no other has both"
+    unrated = "not scored" if placed.quality == "correctness" else "no rating"
+    return "speed not measured" if rate is None else unrated if one.rating is None else "no other has both"
 
 
 def _notes(placed: Frontier, found: Comparison) -> Iterator[str]:

@@ -15,8 +15,8 @@ from guanaco_assets.lifecycle.setups import current_judge
 from guanaco_assets.lifecycle.views.comparison.conclusion import conclusion
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Conversations, Example
+from guanaco_assets.lifecycle.views.paired import Paired, PairedReader
 from guanaco_assets.lifecycle.views.record import owns, records
-from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.lifecycle.views.verdict import Evidence, Judged, Side, Verdict, decide
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.lifecycle.views.words import coherence_verdict, shown_names
@@ -50,11 +50,15 @@ def read_comparison(
         }
         outcomes = registry.judged.outcomes(judge, ids) if judge else {}
         votes = [met for a, b in pairs if (met := head_to_head(registry, a, b, settings.voter_cap))]
-        replies = {name: first_replies(registry, name, set_version) for name in ids}
-        conversations = registry.replies.conversations(set_version) if own else {}
+        scores = PairedReader(registry, settings)
+        paired = {(a, b): _paired(scores, a, b, is_owner={a, b} <= own) for a, b in pairs}
+        between = {(a, b): [one for one in battles[a] if one.opponent_of(a) == b] for a, b in pairs}
+        replies = {name: registry.replies.shown(name, set_version) for name in ids}
+        # Replies are their owner's alone.
+        telling = {(a, b): list(_telling(a, b, between[a, b], replies)) for a, b in pairs if {a, b} <= own}
+        conversations = registry.replies.conversations(set_version, {key for one in telling.values() for key, _ in one})
         rated, gaps = rated_now(registry, ids), judged_gaps(registry, settings, ids)
         networks = registry.ranking.networks(ids)
-    between = {(a, b): [one for one in battles[a] if one.opponent_of(a) == b] for a, b in pairs}
     rates = {one.submission_id: one.judged for one in models}
     found = Comparison(
         names=shown_names(dict.fromkeys(ids) | {one.submission_id: one.model_name for one in models}),
@@ -67,6 +71,7 @@ def read_comparison(
         unreadable_battles=sum(one.is_unreadable for some in between.values() for one in some),
         judged_ratings=[board[name] for name in ids if name in board],
         votes=votes,
+        paired=[one for some in paired.values() for one in some],
         mean_characters={name: fmean([len(one) for one in replies[name].values() if one] or [0]) for name in rates},
         examples=[
             Example(
@@ -77,17 +82,24 @@ def read_comparison(
                 reply_b=replies[b][key],
                 winner=winner,
             )
-            for a, b in pairs
-            if {a, b} <= own  # Replies are their owner's alone.
-            for key, winner in _telling(a, b, between[a, b], replies)
+            for (a, b), some in telling.items()
+            for key, winner in some
         ],
     )
     sides = _sides(found)
-    found.verdicts = [_verdict(found, sides[a], sides[b], gaps.get((a, b)), between[a, b]) for a, b in pairs]
+    found.verdicts = [
+        _verdict(found, sides[a], sides[b], gaps.get((a, b)), between[a, b], paired[a, b]) for a, b in pairs
+    ]
     not_coherent = [name for name in ids if sides[name].coherence == "failed"]
     found.better, found.conclusion = conclusion(found.verdicts, found.names, not_coherent)
     found.frontier = compared_frontier(found, settings, networks)
     return found
+
+
+def _paired(scores: PairedReader, a: str, b: str, *, is_owner: bool) -> list[Paired]:
+    """Even a case's id may tell what was asked, so others get only the figures and the counts."""
+    found = scores.between(a, b, with_cases=is_owner)
+    return found if is_owner else [one.model_copy(update={"better": [], "worse": []}) for one in found]
 
 
 def _sides(found: Comparison) -> dict[str, Side]:
@@ -99,7 +111,14 @@ def _sides(found: Comparison) -> dict[str, Side]:
     return sides
 
 
-def _verdict(found: Comparison, a: Side, b: Side, gap: JudgedGap | None, battles: Sequence[JudgedBattle]) -> Verdict:
+def _verdict(
+    found: Comparison,
+    a: Side,
+    b: Side,
+    gap: JudgedGap | None,
+    battles: Sequence[JudgedBattle],
+    paired: Sequence[Paired],
+) -> Verdict:
     pair = (a.id, b.id)
     votes = next((one for one in found.votes if (one.model_a, one.model_b) == pair), None)
     rate = next((one for one in found.judged if (one.model_a, one.model_b) == pair), None)
@@ -109,7 +128,7 @@ def _verdict(found: Comparison, a: Side, b: Side, gap: JudgedGap | None, battles
         for one in battles
         if one.score_a in (0, 1)
     )
-    return decide(a, b, Evidence(votes, Judged(gap, rate, found.judged_tallies.get(pair), longer_in > 0)))
+    return decide(a, b, Evidence(votes, Judged(gap, rate, found.judged_tallies.get(pair), longer_in > 0), paired))
 
 
 def _conversations(

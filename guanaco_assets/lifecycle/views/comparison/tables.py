@@ -8,12 +8,20 @@ from itertools import permutations
 from guanaco_assets.figures import counted, figure, money
 from guanaco_assets.lifecycle.views.comparison.conclusion import listed
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
-from guanaco_assets.lifecycle.views.words import NOT_KNOWN, at_price, coherence_verdict, score_in_words, tally_in_words
+from guanaco_assets.lifecycle.views.words import (
+    NOT_KNOWN,
+    at_price,
+    coherence_verdict,
+    on_one_line,
+    score_in_words,
+    tally_in_words,
+)
 from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_text, target_text, workload_text
 from guanaco_assets.registry.battles import Tally
+from guanaco_assets.registry.evaluations import CORRECTNESS
 from guanaco_assets.submission.defaults import formatter_words, sampling_words
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record
-from guanaco_assets.submission.results import with_scope
+from guanaco_assets.submission.results import Scored, with_scope
 from guanaco_assets.submission.setup import ANSWERED
 
 PAIR_HEADINGS = ("model", "against", "decided by", "scored", "95% interval", "battles")
@@ -31,12 +39,20 @@ def pair_rows(found: Comparison) -> list[list[str]]:
     return [*judged, *(row("people", rate, rate) for rate in found.votes)]
 
 
-def model_rows(found: Comparison, ids: Sequence[str]) -> list[list[str]]:
+def rows_with_ids(found: Comparison, ids: Sequence[str], *, by_category: bool = True) -> list[list[str]]:
+    named = any(found.names[one] != one for one in ids)
+    return [["Id", *ids]] * named + model_rows(found, ids, by_category=by_category)
+
+
+def model_rows(found: Comparison, ids: Sequence[str], *, by_category: bool = True) -> list[list[str]]:
     """A label, and a cell for each of those models. A row in which none has a figure is left out."""
     judged, records = {one.name: one for one in found.judged_ratings}, {one.submission_id: one for one in found.models}
     price = found.frontier.price_per_hour if found.frontier else None
+    categories = sorted(
+        {name for one in found.models if by_category and one.correctness for name in one.correctness.categories}
+    )
     columns = {
-        name: _cells(record, judged.get(name), found.mean_characters[name], price)
+        name: _cells(record, judged.get(name), found.mean_characters[name], price, categories)
         | dict(_evaluations(record, found.models))
         for name, record in records.items()
     }
@@ -59,7 +75,7 @@ def _of(asset: str, cells: Mapping[str, str | None]) -> dict[tuple[str, str], st
 
 
 def _cells(
-    record: Record, judged: Rated | None, characters: float, price: float | None
+    record: Record, judged: Rated | None, characters: float, price: float | None, categories: Sequence[str]
 ) -> dict[tuple[str, str], str | None]:
     """By the asset that makes each, and its label."""
     coherence, safety, params = record.coherence, record.family_friendly, record.generation_params
@@ -80,11 +96,24 @@ def _cells(
     }
     return {
         **_of("", described),
+        **_of(CORRECTNESS, _correctness(record, categories)),
         (_BATTLES, "Judged rating, at equal length"): _rating(judged),
         **_of("sample_replies", _replies(record, characters)),
         **_of("coherence", checked),
         ("family_friendly_score", "Family friendly"): score and with_scope(score, record.family_friendly_judge),
         **_of(_LATENCY, _speed(record) | _costs(record, price)),
+    }
+
+
+def _correctness(record: Record, categories: Sequence[str]) -> dict[str, str | None]:
+    def cell(one: Scored | None) -> str | None:
+        return f"{one.score:.1%}, {one.low:.1%} to {one.high:.1%} ({counted(one.cases, 'case')})" if one else None
+
+    found = record.correctness
+    return {
+        "Correctness": cell(found),
+        **{f"Correctness: {on_one_line(name)}": cell(found and found.categories.get(name)) for name in categories},
+        "Cases with no reply": _number(found.unanswered or None if found else None, ","),
     }
 
 

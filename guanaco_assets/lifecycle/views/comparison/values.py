@@ -1,14 +1,21 @@
 """All that is known of some models side by side, as `guanaco compare --json` prints it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from guanaco_assets.lifecycle.views.paired import Paired
 from guanaco_assets.lifecycle.views.verdict import Verdict
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, RankedByJudge, Rated, Record
 
-Quality = Literal["judged", "people"]
+Quality = Literal["judged", "people", "correctness"]
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    notes: list[str]
 
 
 class Example(BaseModel):
@@ -62,6 +69,7 @@ class Comparison(BaseModel):
     unreadable_battles: int
     judged_ratings: list[RankedByJudge]
     votes: list[HeadToHead]
+    paired: list[Paired]
     mean_characters: dict[str, float]
     examples: list[Example]
     verdicts: list[Verdict] = []
