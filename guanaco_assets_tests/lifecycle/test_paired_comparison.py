@@ -14,13 +14,15 @@ from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.comparison.tables import model_rows
 from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
+from guanaco_assets.registry.replies import StoredReply
 from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.submission.reply import Reply, ToolCall
 from guanaco_assets.submission.results import Cases
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.lifecycle.answered import answer, write_sums
 from guanaco_assets_tests.lifecycle.arena_field import Field
 from guanaco_assets_tests.measurement.chat_host import chat_host
-from guanaco_assets_tests.samples import DEVELOPER
+from guanaco_assets_tests.samples import DEVELOPER, add_submission
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.measured import add_capacity
 from guanaco_assets_tests.web.reading import text_of
@@ -206,3 +208,20 @@ def test_the_command_tells_two_models_apart_with_no_judge(tmp_path):
     found, report = json.loads(done.stdout), (tmp_path / "report.md").read_text()
     assert ("No battle judge" in done.stderr, found["better"], len(found["paired"][0]["worse"])) == (False, "new", 11)
     assert report.startswith(f"**{found['conclusion']}**\n")
+
+
+def test_a_conversations_first_reply_is_read_with_its_calls(registry):
+    call = Reply("\0", thinking="\0", tool_calls=(ToolCall("1", "add", "{}"),))
+    given = [
+        ("a", None),
+        ("b", call),
+        ("c", Reply("", thinking="So.")),
+        ("d", None),
+        ("a", Reply("1")),
+        ("a", Reply("2")),
+    ]
+    model = add_submission(registry).id
+    with registry.write() as writing:
+        writing.replies.add(model, "v", [StoredReply(place, *one, 0) for place, one in enumerate(given)])
+        assert writing.replies.shown(model, "v") == {"b": "\0\n[Calls add with {}]", "c": "", "a": "1"}
+        assert writing.replies.shown(model, "v", ["a", "d"]) == {"a": "1"}

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from guanaco_assets.arena.paired import TAIL
 from guanaco_assets.arena.values import JudgedGap
 from guanaco_assets.figures import counted, figure
 from guanaco_assets.lifecycle.views.paired import JUDGED, SMALL_DIFFERENCE, Paired
@@ -193,12 +192,12 @@ def _lead(one: Paired) -> str:
 
 def _why_close(ahead: Side, one: Paired, measures: int) -> str:
     stands = f"{ahead.name} is ahead {_lead(one)}" if one.difference else "they score the same"
-    seen = f"on {counted(one.cases, 'case')} of {one.measure} {stands}"
+    seen = f"on {counted(one.cases, 'case')} of {one.measure}, {stands}"
     if one.is_sure():
         seen += f", which among {measures} measures may be luck"
     if is_negligible(one):
         return f"{seen}, so they are within {figure(SMALL_DIFFERENCE * one.found.span)} of each other"
-    return f"{seen}, and it would take about {counted(more_cases(one, measures), 'more case')} to tell"
+    return f"{seen}, and it would take about {counted(more_cases(one), 'more case')} to tell"
 
 
 def is_negligible(one: Paired) -> bool:
@@ -206,9 +205,9 @@ def is_negligible(one: Paired) -> bool:
     return max(-one.low, one.high) < SMALL_DIFFERENCE * one.found.span
 
 
-def more_cases(one: Paired, measures: int) -> int:
-    """For a difference that is not sure. One that clears its own interval has yet to clear the test among several."""
-    return one.more_cases or one.found.more_cases(abs(one.difference), TAIL / measures)
+def more_cases(one: Paired) -> int:
+    """For a difference that is not sure. `Paired` has no count for one that may only be luck among several measures."""
+    return one.more_cases or one.found.more_cases(abs(one.difference))
 
 
 def _by_the_judge(a: Side, b: Side, evidence: Evidence) -> _Finding | None:

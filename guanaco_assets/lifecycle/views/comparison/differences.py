@@ -90,7 +90,7 @@ def _what_it_shows(one: Paired, names: Mapping[str, str], measures: int) -> str:
     if is_negligible(one):
         return f"they are within {figure(SMALL_DIFFERENCE * one.found.span)}"
     doubt = f"{ahead} is ahead, perhaps by luck" if one.is_sure() else "cannot tell"
-    return f"{doubt}: needs about {counted(more_cases(one, measures), 'more case')}"
+    return f"{doubt}: needs about {counted(more_cases(one), 'more case')}"
 
 
 def _notes(pairs: Sequence[Paired], names: Mapping[str, str], measures: Mapping[tuple[str, str], int]) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _notes(pairs: Sequence[Paired], names: Mapping[str, str], measures: Mapping[
     if unsure:
         yield (
             "With that many more cases, a difference of the size seen, or of "
-            f"{SMALL_DIFFERENCE:.0%} of the scale if that is larger, is found 4 times in 5."
+            f"{SMALL_DIFFERENCE:.0%} of the scale if that is larger, is found about 4 times in 5."
         )
     for one in pairs:
         if one.blocked:
