@@ -5,6 +5,7 @@ import json
 import dagster as dg
 import pytest
 
+from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets_tests.defs.judging import register
 from guanaco_assets_tests.harness import SMALL, Site
 from guanaco_assets_tests.in_process import call_command
@@ -85,7 +86,7 @@ def test_a_worse_model_fails_at_once_with_its_regressions(tmp_path, host, tiny_m
         assert host.calls("judge") == 0
         assert "On correctness it is surely worse" in said
         assert "Note: Expected" in said
-        assert "good: It is" in said
+        assert "good (right): It is" in said
         assert "Not reached: judged.prod.low>0.1" in said
         assert "did not make judged_battles, family_friendly_score and latency_table" in said
         assert site.json("show", record["submission_id"]) == record
@@ -149,3 +150,18 @@ def test_a_gate_that_could_decide_nothing_is_refused_before_any_work(tmp_path, h
         ]:
             assert words in run(site, tiny_model, *flags, status=status)[1], flags
         assert [one["submission_id"] for one in site.json("list")] == ["good"]
+
+
+def test_a_file_that_a_command_named_is_found_again_for_those_models_alone(tmp_path, host):
+    with Site(tmp_path) as site:
+        register(site, host, "good", "flawed")
+        [paired] = site.json("compare", "flawed", "good", "--conversations", write_cases(tmp_path))["paired"]
+        assert (paired["measure"], sorted(paired["worse"]), paired["better"]) == ("correctness", ["q1", "q3"], [])
+
+        assert site.json("show", "good")["correctness"]["score"] == 1
+        assert site.json("compare", "flawed", "good")["paired"] == [paired]
+        with site.installation.registry.read() as registry:
+            good = registry.submissions.among(["good"])
+            assert records(site.installation, registry, good, ranked=True)[0].correctness is None
+        (tmp_path / "other.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello"}]}')
+        assert not site.json("show", "good", env={"GUANACO_CONVERSATIONS_FILE": "other.jsonl"})["correctness"]

@@ -132,7 +132,7 @@ def test_a_failed_check_of_coherence_stands_while_it_is_stale(installation):
     with installation.registry.write() as registry:
         result = {"passed": False, "bits_per_byte": 5.4, "flawed": 1}
         registry.measurements.add(broken, COHERENCE, "local", {}, result, {"conversations": "others"})
-    found = read_comparison(installation, [broken.id, other.id], "", None)
+    found = read_comparison(installation, [broken.id, other.id], None)
     assert found.models[0].coherence is None
     assert f"{broken.id} failed the check of coherence" in found.conclusion
 

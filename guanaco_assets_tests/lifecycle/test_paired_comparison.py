@@ -12,7 +12,6 @@ from guanaco_assets.lifecycle.views.comparison.differences import paired_table
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.lifecycle.views.comparison.tables import model_rows
-from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets.registry.judged import JudgedBattle
 from guanaco_assets.registry.replies import StoredReply
 from guanaco_assets.registry.submissions import Submitter
@@ -35,7 +34,7 @@ def ours(tmp_path):
 
 
 def compare(installation, *ids, reader=DEVELOPER):
-    return read_comparison(installation, ids, current_set(installation.settings.conversations_file).version, reader)
+    return read_comparison(installation, ids, reader)
 
 
 def evaluate(installation, name, scores, texts=None):

@@ -36,7 +36,7 @@ def model(field, name, wins=None, rate=None, model_name=None, shape=None, **meas
 
 
 def compare(field, names):
-    return read_comparison(field.installation, names, "other conversations")
+    return read_comparison(field.installation, names)
 
 
 def judge(field, *battles):
@@ -191,10 +191,10 @@ def test_reports_use_the_leaderboards_names_and_say_what_was_measured_on(field, 
         return version
 
     version = answer(None)
-    assert read_comparison(field.installation, ids, version).conversations.name == "built-in"
+    assert read_comparison(field.installation, ids).conversations.name == "built-in"
     version = answer(file)
-    assert read_comparison(field.installation, ids, version, None).conversations.name == "custom"
-    show_comparison(found := read_comparison(field.installation, ids, version))
+    assert read_comparison(field.installation, ids, None).conversations.name == "custom"
+    show_comparison(found := read_comparison(field.installation, ids))
     for text in (as_html(found), capsys.readouterr().out):
         assert [text.count(one) for one in ids] == [1, 1]
         for words in (

@@ -110,7 +110,7 @@ def against_the_leaderboard(site, file):
     site.command("battles", "import", file, "--register-unknown")
     board = {row["name"]: row for row in site.json("leaderboard")}
     wrong, apart, called = [], 0, 0
-    for one in read_comparison(site.installation, sorted(board), "").verdicts:
+    for one in read_comparison(site.installation, sorted(board)).verdicts:
         above, below = sorted((board[one.model_a], board[one.model_b]), key=lambda row: row["rank"])
         disjoint = above["celo_rating_low"] > below["celo_rating_high"]
         said = one.reason.startswith(f"{above['name']} is better than {below['name']} ")
@@ -134,4 +134,4 @@ def test_on_seeded_votes_with_few_between_any_two_no_sentence_contradicts_the_le
     (file := site.folder / "votes.csv").write_text("\n".join(["model_a,model_b,winner", *rows]))
     wrong, apart, called = against_the_leaderboard(site, file)
     assert (wrong, called, apart > 10) == ([], apart, True)
-    assert read_comparison(site.installation, ["m0", "m9"], "").better == "m9"
+    assert read_comparison(site.installation, ["m0", "m9"]).better == "m9"

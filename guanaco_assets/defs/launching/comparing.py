@@ -16,7 +16,6 @@ from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES, is_unfi
 from guanaco_assets.lifecycle.leases.steps import Sampling
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
 from guanaco_assets.lifecycle.setups import current_setup, setups_now
-from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.registry.evaluations import JUDGED, NUMBERS, REPLIES
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.submission.setup import ANSWERED, CONVERSATIONS
@@ -72,7 +71,7 @@ def ensure_own_evaluations(runs: RunsHere, submission_ids: Sequence[str], named:
     def is_current(model: str, kind: str) -> bool:
         with installation.registry.read() as registry:
             setup = current_setup(registry, installation.settings, kind)
-            answered = len(first_replies(registry, model, setup[CONVERSATIONS]))
+            answered = len(registry.replies.shown(model, setup[CONVERSATIONS]))
             return registry.measurements.latest(model, kind, {**setup, ANSWERED: str(answered)}) is not None
 
     for model in submission_ids:

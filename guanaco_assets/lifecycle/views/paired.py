@@ -45,7 +45,7 @@ class Paired(BaseModel):
     better: list[str]  # The ids of the cases on which `model_a` is so, with the largest difference first.
     worse: list[str]
     p_value: float
-    more_cases: int | None  # About how many it would take to tell them apart, if the interval holds zero.
+    more_cases: int | None  # About how many would tell them apart, if the interval holds zero and is wide.
     left_out: int  # Cases that only one of them has a score for.
     blocked: str | None  # Why it proves nothing, if too many are left out.
     regressions: list[Case] = []  # The first few of `worse`, and of `better`.
@@ -110,6 +110,7 @@ class PairedReader:
         judge = current_judge(self._registry, self._settings)
         if judge and (rate := judged_win_rates(self._registry, self._settings, [a])[a].get(b)):
             battles = self._registry.judged.of(judge, a, against=b)
+            battles.sort(key=lambda one: abs(one.length_a - one.length_b))  # The first shown owe least to length.
             ours = {one.conversation_id: score for one in battles if (score := one.score_of(a)) is not None}
             theirs = {key: 1 - score for key, score in ours.items()}
             left_out = rate.cut_off + rate.failed + rate.unreadable
@@ -150,13 +151,14 @@ def _paired(a: str, b: str, sides: _Sides, found: Difference) -> Paired:
         if left_out > MOST_LEFT_OUT * (total := found.cases + left_out):
             lacking = " and ".join(name for name, one in ((a, sides.a), (b, sides.b)) if len(one) < total)
             blocked = f"{left_out:,} of {total:,} cases of {sides.measure} have no score for {lacking}."
-    room = max(abs(found.difference), SMALL_DIFFERENCE * found.span)
+    small = SMALL_DIFFERENCE * found.span
+    is_open = found.low <= 0 <= found.high and max(-found.low, found.high) >= small
     return Paired(
         model_a=a,
         model_b=b,
         measure=sides.measure,
         **{name: value for name, value in vars(found).items() if name in Paired.model_fields},
-        more_cases=found.more_cases(room) if found.low <= 0 <= found.high else None,
+        more_cases=found.more_cases(max(abs(found.difference), small)) if is_open else None,
         left_out=left_out,
         blocked=blocked,
         found=found,

@@ -26,11 +26,6 @@ def first_answers(registry: Transaction, submission_id: str, set_version: str) -
     return found
 
 
-def first_replies(registry: Transaction, submission_id: str, set_version: str) -> dict[str, str]:
-    """Those as the judge is shown them."""
-    return {key: reply.shown for key, reply in first_answers(registry, submission_id, set_version).items() if reply}
-
-
 def reply_rows(registry: Transaction, submission_id: str, version: str | None) -> list[dict[str, Any]]:
     """Its replies to that set, in the order of asking, without the requests that failed."""
     if not version:

@@ -13,7 +13,6 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.setups import current_judge
-from guanaco_assets.lifecycle.views.replies import first_replies
 from guanaco_assets.lifecycle.views.votes import TEXT, WINNERS, Row, as_stored, vote_rows
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.chat_forms import as_messages
@@ -64,7 +63,7 @@ def _judged_rows(installation: Installation, chosen: Chosen) -> Iterator[Row]:
     @cache
     def replies_of(model: str) -> dict[str, str]:
         with installation.registry.read() as registry:
-            return first_replies(registry, model, judge.set_version)
+            return registry.replies.shown(model, judge.set_version)
 
     for one in sorted(battles, key=lambda one: (one.at, one.key)):
         too_late = chosen.before is not None and one.at >= chosen.before

@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
-from guanaco_assets.lifecycle.setups import current_setup
+from guanaco_assets.lifecycle.setups import current_setup, settings_for
 from guanaco_assets.lifecycle.views.comparison.differences import fitted_turns, on_a_page
 from guanaco_assets.registry.evaluations import CORRECTNESS
 from guanaco_assets.registry.registry import Transaction
@@ -24,6 +24,7 @@ class WrongAnswer(NamedTuple):
 
 
 def wrong_answers(registry: Transaction, settings: Settings, submission_id: str) -> list[WrongAnswer]:
+    settings = settings_for(registry, settings, registry.submissions.among([submission_id]))
     setup = current_setup(registry, settings, CORRECTNESS)
     if not (cases := registry.measurements.cases(submission_id, CORRECTNESS, setup)):
         return []

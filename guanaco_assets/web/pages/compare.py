@@ -6,7 +6,6 @@ from anyio import to_thread
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.setups import conversations_now
 from guanaco_assets.lifecycle.views.comparison.differences import losses_on_a_page, other_examples, paired_table
 from guanaco_assets.lifecycle.views.comparison.frontier import frontier_table
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
@@ -54,8 +53,7 @@ def _compared(state: ServerState, who: Submitter | None, *given: str) -> dict[st
         names = [_model(registry, who, name) for name in given]
         if names[0] == names[1]:
             raise RefusedError("Name two different models.")
-        version = conversations_now(registry, state.settings) or ""
-    found = read_comparison(state.installation, names, version, who)
+    found = read_comparison(state.installation, names, who)
     served = {one.submission_id: one.model_name for one in found.models}
     return {
         "found": True,

@@ -11,7 +11,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.judged_board import judged_gaps, judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import rated_now
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.setups import current_judge
+from guanaco_assets.lifecycle.setups import conversations_now, current_judge, settings_for
 from guanaco_assets.lifecycle.views.comparison.conclusion import conclusion
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Conversations, Example
@@ -33,21 +33,19 @@ _EXAMPLES_A_SIDE = 2
 _OPERATOR = Submitter("", is_admin=True)
 
 
-def read_comparison(
-    installation: Installation, ids: Sequence[str], set_version: str, reader: Submitter | None = _OPERATOR
-) -> Comparison:
+def read_comparison(installation: Installation, ids: Sequence[str], reader: Submitter | None = _OPERATOR) -> Comparison:
     """With only what that reader may see. None stands for a visitor."""
-    settings, pairs = installation.settings, list(combinations(ids, 2))
+    pairs = list(combinations(ids, 2))
     with installation.registry.read() as registry:
         submissions = [one for one in map(registry.submissions.find, ids) if one]
+        settings = settings_for(registry, installation.settings, submissions)
+        set_version = conversations_now(registry, settings) or ""
         own = {one.id for one in submissions if owns(reader, one)}
         models = [
             one if one.submission_id in own else one.public() for one in records(installation, registry, submissions)
         ]
         judge, board = current_judge(registry, settings), {one.name: one for one in judged_rows(registry, settings)}
-        battles = {
-            name: registry.judged.of(judge, name) if judge and judge.set_version == set_version else [] for name in ids
-        }
+        battles = {name: registry.judged.of(judge, name) if judge else [] for name in ids}
         outcomes = registry.judged.outcomes(judge, ids) if judge else {}
         votes = [met for a, b in pairs if (met := head_to_head(registry, a, b, settings.voter_cap))]
         scores = PairedReader(registry, settings)
@@ -156,6 +154,7 @@ def _telling(
     decided = [one for one in battles if one.score_a in (0, 1)]
     for winner, loser in ((a, b), (b, a)):
         won = [one.conversation_id for one in decided if one.score_of(winner) == 1]
+        won = [key for key in won if key in replies[a] and key in replies[b]]
         won.sort(key=lambda key: (abs(len(replies[winner][key]) - len(replies[loser][key])), key))
         yield from ((key, winner) for key in won[:_EXAMPLES_A_SIDE])
     if not decided:
