@@ -61,6 +61,7 @@ test-cluster: setup images
 	$(CLUSTER) -n $(WORKERS) -m 'services and not soak'
 
 test-soak: setup services
+	PYTHON=$(PYTHON) bash guanaco_assets_tests/services/install.sh --soak
 	$(CLUSTER) -n $(WORKERS) -m soak
 	$(LOCAL) -n $(WORKERS) -m soak
 

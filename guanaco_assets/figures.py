@@ -3,8 +3,12 @@
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from itertools import islice
 
 _DIGITS = 4
+# What follows KEY in the names of the numbers that go with a mean of scores for each case.
+INTERVAL_KEYS = (".low", ".high", ".cases")
+MOST_NUMBERS, LONGEST_NAME = 1000, 200  # Of one evaluation.
 
 
 def rounded(number: float) -> float:
@@ -23,7 +27,28 @@ def money(amount: float) -> str:
 
 
 def figures(numbers: Mapping[str, float | None]) -> str:
-    return "; ".join(f"{name} {figure(number)}" for name, number in numbers.items())
+    return "; ".join(f"{name} {text}" for name, text in named_figures(numbers).items())
+
+
+def named_figures(numbers: Mapping[str, float | None]) -> dict[str, str]:
+    """A mean of scores for each case is one figure, with its interval and its count.
+
+    A result that was stored before there were limits is cut to them.
+    """
+    shown = dict(islice(numbers.items(), MOST_NUMBERS))
+    means = {name for name in shown if all(name + end in shown for end in INTERVAL_KEYS)}
+    within = {name + end for name in means for end in INTERVAL_KEYS}
+    texts = {}
+    for name, number in shown.items():
+        if name in means:
+            low, high, cases = (shown[name + end] for end in INTERVAL_KEYS)
+            interval = "" if low is None else f"95% interval {figure(low)} to {figure(high)}, "
+            texts[name[:LONGEST_NAME]] = f"{figure(number)} ({interval}{counted(round(cases or 0), 'case')})"
+        elif name not in within:
+            texts[name[:LONGEST_NAME]] = figure(number)
+    if rest := len(numbers) - len(shown):
+        texts["…"] = f"and {rest:,} more"
+    return texts
 
 
 def counted(count: int, noun: str) -> str:

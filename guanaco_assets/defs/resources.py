@@ -20,7 +20,6 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.lifecycle.setups import chosen_setup
-from guanaco_assets.lifecycle.views.replies import sample_shown
 from guanaco_assets.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -90,11 +89,11 @@ class GuanacoResource(dg.ConfigurableResource["GuanacoResource"]):
 
     def replies(self, submission_id: str) -> "pd.DataFrame":
         """A row for each of a model's stored replies. It is empty until `sample_replies` has been made."""
-        from guanaco_assets.lifecycle.views.tables import replies_table
+        from guanaco_assets.lifecycle.views.tables import latest_replies_table
 
         with self._installation() as installation, installation.registry.read() as registry:
             name = registry.submissions.get(id_meant(registry, submission_id)).id
-            return replies_table(registry, name, sample_shown(registry, installation.settings, name))
+            return latest_replies_table(registry, installation.settings, name)
 
     @contextmanager
     def _installation(self) -> Iterator[Installation]:

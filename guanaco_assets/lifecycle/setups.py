@@ -27,7 +27,7 @@ _DEPENDS_ON: dict[str, tuple[str, ...]] = {
 
 
 def _parts_of(kind: str) -> tuple[str, ...]:
-    return (CONVERSATIONS, CODE) if kind.startswith(NUMBERS) else _DEPENDS_ON.get(kind, ())
+    return (CONVERSATIONS, EXPECTED, CODE) if kind.startswith(NUMBERS) else _DEPENDS_ON.get(kind, ())
 
 
 def chosen_setup(settings: Settings, kind: str) -> dict[str, str]:

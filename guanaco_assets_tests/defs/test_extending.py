@@ -174,7 +174,7 @@ def test_the_sensors_run_evaluations_after_the_built_in_ones_and_hold_the_teardo
         (0.5, "It returned 0.5"),
         ({}, "It returned {}"),
         ({"a": "high"}, "Its 'a' is a str"),
-        ({"a": np.ones(2)}, "ndarray"),
+        ({"a": np.ones(2)}, "2 scores for 0 rows"),
     ],
 )
 def test_an_evaluation_that_returns_no_named_numbers_is_told_so(site, instance, returned, words):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what `make test-services` needs and does not find: MinIO, PostgreSQL and llama-server from conda-forge
-# and Chaiverse's client, LangChain and LiteLLM into .services/, and Chromium from Debian.
+# and Chaiverse's client, LangChain and LiteLLM into .services/, and Chromium from Debian. --soak adds Inspect.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -23,6 +23,11 @@ fi
 if [[ ! -x .services/clients/bin/litellm ]]; then
   "${PYTHON:-python3}" -m venv .services/clients
   .services/clients/bin/pip install --quiet --no-compile langchain-openai==1.8.11 litellm==1.115.1
+fi
+
+if [[ ${1:-} == --soak && ! -x .services/inspect/bin/inspect ]]; then
+  "${PYTHON:-python3}" -m venv .services/inspect
+  .services/inspect/bin/pip install --quiet inspect-ai==0.3.299 openai
 fi
 
 if ! command -v chromium >/dev/null; then

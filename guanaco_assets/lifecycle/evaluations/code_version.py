@@ -17,7 +17,7 @@ from typing import Any
 
 
 def version_of(function: Callable[..., Any]) -> str:
-    """Comments, layout and the file's other evaluations make no difference."""
+    """Comments, layout, its time limit and the file's other evaluations make no difference."""
     function = inspect.unwrap(function)
     try:
         sources = list(_sources(function))
@@ -26,8 +26,13 @@ def version_of(function: Callable[..., Any]) -> str:
     return hashlib.sha256("\n".join(sources).encode()).hexdigest()[:12]
 
 
+class _WithoutTimeLimit(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        return node.func if ast.unparse(node.func).rpartition(".")[2] == "evaluation" and not node.args else node
+
+
 def _sources(function: Callable[..., Any]) -> Iterator[str]:
-    own = ast.parse(dedent(inspect.getsource(function)))
+    own = _WithoutTimeLimit().visit(ast.parse(dedent(inspect.getsource(function))))
     file, _ = inspect.findsource(function)
     unused, wanted = ast.parse("".join(file)).body, _names(own, ast.Load) - {function.__name__}
     reached: list[ast.AST] = [own]

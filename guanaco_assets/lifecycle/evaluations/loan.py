@@ -35,12 +35,17 @@ class Endpoint:
         self.model = model
         self._client = client
         self._timeout = timeout
+        self._is_lent = True
 
     def reply(self, conversation: str | Sequence[Mapping[str, Any]] | Mapping[str, Any]) -> str:
         """The model's reply to a user's message, to a list of OpenAI `messages`, or to a line of a conversations file.
 
         It is written with the submission's own settings, as a chat's is. Several threads may ask at once.
         """
+        if not self._is_lent:
+            raise RefusedError(
+                f"The endpoint of {self.model} was taken back, since the work that it was lent to failed."
+            )
         if isinstance(conversation, str):
             conversation = [{"role": "user", "content": conversation}]
         fields = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
@@ -55,7 +60,12 @@ class Endpoint:
 def open_endpoint(step: Step, running: EndpointInfo) -> Iterator[Endpoint]:
     model = step.submission.service_name
     with EndpointClient(running.url, model, background=True) as client:
-        yield Endpoint(running.url, model, client, step.settings.reply_timeout_seconds)
+        endpoint = Endpoint(running.url, model, client, step.settings.reply_timeout_seconds)
+        try:
+            yield endpoint
+        except BaseException:
+            endpoint._is_lent = False  # Threads that were left behind must not keep a live endpoint busy.
+            raise
 
 
 @contextmanager

@@ -1,45 +1,55 @@
 """Turns a team's function into an evaluation."""
 
-import asyncio
 import inspect
-import math
 import re
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, TypeVar, overload
 
 from guanaco_assets.errors import GuanacoError, RefusedError
-from guanaco_assets.figures import figures
+from guanaco_assets.figures import figure, figures
 from guanaco_assets.lifecycle.evaluations.code_version import version_of
 from guanaco_assets.lifecycle.evaluations.evaluation import Evaluation, Outcome
 from guanaco_assets.lifecycle.evaluations.loan import open_endpoint
 from guanaco_assets.lifecycle.evaluations.replies import ensure_replies
 from guanaco_assets.lifecycle.evaluations.shared_endpoint import release_endpoint, shared_endpoint
+from guanaco_assets.lifecycle.evaluations.time_limit import FAULTS, OverdueError, call_within
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Step
-from guanaco_assets.redaction import printable, redact
+from guanaco_assets.redaction import redact
 from guanaco_assets.registry.evaluations import NUMBERS
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.submission.setup import ANSWERED, CODE
+from guanaco_assets.submission.setup import ANSWERED, CODE, EXPECTED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 JOB = "run_evaluations"
-_MARK = "__guanaco_evaluation__"
+# The default time limits. One that takes the endpoint may run a whole benchmark.
+REPLIES_SECONDS, ENDPOINT_SECONDS = 15 * 60, 2 * 3600
+_MARK = "__guanaco_evaluation__"  # Holds the function's own time limit, or None.
 _INPUTS = ("replies", "endpoint")
-_EXAMPLE = 'Return named numbers, like {"share": 0.25}.'
 
 
-def evaluation(function: Function) -> Function:
+@overload
+def evaluation(function: Function, *, timeout_seconds: float | None = None) -> Function: ...
+@overload
+def evaluation(*, timeout_seconds: float | None = None) -> Callable[[Function], Function]: ...
+def evaluation(function: Callable[..., Any] | None = None, *, timeout_seconds: float | None = None) -> Any:
     """Marks a function as an evaluation, to be passed to `build_definitions`. It can still be called directly.
 
     It takes `replies`, a DataFrame of the model's stored replies, or `endpoint`, the running model, or both. It returns
-    a dict of numbers, which the model's record shows under `evaluations` and the function's name.
+    a dict of numbers, or of scores for each case, which the model's record shows under `evaluations` and the function's
+    name. It fails after `timeout_seconds`: by default 15 minutes, or 2 hours if it takes `endpoint`.
     """
+    is_limit = timeout_seconds is None or (isinstance(timeout_seconds, int | float) and timeout_seconds > 0)
+    if not (is_limit and (function is None or callable(function))):
+        raise RefusedError("An evaluation's time limit is a number above 0, as in @evaluation(timeout_seconds=3600).")
+    if function is None:
+        return partial(evaluation, timeout_seconds=timeout_seconds)
     _inputs_of(function)
-    setattr(function, _MARK, True)
+    setattr(function, _MARK, timeout_seconds)
     return function
 
 
@@ -84,16 +94,21 @@ def note_code(installation: Installation, versions: Mapping[str, str | None]) ->
 
 
 def _measure(function: Callable[..., Any], inputs: list[str], version: str, step: Step) -> Outcome:
+    # These bring pandas, which is slow to import.
+    from guanaco_assets.lifecycle.evaluations.returned import read_returned
+    from guanaco_assets.lifecycle.views.tables import replies_table
+
     arguments: dict[str, Any] = {}
-    setup = {CODE: version}
+    setup, rows = {CODE: version}, None
     note_code(step.installation, {step.lease.purpose: version})
     if "replies" in inputs:
-        from guanaco_assets.lifecycle.views.tables import replies_table  # Brings pandas, which is slow to import.
-
         conversations, sample = ensure_replies(step)
         with step.read() as registry:
-            arguments["replies"] = replies_table(registry, step.submission.id, conversations.version)
-        setup |= {**sample.setup, ANSWERED: str(arguments["replies"]["conversation_id"].nunique())}
+            replies = replies_table(registry, step.submission.id, conversations.version, conversations.entries)
+        arguments["replies"], rows = replies, replies["conversation_id"].copy()
+        setup |= {**sample.setup, ANSWERED: str(rows.nunique())}
+        if conversations.expected_version:
+            setup[EXPECTED] = conversations.expected_version
     with ExitStack() as held:
         if "endpoint" in inputs:
             running = held.enter_context(shared_endpoint(step, Purpose.EVALUATE))
@@ -101,32 +116,43 @@ def _measure(function: Callable[..., Any], inputs: list[str], version: str, step
         else:
             release_endpoint(step.holder)  # The function may take long, and has no use for one.
         step.begin(f"evaluating {function.__name__}")
-        numbers = _numbers_in(_call(function, arguments, step))
+        returned = _call(function, arguments, step)
+    if rows is not None:
+        rows = replies.get("conversation_id", rows)  # It may have sorted or dropped rows in place.
+    numbers, cases = read_returned(returned, rows)
     step.log(f"{function.__name__}: {figures(numbers)}")
-    return Outcome(numbers, {}, setup)
+    return Outcome(numbers, {}, setup, cases)
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any], step: Step) -> Any:
+    seconds = getattr(function, _MARK) or (ENDPOINT_SECONDS if "endpoint" in arguments else REPLIES_SECONDS)
+
+    def reason(overdue: OverdueError) -> str:
+        step.attempt.echo(redact("".join(["It was stopped here:\n", *overdue.stack.format()])))
+        return (
+            f"It did not finish within {figure(seconds)} s{_place(function, overdue.stack)}. If it needs longer, "
+            f"write @evaluation(timeout_seconds={seconds * 4:.15g}) above it, and run "
+            f"`guanaco backfill {function.__name__} {step.submission.id}`."
+        )
+
+    def give_up(overdue: OverdueError) -> None:
+        with suppress(GuanacoError):
+            step.attempt.fail(reason(overdue), final=True)
+        step.holder.close("an evaluation could not be stopped")
+
     try:
-        return function(**arguments)
+        return call_within(seconds, partial(function, **arguments), give_up)
     except GuanacoError:
         raise  # Such as an endpoint that died, which is tried again.
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except OverdueError as overdue:
+        raise RefusedError(reason(overdue)) from None
+    except FAULTS as error:
         step.attempt.echo(redact(traceback.format_exc()))
-        frames = traceback.extract_tb(error.__traceback__)
-        frame = next((one for one in reversed(frames) if one.name == function.__name__), frames[-1])
-        raise RefusedError(f"{type(error).__name__}: {error} (at {frame.filename}, line {frame.lineno})") from None
+        place = _place(function, traceback.extract_tb(error.__traceback__))
+        raise RefusedError(f"{type(error).__name__}: {error}{place}") from None
 
 
-def _numbers_in(returned: Any) -> dict[str, float | None]:
-    """Plain numbers, from NumPy's or a pandas Series too. One that is not finite is None, as JSON has no NaN."""
-    if not hasattr(returned, "items") or len(returned) == 0:
-        raise RefusedError(f"It returned {redact(repr(returned))[:80]}. {_EXAMPLE}")
-    numbers: dict[str, float | None] = {}
-    for key, value in returned.items():
-        missing = value is None or str(value) == "<NA>"  # pandas' own, known without importing it.
-        if not missing and (not isinstance(value, SupportsFloat) or hasattr(value, "__len__")):
-            raise RefusedError(f"Its {key!r} is a {type(value).__name__}. {_EXAMPLE}")
-        number = math.nan if missing else float(value)
-        numbers[printable(str(key))] = number if math.isfinite(number) else None
-    return numbers
+def _place(function: Callable[..., Any], stack: traceback.StackSummary) -> str:
+    """The function's own line, or else the innermost."""
+    frames = [one for one in stack if one.name == function.__name__] or stack
+    return f" (at {frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

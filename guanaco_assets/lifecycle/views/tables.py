@@ -1,19 +1,25 @@
-"""The registry as pandas DataFrames, for a team's evaluations and notebooks. The only import of pandas."""
+"""The registry as pandas DataFrames, for a team's evaluations and notebooks."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.setups import current_setup
 from guanaco_assets.lifecycle.views.record import records
-from guanaco_assets.lifecycle.views.replies import reply_rows
+from guanaco_assets.lifecycle.views.replies import reply_rows, sample_shown
 from guanaco_assets.lifecycle.views.vote_export import counted_rows
+from guanaco_assets.measurement.replies.conversations import Entry, load_conversation_set
 from guanaco_assets.registry.evaluations import NUMBERS, REPLIES
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.expected import Expected
 from guanaco_assets.submission.fields import ANY_KEY, ANY_PLACE, numbers_in
 from guanaco_assets.submission.record import Ranked, Record
 from guanaco_assets.submission.results import LatencyRow
@@ -23,8 +29,10 @@ _FIELDS = [name for name in Record.model_fields if name != "evaluations"]
 _INNER = [path for path in numbers_in(Record) if path[1:] and {ANY_KEY, ANY_PLACE, "weights"}.isdisjoint(path)]
 _REPLY = [
     *("conversation_id", "messages", "reply", "reference", "conversations_version", "submission_id"),
-    *("tool_calls", "reasoning_content", "ending"),
+    *("tool_calls", "reasoning_content", "ending", "expected", "category"),
 ]
+# The name of the index of replies, by which a Series is known to come from them. `reset_index` gives the same.
+ROW_INDEX = "index"
 _RECORDS_AT_ONCE = 1000
 
 
@@ -72,5 +80,32 @@ def latencies_table(registry: Transaction, settings: Settings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["submission_id", "hardware", *LatencyRow.model_fields])
 
 
-def replies_table(registry: Transaction, submission_id: str, set_version: str | None) -> pd.DataFrame:
-    return pd.DataFrame(reply_rows(registry, submission_id, set_version), columns=_REPLY)
+def latest_replies_table(registry: Transaction, settings: Settings, submission_id: str) -> pd.DataFrame:
+    """Expected answers are not stored, so replies have them only while their conversations file is the current one."""
+    version, entries = sample_shown(registry, settings, submission_id), tuple[Entry, ...]()
+    with suppress(RefusedError, OSError):
+        if (current := load_conversation_set(settings.conversations_file)).version == version:
+            entries = current.entries
+    return replies_table(registry, submission_id, version, entries)
+
+
+def replies_table(
+    registry: Transaction, submission_id: str, set_version: str | None, entries: Sequence[Entry]
+) -> pd.DataFrame:
+    answers = {one.id: {"expected": _as_written(one.expected), "category": one.category} for one in reversed(entries)}
+    rows = [row | answers.get(row["conversation_id"], {}) for row in reply_rows(registry, submission_id, set_version)]
+    return pd.DataFrame(rows, columns=_REPLY).rename_axis(ROW_INDEX)
+
+
+def _as_written(expected: Expected | None) -> Any:
+    """As a line of a conversations file would have it."""
+    match expected:
+        case None:
+            return None
+        case Expected("equals", text):
+            return text
+        case Expected("number", [number, tolerance]):
+            return {"number": number, "tolerance": tolerance}
+        case Expected("json_schema", schema):
+            return {"json_schema": json.loads(schema)}
+    return {expected.kind: expected.value}
