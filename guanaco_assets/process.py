@@ -1,14 +1,17 @@
-"""This process's share of the machine: the cores that it may use, and how often it collects garbage."""
+"""This process's share of the machine: the cores that it may use, how often it collects garbage, and its exit."""
 
 import gc
 import math
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_EXIT_SECONDS = 5
 
 
 def usable_cores() -> int:
@@ -37,3 +40,17 @@ def _quotas() -> Iterator[float]:
 def collect_less_often() -> None:
     """By default it runs every 700 new objects, which takes a sixth of a short process's time, mostly in imports."""
     gc.set_threshold(50_000)
+
+
+def limit_exit_wait(status: int) -> None:
+    """Python would wait for ever for a thread that a team's evaluation left hanging."""
+
+    def force() -> None:
+        if any(not (one.daemon or one is threading.main_thread()) for one in threading.enumerate()):
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(status)
+
+    timer = threading.Timer(_EXIT_SECONDS, force)
+    timer.daemon = True
+    timer.start()

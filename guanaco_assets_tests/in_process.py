@@ -9,7 +9,7 @@ import sys
 from contextlib import ExitStack, chdir
 from unittest.mock import patch
 
-from guanaco_assets.cli.main import main
+from guanaco_assets.cli.main import run_command
 
 
 def call_command(arguments, env, folder, typed=None):
@@ -30,7 +30,7 @@ def call_command(arguments, env, folder, typed=None):
         stack.enter_context(patch.multiple(sys, argv=["guanaco", *map(str, arguments)], **streams))
         status = 0
         try:
-            main()
+            run_command()
         except SystemExit as end:
             status = end.code or 0
     return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())

@@ -16,7 +16,7 @@ from typer.main import get_group
 
 from guanaco_assets.cli.interrupts import treat_signals_as_interrupts
 from guanaco_assets.errors import GuanacoError, describe
-from guanaco_assets.process import collect_less_often
+from guanaco_assets.process import collect_less_often, limit_exit_wait
 from guanaco_assets.redaction import redact
 
 # By task, each command's place in `commands/` and the first line of its help. Its docstring has any more.
@@ -135,6 +135,14 @@ def _options(
 
 
 def main() -> None:
+    try:
+        run_command()
+    except SystemExit as end:
+        limit_exit_wait(end.code if isinstance(end.code, int) else int(end.code is not None))
+        raise
+
+
+def run_command() -> None:
     treat_signals_as_interrupts()
     collect_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -17,7 +17,7 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.results import LEXICAL
-from guanaco_assets.submission.setup import CODE, CONVERSATIONS, EXPECTED, JUDGE, REFERENCES, TARGET, Setup
+from guanaco_assets.submission.setup import CODE, CONVERSATIONS, EXPECTED, JUDGE, NONE, REFERENCES, TARGET, Setup
 
 _DEPENDS_ON: dict[str, tuple[str, ...]] = {
     REPLIES: (CONVERSATIONS,),
@@ -41,7 +41,7 @@ def chosen_setup(settings: Settings, kind: str) -> dict[str, str]:
     with suppress(RefusedError, OSError):  # A server that only shows results need not have the file.
         version, references, expected = current_set(settings.conversations_file)
         known |= {CONVERSATIONS: version, REFERENCES: str(min(references, settings.score_min_samples))}
-        known[EXPECTED] = expected or "none"
+        known[EXPECTED] = expected or NONE
     return {part: known[part] for part in parts if part in known}
 
 

@@ -7,6 +7,7 @@ Setup = Mapping[str, str]
 
 CONVERSATIONS, REFERENCES, JUDGE, CODE, TARGET = "conversations", "references", "judge", "code", "target"
 EXPECTED = "expected"  # The conversations' expected answers and categories. A change of those needs no new replies.
+NONE = "none"  # That part of a set which has none.
 OPPONENTS = "opponents"  # Those that a model's judged battles were due against.
 ANSWERED = "answered"  # How many conversations had a reply. It is a model's own, so no setting names it.
 REPLACED = "replaced"  # Set once the replies that the result came from are gone.

@@ -21,7 +21,7 @@ from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.redaction import redact
 from guanaco_assets.registry.evaluations import NUMBERS
 from guanaco_assets.registry.leases import Purpose
-from guanaco_assets.submission.setup import ANSWERED, CODE, EXPECTED
+from guanaco_assets.submission.setup import ANSWERED, CODE, EXPECTED, NONE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -106,9 +106,7 @@ def _measure(function: Callable[..., Any], inputs: list[str], version: str, step
         with step.read() as registry:
             replies = replies_table(registry, step.submission.id, conversations.version, conversations.entries)
         arguments["replies"], rows = replies, replies["conversation_id"].copy()
-        setup |= {**sample.setup, ANSWERED: str(rows.nunique())}
-        if conversations.expected_version:
-            setup[EXPECTED] = conversations.expected_version
+        setup |= {**sample.setup, ANSWERED: str(rows.nunique()), EXPECTED: conversations.expected_version or NONE}
     with ExitStack() as held:
         if "endpoint" in inputs:
             running = held.enter_context(shared_endpoint(step, Purpose.EVALUATE))

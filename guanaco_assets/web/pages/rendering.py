@@ -15,7 +15,7 @@ from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
-from guanaco_assets.figures import counted, figure, model_size
+from guanaco_assets.figures import counted, model_size, named_figures
 from guanaco_assets.lifecycle.views.words import coherence_figures, coherence_verdict, correctness_lines
 from guanaco_assets.submission.results import score_scope, with_scope
 from guanaco_assets.web.faults import EXPECTED, Fault
@@ -95,10 +95,10 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(number=_number, as_json=_as_json, figure=figure, model_size=model_size)
+_TEMPLATES.filters.update(number=_number, as_json=_as_json, model_size=model_size)
 _TEMPLATES.filters.update(coherence_verdict=coherence_verdict, coherence_figures=coherence_figures)
 _TEMPLATES.filters.update(correctness_lines=correctness_lines, score_scope=score_scope, with_scope=with_scope)
-_TEMPLATES.filters.update(moment=moment, prose=prose, counted=counted)
+_TEMPLATES.filters.update(moment=moment, prose=prose, counted=counted, named_figures=named_figures)
 _TEMPLATES.filters.update(status_word=status_word, asset_words=asset_words, stage_words=stage_words)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import permutations
 
-from guanaco_assets.figures import counted, figure, money
+from guanaco_assets.figures import counted, money, named_figures
 from guanaco_assets.lifecycle.views.comparison.conclusion import listed
 from guanaco_assets.lifecycle.views.comparison.values import Comparison
 from guanaco_assets.lifecycle.views.words import (
@@ -123,7 +123,7 @@ def _evaluations(record: Record, models: Sequence[Record]) -> Iterator[tuple[tup
         answered = {one.submission_id: one.setups.get(name, {}).get(ANSWERED) for one in models}
         own = answered[record.submission_id]
         basis = f", on {int(own):,} conversations" if own and len(set(answered.values()) - {None}) > 1 else ""
-        yield from (((name, f"{name}.{key}"), figure(number) + basis) for key, number in numbers.items())
+        yield from (((name, f"{name}.{key}"), text + basis) for key, text in named_figures(numbers).items())
 
 
 def _replies(record: Record, characters: float) -> dict[str, str | None]:
