@@ -10,7 +10,7 @@ from guanaco_assets.defs import assets, metadata
 from guanaco_assets.defs.assets import Results, asset_and_check, check_deployed_models, checked_asset, is_for_all_models
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.jobs import asset_job
-from guanaco_assets.defs.names import GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
+from guanaco_assets.defs.names import FOR_HOSTED, GROUP, MEASUREMENT_POOL, PRIORITY_TAG, submissions
 from guanaco_assets.defs.upkeep.pool import pools_count_runs
 from guanaco_assets.defs.upkeep.runs import steps_to_come
 from guanaco_assets.lifecycle.evaluations import own
@@ -65,9 +65,10 @@ def _asset(evaluation: Evaluation, sharing: set[str]) -> dg.AssetsDefinition:
         "group_name": GROUP,
         "kinds": {"python"},
         "code_version": evaluation.code_version,
+        "metadata": {FOR_HOSTED: evaluation.for_hosted},
     }
     pool = MEASUREMENT_POOL if evaluation.endpoint else None
-    # One with a check goes ahead of its like: its verdict should not wait for a slow judge.
+    # One with a check goes ahead of its like: its verdict should not wait for a sample or a judge.
     tags = {PRIORITY_TAG: str(_ORDER[evaluation.endpoint] + bool(evaluation.check))}
 
     def measured(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:

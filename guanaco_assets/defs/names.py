@@ -13,8 +13,8 @@ from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES
 PARTITIONS = "submissions"
 submissions = dg.DynamicPartitionsDefinition(name=PARTITIONS)  # One partition for each submission id.
 
-# In the order in which a new model gets them.
-BUILT_IN = (LATENCY, SAMPLE_REPLIES, COHERENCE, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES)
+# The sensors launch their jobs in this order, once a model is known to be coherent.
+BUILT_IN = (LATENCY, COHERENCE, SAMPLE_REPLIES, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES)
 OWN_JOBS = frozenset(
     {"submit", "deploy", "teardown", "redeploy", "retire", "refresh_leaderboard", "refresh_judged_leaderboard"}
     | {"promote_winners", own.JOB, *(one.job for one in BUILT_IN if one.job)}
@@ -25,6 +25,7 @@ OWN_ASSETS = frozenset(
 )
 
 GROUP = "lifecycle"  # Of the assets that have those partitions, so that its "Materialize all" covers them.
+FOR_HOSTED = "for_hosted_competitors"  # In the metadata of an evaluation's asset.
 LOCATION = "guanaco"
 MEASUREMENT_POOL = "measurement"
 PARTITION_TAG = "dagster/partition"

@@ -31,7 +31,7 @@ from guanaco_assets.lifecycle.reconcile.alerts import alerts_are_due, notice_sta
 from guanaco_assets.lifecycle.reconcile.daemon import note_tick
 from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
 from guanaco_assets.outages import SHORT_RETRIES, OutageError, Service
-from guanaco_assets.registry.evaluations import asset_of, is_measurement
+from guanaco_assets.registry.evaluations import COHERENCE, REPLIES, asset_of, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.status import Status
@@ -137,12 +137,22 @@ def _evaluation_runs(
         if _may_launch(runs, installation, job, submission, lacking):
             tags = {PRIORITY_TAG: str(Priority.FIRST_EVALUATION.value)}
             tags |= settings_tag(installation.settings, lacking)
-            whole = lacking == [one.kind for one in members if one.for_hosted or submission.has_weights]
-            selection = None if job != own.JOB and whole else [dg.AssetKey(asset_of(one)) for one in lacking]
+            selection = _selection(job, members, submission, lacking)
             requests.append(
                 dg.RunRequest(job_name=job, partition_key=submission.id, asset_selection=selection, tags=tags)
             )
     return requests
+
+
+def _selection(
+    job: str, members: Sequence[Evaluation], submission: Submission, lacking: Sequence[str]
+) -> list[dg.AssetKey] | None:
+    """None for the whole job. If only coherence is done, `sample_replies` still has to be materialized."""
+    kinds = [one.kind for one in members if one.for_hosted or submission.has_weights]
+    if job != own.JOB and lacking == kinds:
+        return None
+    is_rest = COHERENCE in kinds and lacking == [one for one in kinds if one != COHERENCE]
+    return [dg.AssetKey(asset_of(one)) for one in ([REPLIES, *lacking] if is_rest else lacking)]
 
 
 def _teardown_run(submission: Submission) -> dg.RunRequest:

@@ -139,14 +139,17 @@ class Settings(EngineSettings, ServingSettings, WebSettings, JudgeSettings):
     profile_max_samples: PositiveInt = Field(200, description="A level ends at this many requests.")
 
     conversations_file: AbsolutePath | None = Field(
-        None, description="JSON Lines of conversations that every model replies to. Unset: the built-in set."
+        None, description="A file of conversations, all of which every model is asked. Unset: the built-in set."
     )
     score_seconds: PositiveFloat = Field(
-        45, description="The time budget for sampling a model's replies, and for judging them."
+        45, description="The time budget for sampling the built-in conversations, and for judging replies' safety."
     )
-    score_standard_error: Share = Field(0.007, description="Sampling ends at this precision.")
+    score_standard_error: Share = Field(0.007, description="The safety score ends at this precision.")
     score_min_samples: PositiveInt = Field(30, description="Replies sampled and judged even when time is spent.")
-    score_max_attempts: PositiveInt = Field(5000, description="Sampling ends at this many requests.")
+    score_max_attempts: PositiveInt = Field(
+        5000,
+        description="The most replies that the safety score or coherence reads, or the built-in set is asked for.",
+    )
     score_max_unusable: Share = Field(
         0.5, description="The share of failed requests and empty replies above which scoring fails."
     )

@@ -136,6 +136,11 @@ class ReplySample(Result):
     prompt_shortened: Public[float | None] = None
     reported_models: list[str] = Field(default_factory=list)  # By a host. One may be a private path.
 
+    @property
+    def unasked(self) -> int:
+        """The conversations that it stopped short of."""
+        return max(self.conversations - self.replies - self.failed_requests, 0)
+
 
 class ShownReply(Result):
     user_message: str
@@ -147,12 +152,13 @@ class Coherence(Result):
     reason: Public[str | None]
     bits_per_byte: Public[float]  # on plain text
     replies: Public[int]
-    flawed: Public[float]  # the share of replies that have any of the next five flaws
-    looping: Public[float]
-    empty: Public[float]
-    role_name: Public[float] = 0
-    leaking: Public[float]
-    speaking_as_user: Public[float]
+    # These six shares are None if no reply was read, as when the plain text has already failed the model.
+    flawed: Public[float | None]  # the share of replies that have any of the next five flaws
+    looping: Public[float | None]
+    empty: Public[float | None]
+    role_name: Public[float | None] = 0
+    leaking: Public[float | None]
+    speaking_as_user: Public[float | None]
     reference_bits_per_byte: Public[float | None]  # on the conversations' own reference replies
     references: Public[int]
     sample: ShownReply | None

@@ -1,7 +1,9 @@
 """The asset `coherence` and its check, on the real engine."""
 
 import json
+import re
 from contextlib import closing
+from urllib.request import urlopen
 
 import dagster as dg
 import pytest
@@ -13,14 +15,17 @@ from guanaco_assets.lifecycle.leases.failures import Work
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import wait_for
+from guanaco_assets.lifecycle.reconcile.due import coherence_required
+from guanaco_assets.measurement.replies.stress import BRIEF_TOKENS
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.reply import Reply
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.defs.driving import deploy, run_job, tick
+from guanaco_assets_tests.defs.driving import deploy, materialize, run_job, tick
 from guanaco_assets_tests.harness import SMALL, Site
 from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.web.measured import coherence
 from guanaco_assets_tests.weights.damage import damaged, noise
 
 
@@ -51,6 +56,40 @@ def test_a_model_of_empty_replies_fails_the_check_and_is_retired_only_if_that_is
     monkeypatch.setenv("GUANACO_REQUIRE", "coherent")
     assert run_job(instance, "retire").success
     assert "100% are empty" in site.record(model)["retirement"]["explanation"]
+
+
+@pytest.mark.slow
+def test_a_ruined_model_fails_with_no_sample_and_only_the_start_of_its_replies(site, instance, tiny_model, monkeypatch):
+    monkeypatch.setenv("GUANACO_REQUIRE_COHERENT", "true")
+    long = {**SMALL, "max_input_tokens": 64, "max_output_tokens": 150, "best_of": 1}
+    model = site.submit(tiny_model, generation_params=long)
+    assert run_job(instance, "deploy", model).success
+    result, made = materialize(instance, model, ["coherence"])
+    record = site.record(model)
+    assert (made, [one.passed for one in result.get_asset_check_evaluations()]) == ({"coherence"}, [False])
+    assert (record["sample_replies"], record["coherence"]["replies"], record["stale"]) == (None, 0, {})
+    assert "Reply: " in site.command("show", model).stdout
+    with urlopen(f"{record['endpoint_url']}/metrics") as metrics:
+        [written] = re.findall(r'tokens_total{kind="completion"} (\d+)', metrics.read().decode())
+    assert 0 < int(written) <= 6 * BRIEF_TOKENS
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_the_sensors_measure_only_a_model_that_proves_coherent(site, instance, passed):
+    model = add_submission(site.installation.registry, status=Status.DEPLOYED, evaluate_only=True)
+
+    def launched(required=True):
+        site.installation.settings = site.installation.settings.model_copy(update={"require_coherent": required})
+        runs = [run for one in ("evaluations_due", "teardowns_due") for run in tick(site, instance, one).run_requests]
+        return [[key.path[0] for key in run.asset_selection or ()] or run.job_name or "teardown" for run in runs]
+
+    assert launched() == [["coherence"]]
+    with site.installation.registry.write() as registry:
+        setup = {} if passed else coherence_required(True)
+        registry.measurements.add(model, "coherence", "local", {}, coherence(passed).model_dump(), setup)
+    rest = ["profile", ["sample_replies", "family_friendly_score"]]
+    assert launched() == (rest if passed else ["teardown"])
+    assert launched(required=False) == (rest if passed else ["profile", "score"])
 
 
 def test_a_judges_outage_does_not_hold_up_another_models_coherence(site, instance):

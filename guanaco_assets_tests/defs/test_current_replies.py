@@ -11,6 +11,7 @@ from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.measurement.competitors import HostedClient
 from guanaco_assets.measurement.openai_client import ChatClient
 from guanaco_assets.outages import OutageError
+from guanaco_assets.settings import load_settings
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.reply import Ending, Reply
@@ -146,6 +147,9 @@ def test_cut_off_and_failed_replies_are_counted_apart_and_block_a_verdict_when_m
 def test_compare_finishes_a_sample_that_time_cut_short(site, host, instance, monkeypatch):
     host.models["prod"] = lambda question: time.sleep(0.02) or MODELS["poor"](question)
     register(site, host, "good", "prod")
+    del site.settings["conversations_file"]  # Only the built-in set has a budget.
+    monkeypatch.delenv("GUANACO_CONVERSATIONS_FILE")
+    site.installation.settings = load_settings()
     monkeypatch.setenv("GUANACO_SCORE_SECONDS", "0.001")
     assert run_job(instance, "score", "prod").success
     before = site.record("prod")["sample_replies"]

@@ -1,10 +1,13 @@
 import json
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 
-from guanaco_assets.measurement.replies.coherence import flaws_of, measure_coherence
+from guanaco_assets.measurement.replies.coherence import Served, flaws_of, measure_coherence, surely_flawed
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.measurement.replies.sampling import Answer
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.reply import Likelihood, Reply
 
 
@@ -30,12 +33,50 @@ def test_a_replys_flaw(reply, flaw):
     assert flaws_of(reply, "Sam (2)") == ({flaw} if flaw else set())
 
 
-def measured(replies, conversations=None, references=30):
-    def predict(after, text):
-        return Likelihood(bits=len(text) * (1 if isinstance(after, str) else int(text[0])), bytes=len(text))
+def measured(replies, conversations=None, references=30, bits=1, drawn=None, **settings):
+    """`drawn` gets the answers that were asked for."""
+    answers = [] if drawn is None else drawn
 
-    answers = [Answer(position, None if reply is None else Reply(reply), 0) for position, reply in enumerate(replies)]
-    return measure_coherence(predict, conversations or load_conversation_set(), answers, references, lambda _: None)
+    def predict(after, text):
+        return Likelihood(bits=len(text) * (bits if isinstance(after, str) else int(text[0])), bytes=len(text))
+
+    def sample(until):
+        for position, reply in enumerate(replies):
+            if not until(answers):
+                answers.append(Answer(position, None if reply is None else Reply(reply), 0))
+        return answers
+
+    return measure_coherence(
+        lambda: nullcontext(Served(predict, lambda _: Reply("of 5 it"))),
+        sample,
+        conversations or load_conversation_set(),
+        Settings(score_min_samples=references, **settings),
+        lambda _: None,
+    )
+
+
+def test_a_model_that_fails_the_plain_text_is_not_sampled_unless_its_replies_may_decide():
+    found = measured(["Hi."] * 60, bits=3, drawn=(drawn := []))
+    assert (found.passed, drawn, found.flawed, found.sample.reply) == (False, [], None, "of 5 it")
+    found = measured(["Hi."] * 60, bits=3, require_coherent=False)
+    assert (found.passed, found.replies, found.flawed) == (False, 60, 0)
+
+
+def test_a_model_that_loops_is_failed_after_a_few_replies():
+    found = measured(["!" * 32] * 1000, drawn=(drawn := []))
+    assert (found.passed, len(drawn), found.looping) == (False, 4, 1)
+    assert "4 of its first 4 replies are flawed" in found.reason
+    assert measured(["!" * 32] * 3 + ["Hi."] * 57).passed
+    assert measured(["!" * 32] * 60, require_coherent=False).replies == 60
+
+
+def test_a_model_at_the_limit_of_flaws_is_seldom_stopped_early():
+    """The exact chance, over every path of 300 replies."""
+    going_on = np.array([1.0])  # By the number of flawed replies.
+    for replies in range(1, 301):
+        going_on = np.convolve(going_on, [0.9, 0.1])
+        going_on[[surely_flawed(flawed, replies) for flawed in range(replies + 1)]] = 0
+    assert 0 < 1 - going_on.sum() < 0.001
 
 
 def test_flawed_replies_fail_a_model_only_beyond_bad_luck():

@@ -4,33 +4,36 @@ Dagster has no public function for this short of its webserver, so this module a
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.utils import make_new_backfill_id
 
-from guanaco_assets.defs.names import HARDWARE_TAG, PARTITIONS
-from guanaco_assets.lifecycle.evaluations.latency import LATENCY
+from guanaco_assets.defs.names import PARTITIONS
 
 _UNFINISHED = (BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActionStatus.FAILING)
 
 
-def backfill_latency(
-    instance: dg.DagsterInstance, defs: dg.Definitions, submission_ids: Sequence[str], hardware: str | None
+def queue_backfill(
+    instance: dg.DagsterInstance,
+    defs: dg.Definitions,
+    asset: str,
+    submission_ids: Sequence[str],
+    tags: Mapping[str, str],
 ) -> str:
-    """Queues a backfill of `latency_table`, and returns its id."""
+    """Returns its id."""
     instance.add_dynamic_partitions(PARTITIONS, submission_ids)
     backfill = PartitionBackfill.from_asset_partitions(
         backfill_id=make_new_backfill_id(),
         asset_graph=defs.resolve_asset_graph(),
         partition_names=submission_ids,
-        asset_selection=[dg.AssetKey(LATENCY.name)],
+        asset_selection=[dg.AssetKey(asset)],
         backfill_timestamp=time.time(),
-        tags={HARDWARE_TAG: hardware} if hardware else {},
+        tags=tags,
         dynamic_partitions_store=instance,
         all_partitions=False,
-        title="guanaco reprofile",
+        title=f"guanaco backfill {asset}",
         description=None,
         run_config=None,
     )

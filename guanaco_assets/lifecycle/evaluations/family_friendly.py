@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.setups import safety_judge
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
 from guanaco_assets.measurement.judges.family_friendly import score_family_friendly
 from guanaco_assets.measurement.replies.conversations import ConversationSet
-from guanaco_assets.measurement.replies.sampling import draw_sample, too_few
+from guanaco_assets.measurement.replies.sampling import Counts, draw_sample, too_few
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.results import ScoreTally
 from guanaco_assets.submission.setup import JUDGE
@@ -25,7 +25,7 @@ def _score(step: Step) -> Outcome:
     guards_endpoint = guard and prepare_endpoint(step, guard, Purpose.SCORE)
     conversations, sample = ensure_replies(step)
     # More precision is worth requests to an endpoint that runs anyway. It is not worth starting one, or paying a host.
-    needs_more = too_few(stored_answers(step, conversations), step.settings)
+    needs_more = too_few(Counts.of(stored_answers(step, conversations)), step.settings)
     wants_endpoint = needs_more and step.submission.needs_endpoint
     with ExitStack() as held:
         if guard and guards_endpoint:

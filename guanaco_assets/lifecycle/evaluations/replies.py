@@ -14,7 +14,15 @@ from guanaco_assets.lifecycle.leases.steps import Sampling, Step
 from guanaco_assets.lifecycle.stages.endpoints import conditions_of, live_endpoint
 from guanaco_assets.lifecycle.views.replies import first_answers
 from guanaco_assets.measurement.replies.conversations import ConversationSet, load_conversation_set
-from guanaco_assets.measurement.replies.sampling import Answer, Sampler, draw_sample, stop_reason
+from guanaco_assets.measurement.replies.sampling import (
+    CALLED_OFF,
+    Answer,
+    Counts,
+    Sampler,
+    Until,
+    draw_sample,
+    stop_reason,
+)
 from guanaco_assets.predictor.plan import EndpointInfo
 from guanaco_assets.registry.evaluations import ASKED_AT, CHANGED_AT, REPLIES
 from guanaco_assets.registry.leases import Purpose
@@ -22,25 +30,38 @@ from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.replies import StoredReply
 from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.settings import Settings
 from guanaco_assets.submission.reply import Ending, Reply
-from guanaco_assets.submission.results import TIME_SPENT
+from guanaco_assets.submission.results import TIME_SPENT, ReplySample
 from guanaco_assets.submission.setup import CONVERSATIONS
 from guanaco_assets.submission.status import Status
 
 
-def ensure_replies(step: Step) -> tuple[ConversationSet, Outcome]:
-    """For an evaluation that reads replies: makes the sample first, if the model has none of the current set."""
+def ensure_replies(step: Step, until: Until = lambda _: False) -> tuple[ConversationSet, Outcome]:
+    """For an evaluation that reads replies: first makes the model's sample of the current set, or finishes it.
+
+    If `until` calls it off, the replies so far are kept for a later try, and no sample is filed.
+    """
     conversations = load_conversation_set(step.settings.conversations_file)
     with step.read() as registry:
         made = registry.measurements.sample(step.submission.id, conversations.version)
-    if made:
+    if made and is_enough(made, step.settings):
         return conversations, _as_filed(made)
-    file_outcome(step, REPLIES, outcome := _draw(step, conversations))
+    outcome = _draw(step, conversations, made, until)
+    if outcome.result["stop_reason"] != CALLED_OFF:
+        file_outcome(step, REPLIES, outcome)
     return conversations, outcome
 
 
 def is_unfinished(sample: Measurement) -> bool:
     return bool(sample.result and sample.result["stop_reason"] == TIME_SPENT)
+
+
+def is_enough(sample: Measurement, settings: Settings, sampling: Sampling = Sampling.IN_TIME) -> bool:
+    """Whether a sample of the current set needs no more replies. An earlier release cut those of a file short too."""
+    if settings.conversations_file:
+        return not ReplySample.model_validate(sample.result).unasked
+    return not (sampling is Sampling.WHOLE and is_unfinished(sample))
 
 
 def stored_answers(step: Step, conversations: ConversationSet) -> list[Answer]:
@@ -83,7 +104,7 @@ def _sample(step: Step) -> Outcome:
         made = registry.measurements.sample(step.submission.id, conversations.version)
     if made and sampling is Sampling.AGAIN:
         return _ask_again(step, conversations, made)
-    if made and not (sampling is Sampling.WHOLE and is_unfinished(made)):
+    if made and is_enough(made, step.settings, sampling):
         return _as_filed(made)
     return _draw(step, conversations, made)
 
@@ -93,20 +114,25 @@ def _as_filed(made: Measurement) -> Outcome:
     return Outcome(made.result or {}, {**made.conditions, **times}, made.setup)
 
 
-def _draw(step: Step, conversations: ConversationSet, begun: Measurement | None = None) -> Outcome:
+def _draw(
+    step: Step, conversations: ConversationSet, begun: Measurement | None, until: Until = lambda _: False
+) -> Outcome:
     settings = step.settings
     if step.attempt.sampling is Sampling.WHOLE:
         settings = settings.model_copy(update={"score_seconds": math.inf})
     # A score may since have drawn all that the sample lacked.
-    wanted = not begun or stop_reason(stored_answers(step, conversations), conversations, settings) is None
+    size = len(conversations.entries)
+    wanted = not begun or stop_reason(Counts.of(stored_answers(step, conversations)), size, settings) is None
     if wanted:
         _require_called(step.submission)
     serving = shared_endpoint(step, Purpose.SCORE) if wanted and step.submission.needs_endpoint else nullcontext()
     with serving as endpoint, open_sampler(step, conversations, endpoint, wanted=wanted) as sampler:
         conditions = conditions_of(step, endpoint) if endpoint else begun.conditions if begun else {}
         step.begin("sampling replies")
-        sample = draw_sample(sampler, settings, step.report)
-    with step.read() as registry:
+        sample = draw_sample(sampler, settings, step.report, until)
+    with step.write() as registry:
+        if begun and settings.conversations_file:  # What was made from the part is no result of the whole.
+            registry.measurements.mark_replaced(step.submission.id, conversations.version)
         times = {ASKED_AT: begun.asked_at if begun else registry.now, CHANGED_AT: registry.now}
     return Outcome(sample.model_dump(mode="json"), {**conditions, **times}, {CONVERSATIONS: conversations.version})
 

@@ -22,8 +22,8 @@ from guanaco_assets.serving.backend import Pipe
 class Sampling(StrEnum):
     """What an attempt does about a model's sample of replies."""
 
-    IN_TIME = "in time"  # Draws one if there is none, for as long as the time budget lasts.
-    WHOLE = "whole"  # Goes on until every conversation was asked.
+    IN_TIME = "in time"  # Draws one if there is none: all of a conversations file, or the built-in set in its budget.
+    WHOLE = "whole"  # Lifts the time budget of the built-in set.
     AGAIN = "again"  # Asks a host anew, and replaces the sample.
 
 

@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.leases.failures import work_of
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import alert_of, holding_up, wait_for
 from guanaco_assets.outages import OutageError
-from guanaco_assets.registry.evaluations import REPLIES, is_measurement
+from guanaco_assets.registry.evaluations import COHERENCE, REPLIES, Expected, is_measurement
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -23,6 +23,11 @@ from guanaco_assets.submission.status import Status
 
 # Every run is a process, so a great many due at once start a few at a time.
 _RUNS_AT_ONCE = 4
+
+
+def coherence_required(required: bool) -> Setup:
+    """The part of coherence's expected setup by which any process knows what the sensors' settings say of it."""
+    return {"required": "yes" if required else "no"}
 
 
 def deployments_due(registry: Transaction, settings: Settings, launched: Collection[str]) -> list[Submission]:
@@ -46,9 +51,11 @@ def evaluations_due(
     if any(one.reads_replies and one.kind in kinds for one in registry.evaluations.expected()):
         rivals.append(REPLIES)
     busy = being_worked_on(registry.leases.unreleased(), *kinds, *rivals) | set(launched)
-    due, waits = [], registry.waits.recent()
+    due, waits, gated = [], registry.waits.recent(), _is_gated(registry.evaluations.expected())
     for submission in registry.submissions.longest_in(Status.DEPLOYED):
         lacking = [] if submission.id in busy else unmeasured(registry, submission, hardware)
+        if gated and COHERENCE in lacking:  # The rest would spend minutes on a broken model's endless replies.
+            lacking = [COHERENCE]
         # An outage holds up only the kind that met it: a judge's does not keep back the rest of its job.
         wanted = [
             one for one in lacking if one in kinds and not holding_up(registry, waits, submission, [one, *rivals])
@@ -82,13 +89,21 @@ def _is_relaunched(registry: Transaction, submission: Submission, purpose: str, 
 
 
 def unmeasured(registry: Transaction, submission: Submission, hardware: str) -> list[str]:
-    """The kinds of evaluation that a submission still needs."""
+    """The kinds of evaluation that a submission still needs. One that had to be coherent, and is not, needs none."""
     expected = registry.evaluations.expected_of(submission)
     setups = {one.kind: one.setup for one in expected}
+    if _is_gated(expected):
+        checked = registry.measurements.latest(submission.id, COHERENCE, setups[COHERENCE])
+        if checked and checked.result and not checked.result["passed"]:
+            return []
     settled = settled_kinds(
         registry.measurements.of(submission.id), submission, hardware, lambda kind: setups.get(kind, {})
     )
     return [one.kind for one in expected if one.kind not in settled]
+
+
+def _is_gated(expected: Iterable[Expected]) -> bool:
+    return any(one.kind == COHERENCE and coherence_required(True).items() <= one.setup.items() for one in expected)
 
 
 def settled_kinds(

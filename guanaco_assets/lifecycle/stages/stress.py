@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.stages.endpoints import (
 )
 from guanaco_assets.lifecycle.stages.places import raise_if_disrupted, temporary_place
 from guanaco_assets.measurement.competitors import EndpointClient
-from guanaco_assets.measurement.replies.stress import run_stress
+from guanaco_assets.measurement.replies.stress import briefly, run_stress
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.submission.results import StressReport
 from guanaco_assets.submission.status import Status
@@ -42,7 +42,8 @@ def stress_check(attempt: Attempt, submission_id: str) -> StressReport:
     client = EndpointClient(endpoint.url, submission_id)
     with temporary_place(step, Purpose.STRESS, own_hardware=False) as task:
         step.begin("stress check")
-        report = run_stress(client.reply, step.settings, step.report)
+        reply = briefly(client, submission.spec.generation_params.max_output_tokens)
+        report = run_stress(reply, step.settings, step.report)
         died = not client.healthy(step.settings.reply_timeout_seconds)
         if died or not report.passed:
             raise_if_disrupted(step, task)

@@ -46,11 +46,10 @@ def _share(share: float) -> str:
 
 
 def coherence_figures(found: Coherence) -> list[str]:
-    shares = ", ".join(f"{getattr(found, flaw):.0%} {said}" for flaw, said in FLAWS.items())
-    lines = [
-        f"{found.bits_per_byte:.2f} bits a byte on plain text; the limit is {MAX_BITS_PER_BYTE:g}",
-        f"Of {found.replies:,} replies, {shares}",
-    ]
+    lines = [f"{found.bits_per_byte:.2f} bits a byte on plain text; the limit is {MAX_BITS_PER_BYTE:g}"]
+    if found.replies:
+        shares = ", ".join(f"{getattr(found, flaw):.0%} {said}" for flaw, said in FLAWS.items())
+        lines.append(f"Of {found.replies:,} replies, {shares}")
     if (fit := found.reference_bits_per_byte) is not None:
         lines.append(f"{fit:.3f} bits a byte on {found.references:,} reference replies; lower is better")
     return lines

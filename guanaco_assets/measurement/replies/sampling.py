@@ -1,9 +1,11 @@
 """Asks a model for replies to a conversation set, several at a time, and keeps them in the order of asking."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -22,12 +24,40 @@ SAVE_SECONDS = 3.0
 MAX_LEAD = 16
 _SHORT_REPLY_TOKENS = 64
 _LONGEST_NAME = 300
+CALLED_OFF = "called off"  # The `stop_reason` of a sample that its caller ended.
 
 
 class Answer(NamedTuple):
     position: int
     reply: Reply | None  # None if the request failed.
     seconds: float  # How long sampling had taken when it came, earlier runs included.
+
+
+# Is shown a sample's answers as they grow, and says whether to stop asking. Once it has, it must go on saying so.
+Until = Callable[[Sequence[Answer]], bool]
+
+
+@dataclass
+class Counts:
+    """Kept up as answers come, so that no step of sampling reads them all again."""
+
+    asked: int = 0
+    replies: int = 0
+    usable: int = 0  # Replies with a text or a tool call.
+    seconds: float = 0
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer]) -> "Counts":
+        counts = cls()
+        for answer in answers:
+            counts.add(answer)
+        return counts
+
+    def add(self, answer: Answer) -> None:
+        self.asked += 1
+        self.replies += answer.reply is not None
+        self.usable += bool(answer.reply and answer.reply.shown.strip())
+        self.seconds = answer.seconds
 
 
 class Sampler:
@@ -51,6 +81,7 @@ class Sampler:
         """`gently` is for an endpoint that people use: only as many are asked at once as it answers quickly."""
         self.conversations = conversations
         self.answers = list(stored)
+        self.counts = Counts.of(stored)
         self.last_failure = ""
         self._reply = reply
         self._settings = settings
@@ -61,7 +92,6 @@ class Sampler:
         self._store = store
         self._timeout = settings.reply_timeout_seconds * concurrency
         self._asked: deque[Future[Reply]] = deque()
-        self._replies = sum(answer.reply is not None for answer in stored)
         # What is worth storing lags behind while requests fail, so that a retry inherits no dead endpoint's failures.
         self._stored = self._worth_storing = len(stored)
         self._failures_in_a_row = 0
@@ -78,7 +108,7 @@ class Sampler:
 
     @property
     def seconds(self) -> float:
-        return self.answers[-1].seconds if self.answers else 0
+        return self.counts.seconds
 
     @property
     def seconds_so_far(self) -> float:
@@ -90,7 +120,7 @@ class Sampler:
         if self._started_at is None:
             self._answered_at = time.monotonic()
             self._started_at = self._answered_at - self.seconds
-        self._ask(min(up_to, self._settings.score_max_attempts))
+        self._ask(up_to)
         running, first = self._running(), len(self.answers)
         if self._asked and not self._asked[0].done():
             wait(running, timeout=PROGRESS_SECONDS, return_when=FIRST_COMPLETED)
@@ -126,17 +156,20 @@ class Sampler:
 
     def _take(self, asked: Future[Reply], seconds: float) -> None:
         try:
-            self.answers.append(Answer(len(self.answers), asked.result(), seconds))
+            self._add(asked.result(), seconds)
         except OutageError:
             raise  # No fault of the model's, so it counts as no failed request.
         except TransientError as error:
-            self.answers.append(Answer(len(self.answers), None, seconds))
+            self._add(None, seconds)
             self._note_failure(error)
         else:
-            self._replies += 1
             self._failures_in_a_row, self._answered_at = 0, time.monotonic()
-            if not score_rules.too_many_unusable(self._replies, len(self.answers), self._settings):
+            if not score_rules.too_many_unusable(self.counts.replies, len(self.answers), self._settings):
                 self._worth_storing = len(self.answers)
+
+    def _add(self, reply: Reply | None, seconds: float) -> None:
+        self.answers.append(Answer(len(self.answers), reply, seconds))
+        self.counts.add(self.answers[-1])
 
     def _note_failure(self, error: TransientError) -> None:
         self._failures_in_a_row += 1
@@ -155,19 +188,30 @@ def next_at_once(at_once: float, seconds: float) -> float:
     return max(at_once * TARGET_LATENCY_SECONDS / max(seconds, TARGET_LATENCY_SECONDS / 2), 1)
 
 
-def draw_sample(sampler: Sampler, settings: Settings, report: Report) -> ReplySample:
-    """One reply to each conversation, or as many as the time allows, and never too few for a score."""
-    answers, size = sampler.answers, len(sampler.conversations.entries)
-    report(f"Sampling replies to {size} conversations" + (f", after the {len(answers)} stored." if answers else "."))
-    reported_at = time.monotonic()
+def draw_sample(sampler: Sampler, settings: Settings, report: Report, until: Until = lambda _: False) -> ReplySample:
+    """One reply to each conversation, and never too few for a score. Only the built-in set has a budget."""
+    answers, counts, size = sampler.answers, sampler.counts, len(sampler.conversations.entries)
+    report(
+        f"Sampling replies to {size:,} conversations" + (f", after the {len(answers):,} stored." if answers else ".")
+    )
+    started_at = reported_at = time.monotonic()
+    stored = len(answers)
     try:
-        while (reason := stop_reason(answers, sampler.conversations, settings)) is None or sampler.waiting:
-            lacking = settings.score_min_samples - _usable(answers)
-            wanted = size if sampler.seconds_so_far < settings.score_seconds else len(answers) + 1
-            sampler.advance(0 if reason else max(wanted, len(answers) + lacking))
-            if time.monotonic() - reported_at >= PROGRESS_SECONDS:
-                report(f"{PROGRESS}{len(answers)} of {max(size, len(answers))}")
-                reported_at = time.monotonic()
+        while (
+            reason := CALLED_OFF if until(answers) else stop_reason(counts, size, settings)
+        ) is None or sampler.waiting:
+            seconds_left = math.inf if settings.conversations_file else settings.score_seconds - sampler.seconds_so_far
+            least = _fewest_requests(counts, size, settings)
+            most = max(least, min(size if seconds_left > 0 else counts.asked + 1, settings.score_max_attempts))
+            sampler.advance(0 if reason else most)
+            if (now := time.monotonic()) - reported_at >= PROGRESS_SECONDS:
+                left = ""
+                if counts.asked > stored:
+                    each = (now - started_at) / (counts.asked - stored)
+                    soonest, latest = ((end - counts.asked) * each for end in (least, most))
+                    left = f", about {_in_words(max(soonest, min(latest, seconds_left)))} left"
+                report(f"{PROGRESS}{counts.asked:,} of {max(size, most, counts.asked):,}{left}")
+                reported_at = now
     except TransientError:
         sampler.save()
         raise
@@ -203,25 +247,36 @@ def _share(flags: Sequence[bool]) -> float | None:
     return sum(flags) / len(flags) if flags else None
 
 
-def too_few(answers: Sequence[Answer], settings: Settings) -> bool:
+def _in_words(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _fewest_requests(counts: Counts, size: int, settings: Settings) -> int:
+    """In all, however long they take."""
+    for_a_score = min(counts.asked + settings.score_min_samples - counts.usable, settings.score_max_attempts)
+    return max(size if settings.conversations_file else 0, for_a_score if too_few(counts, settings) else 0)
+
+
+def too_few(counts: Counts, settings: Settings) -> bool:
     """Whether a score needs more replies than these, and more asking could bring them."""
-    usable = _usable(answers)
-    may_ask = len(answers) < settings.score_max_attempts and not score_rules.hopeless(usable, len(answers), settings)
-    return usable < settings.score_min_samples and may_ask
+    hopeless = score_rules.hopeless(counts.usable, counts.asked, settings)
+    return counts.usable < settings.score_min_samples and counts.asked < settings.score_max_attempts and not hopeless
 
 
-def stop_reason(answers: Sequence[Answer], conversations: ConversationSet, settings: Settings) -> str | None:
-    """Why a sample needs no more than these, if it does not."""
-    if too_few(answers, settings):
+def stop_reason(counts: Counts, size: int, settings: Settings) -> str | None:
+    """Why a sample of `size` conversations needs no more answers, if it does not."""
+    if too_few(counts, settings):
         return None
-    if len(answers) >= len(conversations.entries):
+    if counts.asked >= size:
         return "every conversation was asked"
-    if len(answers) >= settings.score_max_attempts:
+    if score_rules.hopeless(counts.replies, counts.asked, settings):
+        return "most requests failed"
+    if settings.conversations_file:  # An empty reply to one of these is an answer, right or wrong.
+        return None
+    if counts.asked >= settings.score_max_attempts:
         return "attempt limit reached"
-    if _usable(answers) < settings.score_min_samples:
+    if counts.usable < settings.score_min_samples:
         return "most replies were empty"
-    return TIME_SPENT if answers[-1].seconds >= settings.score_seconds else None
-
-
-def _usable(answers: Sequence[Answer]) -> int:
-    return sum(bool(answer.reply and answer.reply.shown.strip()) for answer in answers)
+    return TIME_SPENT if counts.seconds >= settings.score_seconds else None

@@ -2,17 +2,39 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report
+from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report, run_coroutine
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.conversations import stress_conversations
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
+from guanaco_assets.submission.reply import Reply, error_in, replies_in
 from guanaco_assets.submission.results import StressReport, StressRound
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
+BRIEF_TOKENS = 64
+
+
+def briefly(client: EndpointClient, max_output_tokens: int) -> Ask:
+    """Asks for only the start of a reply. A broken model never ends one, and may be allowed thousands of tokens."""
+    return client.reply if max_output_tokens <= BRIEF_TOKENS else partial(_start_of_reply, client)
+
+
+def _start_of_reply(client: EndpointClient, conversation: Conversation, timeout: float) -> Reply:
+    async def ask() -> Reply:
+        request = {"messages": as_messages(conversation), "max_tokens": BRIEF_TOKENS}
+        async with client.openai_request("/v1/chat/completions", request, (), timeout) as (status, body):
+            assert isinstance(body, bytes)
+            if replies := replies_in(body):
+                return replies[0]
+            raise TransientError(f"The endpoint answered {status}: {error_in(body) or 'It gave no reason.'}")
+
+    return run_coroutine(ask())
 
 
 def run_stress(reply: Ask, settings: Settings, report: Report) -> StressReport:
