@@ -98,20 +98,14 @@ class Measurements(Queries):
         latest = {name: result for name, result, _ in sorted(rows, key=lambda row: fits(row.setup, setup))}
         return {name for name, result in latest.items() if not result["passed"]}
 
-    def mark_replaced(self, submission_id: str, set_version: str | None = None) -> None:
-        """Makes stale all that came from its replies to that conversation set, or to any."""
+    def mark_replaced(self, submission_id: str, set_version: str | None = None, besides: Collection[str] = ()) -> None:
+        """Makes stale all that came from its replies to that conversation set, or to any, `besides` those kinds."""
         query = sa.select(measurements.c.id, measurements.c.setup).where(measurements.c.submission_id == submission_id)
+        query = query.where(measurements.c.kind.not_in(besides))
         for number, setup in self._connection.execute(query).all():
             if set_version in (None, setup.get(CONVERSATIONS)):
                 self._update(measurements, measurements.c.id == number, setup={**setup, REPLACED: "yes"})
         self._delete(checkpoints, checkpoints.c.submission_id == submission_id)
-
-    def profiled(self, since: float | None, hardware_name: str | None = None) -> set[str]:
-        """The submissions with a good profile since that time, on that hardware."""
-        query = results_of(Purpose.PROFILE).where(measurements.c.at >= (since or 0))
-        if hardware_name:
-            query = query.where(measurements.c.hardware_name == hardware_name)
-        return set(self._connection.execute(query).scalars())
 
     def latest_profiles(self, setup: Setup) -> dict[tuple[str, str], dict[str, Any]]:
         """By submission and hardware."""

@@ -35,12 +35,6 @@ class WeightsInUse(Queries):
     def model_key(self, submission_id: str) -> str | None:
         return self.of(submission_id).get(MODEL, {}).get("key")
 
-    def servable(self) -> list[str]:
-        """The submissions that have weights and have not failed, oldest first."""
-        query = sa.select(submissions.c.id).join(weights)
-        query = query.where(weights.c.role == MODEL, submissions.c.status != Status.FAILED)
-        return list(self._connection.execute(query.order_by(submissions.c.created_at)).scalars())
-
     def keys_in_use(self, except_retired_before: float | None = None) -> set[str]:
         query = sa.select(weights.c.key).join(submissions).distinct()
         if except_retired_before is not None:

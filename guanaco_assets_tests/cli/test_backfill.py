@@ -16,7 +16,7 @@ from guanaco_assets_tests.defs.judging import register
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.measurement.chat_host import chat_host
 from guanaco_assets_tests.samples import add_submission, sample_of
-from guanaco_assets_tests.web.measured import add_coherence
+from guanaco_assets_tests.web.measured import add_coherence, coherence
 
 CASES = 12
 OWN = """
@@ -76,6 +76,8 @@ def test_a_sample_that_an_earlier_release_cut_short_is_finished_and_what_came_of
         part = {**sample_of(version), "conversations": CASES, "stop_reason": "attempt limit reached"}
         registry.measurements.add(model, REPLIES, "local", {}, part, setup)
         registry.measurements.add(model, "evaluations.rows", "local", {}, {"count": 1}, setup)
+        registry.measurements.add(model, "coherence", "local", {}, coherence(True).model_dump(), setup)
+    assert "cut short, after 1 of 12 conversations" in site.command("show", "echo").stdout
 
     site.command("backfill", "correctness", "--all")
     record = site.record("echo")

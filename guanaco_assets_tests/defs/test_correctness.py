@@ -146,6 +146,7 @@ def test_a_gate_that_could_decide_nothing_is_refused_before_any_work(tmp_path, h
             (["--require", "correctness.score>=0.9"], 1, "No conversation has `expected`"),
             (["--require", "capacity.low>=1", "--skip", "latency_table"], 1, "which --skip leaves out"),
             (["--skip", "latency"], 1, "latency_table"),
+            (["--skip", "sample_replies"], 1, "or add --skip coherence,correctness,"),
             (["--conversations", "absent.jsonl"], 1, "Cannot read"),
         ]:
             assert words in run(site, tiny_model, *flags, status=status)[1], flags

@@ -12,7 +12,7 @@ from guanaco_assets.lifecycle.evaluations import judged_battles, own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
 from guanaco_assets.lifecycle.evaluations.correctness import CORRECTNESS
 from guanaco_assets.lifecycle.evaluations.family_friendly import FAMILY_FRIENDLY
-from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES, is_unfinished
+from guanaco_assets.lifecycle.evaluations.replies import SAMPLE_REPLIES, is_enough
 from guanaco_assets.lifecycle.leases.steps import Sampling
 from guanaco_assets.lifecycle.reconcile.due import settled_kinds
 from guanaco_assets.lifecycle.setups import current_setup, setups_now
@@ -39,7 +39,7 @@ def ensure_replies(
 
     def is_sampled() -> bool:
         made = _sample(runs, submission_id)
-        return made is not None and made.asked_at >= since and not (sampling is Sampling.WHOLE and is_unfinished(made))
+        return made is not None and made.asked_at >= since and is_enough(made, settings, sampling)
 
     def lacking() -> list[dg.AssetKey]:
         with runs.installation.registry.read() as registry:

@@ -60,7 +60,7 @@ def plan_run(
     need_endpoint = {name for name, asset in teams.items() if asset.pools}
     built_in = (COHERENCE, SAMPLE_REPLIES, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES, LATENCY)
     coherence, replies, correctness, *rest = (
-        Planned(one.name, one.job or "score", one.reads_replies or one is SAMPLE_REPLIES) for one in built_in
+        Planned(one.name, one.job or "score", one.reads_replies or one in (COHERENCE, SAMPLE_REPLIES)) for one in built_in
     )
     readers, askers = (
         [
@@ -106,12 +106,13 @@ def plan_run(
 
 
 def _without(steps: Sequence[Planned], skipped: Collection[str]) -> list[Planned]:
-    """What reads the replies goes with them."""
     known = [one.asset for one in steps]
     for name in skipped:
         if name not in known:
             guess = nearest(name, known)
             fix = f"Did you mean {guess}?" if guess else f"These can be skipped: {', '.join(known)}."
             raise RefusedError(f"--skip: there is no evaluation named {printable(name)}. {fix}")
-    no_replies = SAMPLE_REPLIES.name in skipped
-    return [one for one in steps if one.asset not in skipped and not (no_replies and one.reads_replies)]
+    kept = [one for one in steps if one.asset not in skipped]
+    if SAMPLE_REPLIES.name in skipped and (readers := [one.asset for one in kept if one.reads_replies]):
+        raise RefusedError(f"Other assets need {SAMPLE_REPLIES.name}. Keep it, or add --skip {','.join(readers)}.")
+    return kept

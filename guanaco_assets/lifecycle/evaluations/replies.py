@@ -24,7 +24,7 @@ from guanaco_assets.measurement.replies.sampling import (
     stop_reason,
 )
 from guanaco_assets.predictor.plan import EndpointInfo
-from guanaco_assets.registry.evaluations import ASKED_AT, CHANGED_AT, REPLIES
+from guanaco_assets.registry.evaluations import ASKED_AT, CHANGED_AT, COHERENCE, REPLIES
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
@@ -35,6 +35,9 @@ from guanaco_assets.submission.reply import Ending, Reply
 from guanaco_assets.submission.results import TIME_SPENT, ReplySample
 from guanaco_assets.submission.setup import CONVERSATIONS
 from guanaco_assets.submission.status import Status
+
+# These are estimates from some of the replies, and say from how many, so they hold when the sample grows.
+_ESTIMATES = (Purpose.PROFILE, Purpose.SCORE, COHERENCE)
 
 
 def ensure_replies(step: Step, until: Until = lambda _: False) -> tuple[ConversationSet, Outcome]:
@@ -132,7 +135,7 @@ def _draw(
         sample = draw_sample(sampler, settings, step.report, until)
     with step.write() as registry:
         if begun and settings.conversations_file:  # What was made from the part is no result of the whole.
-            registry.measurements.mark_replaced(step.submission.id, conversations.version)
+            registry.measurements.mark_replaced(step.submission.id, conversations.version, _ESTIMATES)
         times = {ASKED_AT: begun.asked_at if begun else registry.now, CHANGED_AT: registry.now}
     return Outcome(sample.model_dump(mode="json"), {**conditions, **times}, {CONVERSATIONS: conversations.version})
 

@@ -34,12 +34,21 @@ def settings_in_words(record: Record) -> str | None:
 
 
 def sample_in_words(sample: ReplySample | None) -> str | None:
-    if not sample or sample.cut_off is None:
+    if not sample:
         return None
-    shortened = (
-        "" if sample.prompt_shortened is None else f", and {_share(sample.prompt_shortened)} had their prompt shortened"
-    )
-    return f"Of {sample.replies:,} sample replies, {_share(sample.cut_off)} were cut off at the limit{shortened}."
+    said = []
+    if sample.unasked:
+        said.append(
+            f"Its sample was cut short, after {sample.conversations - sample.unasked:,} of "
+            f"{sample.conversations:,} conversations: {sample.stop_reason}."
+        )
+    if sample.cut_off is not None:
+        share = sample.prompt_shortened
+        shortened = "" if share is None else f", and {_share(share)} had their prompt shortened"
+        said.append(
+            f"Of {sample.replies:,} sample replies, {_share(sample.cut_off)} were cut off at the limit{shortened}."
+        )
+    return " ".join(said) or None
 
 
 def _share(share: float) -> str:
