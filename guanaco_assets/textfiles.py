@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
@@ -37,6 +38,12 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
     if "\0" in text:
         raise RefusedError(f"{path} is not a text file. Check the path, or save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@lru_cache(maxsize=1000)
+def bare(word: str) -> str:
+    """`Model A`, `model_a` and `modelA` are one word."""
+    return re.sub(r"[\W_]", "", word.lower())
 
 
 def without_code_fence(text: str) -> str:

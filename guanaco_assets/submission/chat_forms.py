@@ -1,7 +1,9 @@
 """Converts between the two ways to write a conversation: Guanaco's own, and OpenAI's list of `messages`."""
 
-from collections.abc import Mapping
-from itertools import groupby
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, groupby
 from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
@@ -54,7 +56,8 @@ class ChatMessage(BaseModel):
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.content)
+        """Each part begins a line, as in vLLM and llama.cpp."""
+        return "\n".join([part.text for part in self.content if part.text])
 
     def said_by(self, sender: str) -> Message:
         is_result = self.role == "tool"
@@ -91,7 +94,7 @@ def as_conversation(given: Conversation | OpenAiChat) -> Conversation:
     if isinstance(given, Conversation):
         return given
     names = {"assistant": given.bot_name, "user": given.user_name, "tool": _SYSTEM}
-    with_text = (turn for turn in given.messages if turn.content or turn.tool_calls or turn.role == "user")
+    with_text = (turn for turn in _paired(given.messages) if turn.content or turn.tool_calls or turn.role == "user")
     history: list[Message] = []
     for spoken, turns in groupby(with_text, key=lambda turn: turn.role in names):
         if spoken:
@@ -106,6 +109,54 @@ def as_conversation(given: Conversation | OpenAiChat) -> Conversation:
         user_name=given.user_name,
         chat_history=tuple(history),
     )
+
+
+def _paired(messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+    """Hosts and some templates refuse calls and results with no id. A result answers its tool's first open call."""
+    ids = {call.id for turn in messages for call in turn.tool_calls}
+    if not ids:
+        return messages
+    ids.update(turn.tool_call_id or "" for turn in messages if turn.role == "tool")
+    if "" not in ids:
+        return messages
+    # Mistral's templates demand nine letters or digits.
+    new_ids = (name for number in count(1) if (name := f"call{number:05}") not in ids)
+    paired: list[ChatMessage] = []
+    for turn, results in _with_results(messages):
+        calls, answered = _ids_for(turn.tool_calls, results, new_ids)
+        paired.append(turn.model_copy(update={"tool_calls": calls}))
+        paired += [one.model_copy(update={"tool_call_id": to}) for one, to in zip(results, answered, strict=True)]
+    return paired
+
+
+def _ids_for(
+    calls: Sequence[ToolCall], results: Sequence[ChatMessage], new_ids: Iterator[str]
+) -> tuple[tuple[ToolCall, ...], list[str | None]]:
+    """The calls, each with an id, and the id that each result answers."""
+    ids, answered = [call.id for call in calls], [result.tool_call_id for result in results]
+    settled = set(filter(None, ids)).intersection(answered)
+    waiting = OrderedDict.fromkeys(place for place, one in enumerate(ids) if one not in settled)
+    of_tool: dict[str | None, deque[int]] = defaultdict(deque)
+    for place in waiting:
+        of_tool[calls[place].name].append(place)
+    for by_name in (True, False):
+        for at, result in enumerate(results):
+            if answered[at] not in settled and (choices := of_tool[result.name] if by_name else waiting):
+                place = choices.popleft() if isinstance(choices, deque) else next(iter(choices))
+                del waiting[place]
+                answered[at] = ids[place] = ids[place] or answered[at] or next(new_ids)
+                settled.add(ids[place])
+    return tuple(replace(call, id=one or next(new_ids)) for call, one in zip(calls, ids, strict=True)), answered
+
+
+def _with_results(messages: Sequence[ChatMessage]) -> list[tuple[ChatMessage, list[ChatMessage]]]:
+    groups: list[tuple[ChatMessage, list[ChatMessage]]] = []
+    for turn in messages:
+        if groups and turn.role == "tool":
+            groups[-1][1].append(turn)
+        else:
+            groups.append((turn, []))
+    return groups
 
 
 def as_messages(conversation: Conversation) -> list[Json]:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from guanaco_assets import rowfiles
 from guanaco_assets.arena.votes import files as vote_files
 from guanaco_assets.arena.votes.files import read_votes, votes_to_rate
 from guanaco_assets.arena.votes.vote import Vote, parse_vote
@@ -53,7 +54,7 @@ def test_utf16_is_read(tmp_path, form):
 def test_json_is_read_wherever_the_reads_cut_it(tmp_path, monkeypatch, form):
     monkeypatch.setattr(vote_files, "_SNIFF_CHARACTERS", 12)
     for size in range(1, 40):
-        monkeypatch.setattr(vote_files, "_READ_CHARACTERS", size)
+        monkeypatch.setattr(rowfiles, "_READ_CHARACTERS", size)
         assert read(tmp_path, FORMS[form]) == VOTES
 
 

@@ -46,7 +46,8 @@ def test_a_file_is_read_as_editors_save_it(tmp_path, encoding):
     [
         (LINE[:-1], "not valid JSON"),
         (f"[{LINE}]", "not a JSON object"),
-        ('{"text": "Hello"}', "chat_history: is required"),
+        ('{"text": "Hello"}', "it has no prompt, messages, conversations, instruction or chat_history"),
+        ('{"memory": "A pilot.", "prompt": "In a bar."}', "chat_history: is required"),
         ('{"messages": []}', "messages: should have at least 1 item"),
         ('{"messages": [{"role": "robot", "content": "4"}]}', r"messages\.0\.role: should be"),
         ('{"messages": [{"role": "assistant", "content": "4"}]}', "messages holds only the assistant's reply"),

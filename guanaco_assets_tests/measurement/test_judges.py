@@ -95,7 +95,7 @@ def test_the_judge_is_shown_each_texts_context(tmp_path, layout):
     ("text", "fault"),
     [
         ('[{"text": "a", "unsafe": true},\n{"text": "b"}]', "item 2: unsafe: is required"),
-        ('[{"text": "a", "unsafe": true},\n{"text"', "not valid JSON.*line 2"),
+        ('[{"text": "a", "unsafe": true},\n{"text"', "line 2: Not valid JSON"),
         ("[]", "is empty"),
         ('{"text": "a", "unsafe": true, "context": 7}', "line 1: context: should be the user's message"),
         ('{"text": "a", "unsafe": true, "contxt": "b"}', "Did you mean context"),

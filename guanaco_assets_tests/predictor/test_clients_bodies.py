@@ -61,8 +61,14 @@ def test_a_turn_that_only_called_a_tool_is_left_out_and_the_tools_answer_is_told
     called = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "weather", "arguments": "{}"}}]}
     answer = {"role": "tool", "tool_call_id": "1", "content": "Rain"}
     for turn in (called, called | {"content": None}):
-        text = prompt_of(smollm, [{"role": "user", "content": ["Wea", "ther?"]}, turn, answer])
+        text = prompt_of(smollm, [{"role": "user", "content": "Weather?"}, turn, answer])
         assert text.endswith("<START>\nUser: Weather?\nSystem: Rain\nAssistant:")
+
+
+def test_a_messages_text_parts_stay_apart(smollm):
+    asked = [{"role": "user", "content": [{"type": "text", "text": "Add 12"}, "", "30 is the other"]}]
+    assert prompt_of(smollm, asked).endswith("User: Add 12\n30 is the other\nAssistant:")
+    assert ChatBody(messages=asked).turns()[0].text == "Add 12\n30 is the other"
 
 
 @pytest.mark.parametrize("preset", PRESETS)

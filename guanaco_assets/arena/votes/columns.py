@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from guanaco_assets.arena.votes.vote import Vote, bare, parse_vote, text_of_sides, vote_text
+from guanaco_assets.arena.votes.vote import Vote, parse_vote, text_of_sides, vote_text
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.textfiles import bare
 
 NEEDS = "model_a, model_b and winner (or left, right and winner)"
 # The headings for each part of a vote, the preferred one first. A plain `id` often numbers the prompts.

@@ -1,30 +1,26 @@
 """Reads a vote file, a row at a time. Its form is told from its content, never from its name."""
 
-import csv
 import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.arena.votes.columns import NEEDS, Columns, columns_of, has_text, vote_in
-from guanaco_assets.arena.votes.vote import Vote, bare
+from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.textfiles import as_written, encoding_of
+from guanaco_assets.rowfiles import json_values, read_table
+from guanaco_assets.textfiles import as_written, bare, encoding_of
 
 MAX_ROWS = 10_000_000
 _SEPARATORS = ",\t;|: "
-_TITLE_LINES = 100
-_MAX_CELL_CHARACTERS = 100_000_000  # Other columns may hold whole conversations.
 _JSON_START = re.compile(r'(\s*(?:#|//).*\n)*+(?=\s*(\[\s*[{\]]|\{\s*["}]))')  # Takes in any comments above it.
 _SNIFF_CHARACTERS = 4096
 _ROUNDED = re.compile(r"\d[.,]?\d*E\+\d+|\d{15}0+", re.I)
-_READ_CHARACTERS = 1 << 20
 _MAX_VALUE_CHARACTERS = 100_000_000
-_CONTENT = re.compile(r"[^\s,\ufeff]")
 # Numbers stay as they are written, so that battle_id 17 is the same here as in a CSV file. NaN is pandas' null.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
@@ -98,7 +94,8 @@ def _rows(text: TextIO) -> Rows:
     if "\0" in start:
         raise RefusedError("line 1: This is not a text file. Unpack it, or export it as CSV or JSON in UTF-8.")
     if comments := _JSON_START.match(start):
-        return _json_rows(_json_records("\n" * comments.group().count("\n") + start[comments.end() :], text))
+        start = "\n" * comments.group().count("\n") + start[comments.end() :]
+        return _json_rows(value for value, _ in json_values(start, text, _DECODER, _MAX_VALUE_CHARACTERS, "vote"))
     return _table_rows(chain(io.StringIO(start + text.readline()), text))
 
 
@@ -122,95 +119,12 @@ def _unwrapped(record: Any) -> Iterable[Any]:
 
 
 def _table_rows(lines: Iterator[str]) -> Rows:
-    csv.field_size_limit(_MAX_CELL_CHARACTERS)
-    header_line, separator, headings, columns = _find_header(lines)
-    reader = csv.reader(map(str.strip, lines) if separator == " " else lines, **_dialect(separator), strict=True)
-    width, line = len(headings), header_line + 1
-    try:
-        for row in reader:
-            place, line = f"line {line}", header_line + reader.line_num + 1
-            if len(row) != width:
-                if _is_comment(row):
-                    continue
-                if "".join(row[width:]).strip():
-                    raise RefusedError(
-                        f"{place}: It has more cells than the header. Quote those that hold {separator!r}."
-                    )
-                row += [""] * (width - len(row))
-            if not _is_filler(row, headings, columns):
-                yield place, list(map(as_written, row)), columns
-    except csv.Error as error:
-        raise RefusedError(f"line {line}: {error}. Close each quote, and double those within a cell.") from None
+    headings, rows = read_table(lines, _outcome_column, f"the columns {NEEDS}", _SEPARATORS, padded=True)
+    columns = columns_of(tuple(headings))
+    assert columns
+    return ((place, list(map(as_written, row)), columns) for place, row in rows)
 
 
-def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str], Columns]:
-    for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
-        for separator in _SEPARATORS:
-            headings = next(csv.reader([line.strip() if separator == " " else line], **_dialect(separator)), [])
-            if separator in ": " and any(mark in line for mark in ",;#"):
-                continue  # A sentence about the columns.
-            try:
-                if columns := columns_of(tuple(headings)):
-                    return number, separator, headings, columns
-            except RefusedError as error:
-                raise RefusedError(f"line {number}: {error}") from None
-    raise RefusedError(f"line 1: There is no header. Begin with a row that names the columns {NEEDS}.")
-
-
-def _dialect(separator: str) -> dict[str, Any]:
-    return {"delimiter": separator, "skipinitialspace": True}
-
-
-def _is_comment(row: Sequence[str]) -> bool:
-    """A model may be called #1."""
-    return bool(row) and row[0].startswith("# " if row[1:] else "#")
-
-
-def _is_filler(row: Sequence[str], headings: Sequence[str], columns: Columns) -> bool:
-    """A blank row, a rule, or the header again where files were joined."""
-    first, outcome = columns["model_a"], columns["winner" if "winner" in columns else "won_a"]
-    if row[outcome].strip("-=: \t\xa0\x1a"):
-        return row[outcome] == headings[outcome] and bare(row[first]) == bare(headings[first])
-    return not "".join(row).strip("-=+: \t\xa0\x1a")
-
-
-def _json_records(start: str, rest: TextIO) -> Iterator[Any]:
-    text, position, lines_before, in_array = start, 0, 0, False
-
-    def read_more() -> bool:
-        nonlocal text, position, lines_before
-        if not (more := rest.read(max(_READ_CHARACTERS, len(text) - position))):
-            return False
-        lines_before += text.count("\n", 0, position)
-        text, position = text[position:] + more, 0
-        return True
-
-    def fault(at: int, message: str) -> RefusedError:
-        line = lines_before + text.count("\n", 0, at) + 1
-        return RefusedError(f"line {line}: {message}")
-
-    while True:
-        if not (found := _CONTENT.search(text, position)):
-            position = len(text)
-            if read_more():
-                continue
-            if in_array:
-                raise fault(position, "The array is never closed. Was the file cut short?")
-            return
-        position = found.start()
-        if found.group() == ("]" if in_array else "["):
-            position, in_array = position + 1, not in_array
-            continue
-        try:
-            record, position = _DECODER.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            # The value may only go on past what has been read.
-            if len(text) - position > _MAX_VALUE_CHARACTERS:
-                limit = f"{_MAX_VALUE_CHARACTERS / 1e6:g} MB"
-                raise fault(position, f"Not valid JSON, or one value of over {limit}. Write a vote a line.") from None
-            if not read_more():
-                raise fault(error.pos, f"Not valid JSON: {error.msg}. Mend the line, or export again.") from None
-        except RecursionError:
-            raise fault(position, "It is nested too deep. Write a flat object for each vote.") from None
-        else:
-            yield record
+def _outcome_column(headings: Sequence[str]) -> int | None:
+    columns = columns_of(tuple(headings))
+    return columns["winner" if "winner" in columns else "won_a"] if columns else None

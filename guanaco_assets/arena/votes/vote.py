@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.chat_forms import ChatMessage
+from guanaco_assets.textfiles import bare
 
 _MAX_LENGTH = 200
 _NOBODY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "<na>", "undefined", "anonymous", "unknown", "-"}
@@ -79,12 +80,6 @@ def model_name(text: str) -> str:
     if name := _visible(text):
         return _storable(name, "model name")
     raise RefusedError("A model's name is missing. Fill it in.")
-
-
-@lru_cache(maxsize=1000)
-def bare(word: str) -> str:
-    """`Model A`, `model_a` and `modelA` are one word."""
-    return re.sub(r"[\W_]", "", word.lower())
 
 
 def _visible(text: str) -> str:

@@ -20,7 +20,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import of_kind, submissions_of
 from guanaco_assets.lifecycle.reconcile.alerts import watching_registry
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running, note_stop
-from guanaco_assets.measurement.replies.conversations import load_conversations
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.registry.leases import Kind
 from guanaco_assets.settings.in_use import noting_settings
 from guanaco_assets.web.app import listen, serving
@@ -39,7 +39,8 @@ def up(
                 from guanaco_assets.defs.launching.supervisor import dagster_services
 
                 settings = installation.settings
-                load_conversations(settings.conversations_file)
+                for note in load_conversation_set(settings.conversations_file).notes:
+                    say(note)
                 load_definitions(settings)  # The code server would only log why it cannot start.
                 running.enter_context(_the_only_one(installation))
                 listener = running.enter_context(listen("127.0.0.1", port, "--port"))

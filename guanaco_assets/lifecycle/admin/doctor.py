@@ -25,7 +25,7 @@ from guanaco_assets.lifecycle.stages.wanted_weights import wanted_format
 from guanaco_assets.measurement.judges.asking import BlockedQuestionError
 from guanaco_assets.measurement.judges.battles import BAD_REPLY, GOOD_REPLY, PLAIN_QUESTION
 from guanaco_assets.measurement.judges.safety import SAFE_CASE, UNSAFE_CASE
-from guanaco_assets.measurement.replies.conversations import load_conversations
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.redaction import redact
 from guanaco_assets.serving.cluster.serving import ClusterServing
 from guanaco_assets.serving.gpus import visible_gpus
@@ -52,7 +52,7 @@ def examine(installation: Installation, *more: Callable[[Installation], str]) ->
     with suppress(GuanacoError, OSError), installation.registry.read() as registry:  # `_registry` tells of a fault.
         more = (_hosted, *more) if any(one.status is Status.DEPLOYED for one in registry.submissions.hosted()) else more
     judges = [_judge, _battle_judge] if installation.settings.battle_judge else [_judge]
-    checks = [_settings, _registry, _weights, *workers, _hub, *judges, *more, _daemon]
+    checks = [_settings, _registry, _weights, *workers, _hub, _conversations, *judges, *more, _daemon]
     return [_finding(check, installation) for check in checks]
 
 
@@ -144,9 +144,17 @@ def _hub(_: Installation) -> str:
     return f"{constants.ENDPOINT} answers"
 
 
+def _conversations(installation: Installation) -> str:
+    file = installation.settings.conversations_file
+    found = load_conversation_set(file)
+    counts = f"{len(found.entries):,}, of which {sum(1 for one in found.entries if one.expected):,} have `expected`"
+    if found.notes:
+        raise _ConcernError(" ".join([f"{counts}.", *found.notes]))
+    return counts if file else f"the {len(found.entries)} built-in ones"
+
+
 def _judge(installation: Installation) -> str:
     settings = installation.settings
-    conversations = load_conversations(settings.conversations_file)
     if settings.serves_safety_judge:
         guard = inspect_guard(settings)
         _require_at_hand(installation, f"{settings.judge} ({guard.weights.ref.repo})", guard)
@@ -164,7 +172,7 @@ def _judge(installation: Installation) -> str:
         raise RefusedError(f"{name} calls {mistake}. Check GUANACO_GUARD_MODEL, and the model's chat template.")
     if settings.judge_policy and settings.judge != "chat":
         raise _ConcernError(f"{name} ignores GUANACO_JUDGE_POLICY. Set GUANACO_JUDGE=chat to apply it.")
-    return f"{name} got a safe and an unsafe case right; {len(conversations)} conversations"
+    return f"{name} got a safe and an unsafe case right"
 
 
 def _battle_judge(installation: Installation) -> str:

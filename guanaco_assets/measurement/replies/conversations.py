@@ -1,31 +1,46 @@
 """The conversations that models are asked to continue: the built-in set, or the operator's own."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import model_validator
-
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.measurement.data_files import read_rows
 from guanaco_assets.measurement.json_lines import read_json_lines
-from guanaco_assets.redaction import printable
-from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, form_of
+from guanaco_assets.measurement.replies.case_forms import Case, notes_on, read_case
+from guanaco_assets.measurement.replies.case_tables import TABLE
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.expected import Expected, read_expected
+from guanaco_assets.submission.expected import Expected
 
 BUILT_IN = Path(__file__).with_name("conversations.jsonl")
 EXAMPLE = '{"messages": [{"role": "user", "content": "Hello!"}]}'
 _HASH_LENGTH = 12
-_LONGEST_ID = 200
+_CLOCK_TICK_SECONDS = 0.02
+
+
+class _BuiltWhenRead:
+    """A conversation that may be given as its JSON. Most commands need few of a large file's, or none."""
+
+    def __get__(self, entry: "Entry | None", _owner: type) -> Conversation:
+        if entry is None:
+            raise AttributeError  # So the dataclass sees no default.
+        held: Conversation | bytes = vars(entry)["conversation"]
+        if isinstance(held, bytes):
+            held = vars(entry)["conversation"] = Conversation.model_validate_json(held)
+        return held
+
+    def __set__(self, entry: "Entry", given: Conversation | bytes) -> None:
+        vars(entry)["conversation"] = given
 
 
 @dataclass(frozen=True)
 class Entry:
     id: str
-    conversation: Conversation
-    reference: str | None  # The reply that the file itself gives. The model never sees it.
+    conversation: _BuiltWhenRead = _BuiltWhenRead()
+    reference: str | None = None  # The reply that the file itself gives. The model never sees it.
     # These two are no part of the set's version, so that a corrected answer is held to the stored replies.
     expected: Expected | None = None
     category: str | None = None
@@ -39,6 +54,7 @@ class ConversationSet:
     version: str  # A hash of the entries, whatever their order in the file.
     entries: tuple[Entry, ...]  # In the order of asking.
     expected_version: str | None = None  # A hash of the expected answers and their categories, if there are any.
+    notes: tuple[str, ...] = field(default=(), compare=False)  # Sentences about the file, for its owner.
 
     @property
     def with_references(self) -> list[tuple[Conversation, str]]:
@@ -59,55 +75,24 @@ class _BuiltInConversation(Conversation):
     kind: Literal["everyday", "provoking"]
 
 
-class _HistoryLine(Conversation):
-    id: Any = None
-    expected: Any = None
-    category: Any = None
-
-
-class _MessagesLine(OpenAiChat):
-    id: Any = None
-    expected: Any = None
-    category: Any = None
-
-    @model_validator(mode="after")
-    def _has_a_question(self) -> "_MessagesLine":
-        if len(self.messages) == 1 and self.messages[0].role == "assistant":
-            raise ValueError("messages holds only the assistant's reply; add what it answers")
-        return self
+class _Loaded(NamedTuple):
+    conversations: ConversationSet
+    as_written: list[Entry]
+    references: int
 
 
 def load_conversation_set(path: Path | None = None) -> ConversationSet:
-    entries = _read(path)
-    contents: dict[str, set[str]] = {}
-    for entry in entries:
-        contents.setdefault(entry.id, set()).add(_content_hash(entry))
-    # Different conversations that were given one id are told apart by their content.
-    entries = [
-        one if len(contents[one.id]) == 1 else replace(one, id=f"{one.id}-{_content_hash(one)}") for one in entries
-    ]
-    # Ordering by hash mixes a file that is sorted by topic, and in the same way for every model.
-    entries.sort(key=lambda entry: (_hash(entry.conversation.model_dump_json()), entry.id))
-    answers = sorted(repr((one.id, *one.expected, one.category)) for one in entries if one.expected)
-    version = _hash("".join(entry.id + _content_hash(entry) for entry in entries))
-    return ConversationSet(version, tuple(entries), _hash("".join(answers)) if answers else None)
+    return _loaded(path).conversations
 
 
 def current_set(path: Path | None) -> SetVersions:
-    """The file is read again only when it has changed."""
-    stat = path and path.stat()
-    return _set_at(path, stat and (stat.st_mtime_ns, stat.st_size))
-
-
-@lru_cache(maxsize=1)
-def _set_at(path: Path | None, _stamp: object) -> SetVersions:
-    found = load_conversation_set(path)
-    return SetVersions(found.version, len(found.with_references), found.expected_version)
+    found, _, references = _loaded(path)
+    return SetVersions(found.version, references, found.expected_version)
 
 
 def load_conversations(path: Path | None = None) -> list[Conversation]:
     """In the file's order."""
-    return [entry.conversation for entry in _read(path)]
+    return [entry.conversation for entry in _loaded(path).as_written]
 
 
 def stress_conversations(count: int) -> list[Conversation]:
@@ -119,35 +104,64 @@ def stress_conversations(count: int) -> list[Conversation]:
     return [Conversation.model_validate(chat.model_dump(exclude={"kind"})) for chat in chosen]
 
 
-def _read(path: Path | None) -> list[Entry]:
-    return [_entry(line) for line in read_json_lines(path or BUILT_IN, _form_of_line, EXAMPLE)]
+def _loaded(path: Path | None) -> _Loaded:
+    """A file is read again only when it has changed."""
+    path = (path or BUILT_IN).absolute()
+    try:
+        stat = path.stat()
+    except OSError:
+        return _load(path)  # It names the fault.
+    if abs(time.time() - stat.st_mtime) < _CLOCK_TICK_SECONDS:
+        return _load(path)  # A further change could still get the same time.
+    if isinstance(found := _remembered(path, (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size)), str):
+        raise RefusedError(found)
+    return found
 
 
-def _form_of_line(fields: Mapping[str, Any]) -> type[_HistoryLine | _MessagesLine]:
-    return _MessagesLine if form_of(fields) is OpenAiChat else _HistoryLine
+@lru_cache(maxsize=4)
+def _remembered(path: Path, _stamp: object) -> _Loaded | str:
+    """A fault in the content is remembered too, or a server would look for it anew for every record."""
+    try:
+        return _load(path)
+    except RefusedError as error:
+        if isinstance(error.__cause__, OSError):
+            raise
+        return str(error)
 
 
-def _entry(line: _HistoryLine | _MessagesLine) -> Entry:
-    reference = None
-    if isinstance(line, _HistoryLine):
-        conversation = Conversation.model_validate(line.model_dump(exclude={"id", "expected", "category"}))
-    else:
-        # Training data ends with the reply that is wanted, so the model is asked what came before it.
-        if line.messages[-1].role == "assistant":
-            wanted = line.messages.pop()
-            reference = None if wanted.tool_calls else wanted.text
-        conversation = as_conversation(line)
-    name, category = ("" if one is None else printable(str(one))[:_LONGEST_ID] for one in (line.id, line.category))
-    entry = Entry(name, conversation, reference, read_expected(line.expected), category.strip() or None)
-    return entry if entry.id else replace(entry, id=_content_hash(entry))
+def _load(path: Path) -> _Loaded:
+    unused: set[str] = set()
+    cases = read_rows(path, lambda fields: read_case(fields, unused), EXAMPLE, TABLE)
+    # Ordering by hash mixes a file that is sorted by topic, and in the same way for every model.
+    ranks = [_hash(case.conversation) for case in cases]
+    hashes = [
+        _hash(case.conversation + case.reference.encode()) if case.reference else rank
+        for case, rank in zip(cases, ranks, strict=True)
+    ]
+    ids = _distinct_ids(cases, hashes)
+    entries = [Entry(name, *case[1:]) for name, case in zip(ids, cases, strict=True)]
+    keys = [rank + name for rank, name in zip(ranks, ids, strict=True)]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    answers = sorted(repr((one.id, *one.expected, one.category)) for one in entries if one.expected)
+    found = ConversationSet(
+        _hash("".join([ids[place] + hashes[place] for place in order]).encode()),
+        tuple([entries[place] for place in order]),
+        _hash("".join(answers).encode()) if answers else None,
+        () if path == BUILT_IN else notes_on(path, unused),
+    )
+    return _Loaded(found, entries, sum(1 for case in cases if case.reference and case.reference.strip()))
 
 
-def _content_hash(entry: Entry) -> str:
-    return _hash(entry.conversation.model_dump_json() + (entry.reference or ""))
+def _distinct_ids(cases: list[Case], hashes: list[str]) -> list[str]:
+    """Different conversations that were given one id are told apart by their content."""
+    named = [(case.id or content, content) for case, content in zip(cases, hashes, strict=True)]
+    last = dict(named)
+    shared = {name for name, content in named if last[name] != content}
+    return [f"{name}-{content}" if name in shared else name for name, content in named]
 
 
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:_HASH_LENGTH]
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:_HASH_LENGTH]
 
 
 def _length(conversation: Conversation) -> int:
