@@ -75,7 +75,7 @@ def files(folder: Path) -> Iterator[Path]:
         (folder / name).write_bytes(block * blocks)
         yield folder / name
     yield write_parquet(folder / "480-mb-cell.parquet", "SELECT repeat('a', 480000000) AS prompt")
-    yield write_parquet(folder / "1-gb-of-rows.parquet", "SELECT repeat('a', 10000) AS prompt FROM range(100000)")
+    yield write_parquet(folder / "1-gb-of-rows.parquet", "SELECT repeat('a', 500000) AS prompt FROM range(2000)")
 
 
 def main() -> None:

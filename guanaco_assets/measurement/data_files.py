@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TextIO, TypeVar, cast
 
@@ -119,18 +120,15 @@ def _form_of(path: Path, file: IO[bytes], example: str, table: Table | None) -> 
 
 
 def _parquet_form(path: Path, table: Table) -> _Form:
-    from guanaco_assets.measurement.parquet import parquet_rows  # Brings DuckDB.
+    from guanaco_assets.measurement.parquet import parquet_rows, row_sizes  # Brings DuckDB.
 
-    def split() -> Iterator[tuple[str, Any]]:
-        total = 0
-        for place, size, cells in parquet_rows(path):
-            if size > MAX_ROW_CHARACTERS:
-                raise RefusedError(f"{place}: {_TOO_LONG}")
-            if (total := total + size) > MAX_BYTES:
-                raise RefusedError(f"{place}: The file {_TOO_LARGE}")
-            yield place, cells
-
-    return _Form(split, lambda cells: table.fields_of(cells()), "")
+    total = 0
+    for number, size in enumerate(islice(row_sizes(path), MAX_ROWS + 1), 1):
+        if size > MAX_ROW_CHARACTERS:
+            raise RefusedError(f"row {number}: {_TOO_LONG}")
+        if (total := total + size) > MAX_BYTES:
+            raise RefusedError(f"row {number}: The file {_TOO_LARGE}")
+    return _Form(lambda: ((f"row {n}", cells) for n, cells in enumerate(parquet_rows(path), 1)), table.fields_of, "")
 
 
 class _Lines:

@@ -220,6 +220,12 @@ def test_the_nulls_that_fill_parquets_structs_are_dropped(write, tmp_path):
     assert by_id(file)["c"].expected == Expected("json", {"n": 1})
 
 
+def test_parquets_other_types_become_jsons(tmp_path):
+    cells = "DATE '2026-01-31' AS id, 'Hi'::BLOB AS prompt, {'json': MAP {'sum': 1.50}} AS expected, now() AS made"
+    entry = by_id(parquet(tmp_path / "cases.parquet", f"SELECT {cells}"))["2026-01-31"]
+    assert (as_messages(entry.conversation), entry.expected) == (said("u:Hi"), Expected("json", {"sum": 1.5}))
+
+
 def test_a_null_in_parquets_json_is_kept(tmp_path):
     query = """SELECT 'a' AS id, 'Hi' AS prompt, '{"json": {"error": null}}'::JSON AS expected"""
     assert by_id(parquet(tmp_path / "cases.parquet", query))["a"].expected == Expected("json", {"error": None})
@@ -264,7 +270,7 @@ def test_a_fault_names_the_file_and_the_line(write, row, fault):
         ("prompt\nHi\nCafé\n".encode("cp1252"), ".csv", "line 3: the text is not UTF-8"),
         (b"PK\x03\x04\0\0", ".xlsx", "not a text file.*export it as JSON Lines or CSV"),
         (gzip.compress(CSV.encode())[:-20], ".csv.gz", "cannot be unpacked"),
-        (b"PAR1 and no more", ".parquet", "cannot be read as Parquet"),
+        (b"PAR1 and no more", ".parquet", "as Parquet, cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith(".") else "",
 )
@@ -322,11 +328,15 @@ def test_too_many_rows_are_refused_before_any_is_read(write, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("length", "rows", "fault"),
-    [(10_000_001, 1, "row 1: It is over the limit of 10 MB"), (10_000, 51_000, "is over the limit of 500 MB")],
+    ("query", "fault"),
+    [
+        ("SELECT repeat('a', 10000001) AS prompt", "row 1: It is over the limit of 10 MB"),
+        ("SELECT repeat('a', 10000) AS prompt FROM range(51000)", "row 50001: The file is over the limit of 500 MB"),
+        ("SELECT 'a' AS prompt, repeat([true], 21000000) AS flags", "takes over 500 MB of memory"),
+    ],
 )
-def test_a_small_parquet_file_that_unpacks_to_too_much_is_refused(tmp_path, length, rows, fault):
-    file = parquet(tmp_path / "cases.parquet", f"SELECT repeat('a', {length}) AS prompt FROM range({rows})")
+def test_a_small_parquet_file_that_unpacks_to_too_much_is_refused(tmp_path, query, fault):
+    file = parquet(tmp_path / "cases.parquet", query)
     with pytest.raises(RefusedError, match=fault):
         load_conversation_set(file)
 
