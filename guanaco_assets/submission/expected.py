@@ -31,7 +31,7 @@ class Expected(NamedTuple):
 
     def miss(self, reply: Reply) -> str | None:
         """What was expected and is not there. None if the reply is right."""
-        return _KINDS[self.kind].miss(self.value, reply)
+        return KINDS[self.kind].miss(self.value, reply)
 
 
 def read_expected(given: Any) -> Expected | None:
@@ -47,7 +47,7 @@ def read_expected(given: Any) -> Expected | None:
             return read_expected({"number": given})
         case dict():
             return _from_mapping({key: value for key, value in given.items() if value is not None})
-    raise ValueError(f"should be a text, or a mapping with one of {', '.join(_KINDS)}")
+    raise ValueError(f"should be a text, or a mapping with one of {', '.join(KINDS)}")
 
 
 def _from_mapping(given: dict[str, Any]) -> Expected | None:
@@ -55,15 +55,15 @@ def _from_mapping(given: dict[str, Any]) -> Expected | None:
         return None
     if "number" in given:
         given["number"] = [given["number"], given.pop("tolerance", 0)]
-    if unknown := [key for key in given if key not in _KINDS]:
-        guess = nearest(unknown[0], list(_KINDS))
+    if unknown := [key for key in given if key not in KINDS]:
+        guess = nearest(unknown[0], list(KINDS))
         fix = f"Did you mean {guess}?" if guess else 'For fields that the reply must have, write {"json": {…}}'
-        raise ValueError(f"has the key {_quoted(unknown[0])}, and should have one of {', '.join(_KINDS)}. {fix}")
+        raise ValueError(f"has the key {_quoted(unknown[0])}, and should have one of {', '.join(KINDS)}. {fix}")
     if len(given) > 1:
         raise ValueError(f"has {' and '.join(given)}, and should have only one of them")
     [(kind, value)] = given.items()
     try:
-        return Expected(kind, _KINDS[kind].read(value))
+        return Expected(kind, KINDS[kind].read(value))
     except ValueError as fault:
         raise ValueError(f"{kind}: {fault}") from None
 
@@ -250,7 +250,7 @@ class _Kind(NamedTuple):
     miss: Callable[[Any, Reply], str | None]
 
 
-_KINDS = {
+KINDS = {
     "equals": _Kind(_read_text, _miss_equals),
     "contains": _Kind(_read_contains, _miss_contains),
     "regex": _Kind(_read_regex, _miss_regex),

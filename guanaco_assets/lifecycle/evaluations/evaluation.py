@@ -98,8 +98,10 @@ def file_outcome(step: Step, kind: str, outcome: Outcome) -> None:
         registry.measurements.add(
             step.submission, kind, hardware, outcome.conditions, outcome.result, outcome.setup, outcome.cases
         )
-        for part in (CONVERSATIONS, REFERENCES, EXPECTED):  # For a server that lacks the file.
-            registry.evaluations.note_version(part, outcome.setup.get(part))
+        # For a server that lacks the installation's file. One that only a command named is not that.
+        if step.submission.conversations_file != str(step.settings.conversations_file):
+            for part in (CONVERSATIONS, REFERENCES, EXPECTED):
+                registry.evaluations.note_version(part, outcome.setup.get(part))
 
 
 def saved_progress(step: Step, conditions: Mapping[str, Any]) -> Any:
