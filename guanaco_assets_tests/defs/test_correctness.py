@@ -5,7 +5,10 @@ import json
 import dagster as dg
 import pytest
 
+from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.evaluations.correctness import require_expected
 from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.settings import Settings
 from guanaco_assets_tests.defs.judging import register
 from guanaco_assets_tests.harness import SMALL, Site
 from guanaco_assets_tests.in_process import call_command
@@ -166,3 +169,9 @@ def test_a_file_that_a_command_named_is_found_again_for_those_models_alone(tmp_p
             assert records(site.installation, registry, good, ranked=True)[0].correctness is None
         (tmp_path / "other.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello"}]}')
         assert not site.json("show", "good", env={"GUANACO_CONVERSATIONS_FILE": "other.jsonl"})["correctness"]
+
+
+def test_a_platform_cannot_require_correctness_with_no_expected_answers(tmp_path):
+    with pytest.raises(RefusedError, match="no conversation has `expected`"):
+        require_expected(Settings(require="correctness.score>=0.9"))
+    require_expected(Settings(require="correctness.score>=0.9", conversations_file=write_cases(tmp_path)))

@@ -129,7 +129,9 @@ def test_dagsters_tables_have_the_columns_that_upkeep_reads():
 
 def test_dagster_stores_a_backfill_as_upkeep_makes_it():
     with dg.instance_for_test() as instance:
-        assert backfills.backfill_is_running(instance, backfills.backfill_latency(instance, defs, ["model_v1"], None))
+        assert backfills.backfill_is_running(
+            instance, backfills.queue_backfill(instance, defs, "latency_table", ["model_v1"], {})
+        )
 
 
 def test_a_tick_neither_loads_migrations_nor_opens_files_again(site, instance):

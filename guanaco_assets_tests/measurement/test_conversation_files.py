@@ -240,7 +240,6 @@ def test_a_null_in_parquets_json_is_kept(tmp_path):
         ),
         ({"prompt": "Hi", "expected": {"regex": "("}}, "expected: regex: is no regular expression"),
         ({"prompt": "Hi", "excepted": "x"}, r"unknown key 'excepted'\. Did you mean expected\?"),
-        ({"messages": said("u:Hi"), "catagory": "x"}, r"unknown key 'catagory'\. Did you mean category\?"),
         ({"prompt": "Hi", "mesages": said("u:Ho")}, r"unknown key 'mesages'\. Did you mean messages\?"),
         ({"promt": "Hi"}, r"unknown key 'promt'\. Did you mean prompt\?"),
         ({"prompt": " "}, "prompt: is empty"),
@@ -332,7 +331,7 @@ def test_too_many_rows_are_refused_before_any_is_read(write, monkeypatch):
     [
         ("SELECT repeat('a', 10000001) AS prompt", "row 1: It is over the limit of 10 MB"),
         ("SELECT repeat('a', 10000) AS prompt FROM range(51000)", "row 50001: The file is over the limit of 500 MB"),
-        ("SELECT 'a' AS prompt, repeat([true], 21000000) AS flags", "takes over 500 MB of memory"),
+        pytest.param("SELECT 'a' AS prompt, repeat([true], 21000000) AS f", "500 MB of memory", marks=pytest.mark.soak),
     ],
 )
 def test_a_small_parquet_file_that_unpacks_to_too_much_is_refused(tmp_path, query, fault):

@@ -37,10 +37,12 @@ def up(
                 from guanaco_assets.defs.launching.instance import open_instance
                 from guanaco_assets.defs.launching.loading import load_definitions
                 from guanaco_assets.defs.launching.supervisor import dagster_services
+                from guanaco_assets.lifecycle.evaluations.correctness import require_expected
 
                 settings = installation.settings
                 for note in load_conversation_set(settings.conversations_file).notes:
                     say(note)
+                require_expected(settings)
                 load_definitions(settings)  # The code server would only log why it cannot start.
                 running.enter_context(_the_only_one(installation))
                 listener = running.enter_context(listen("127.0.0.1", port, "--port"))

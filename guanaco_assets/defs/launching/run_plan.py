@@ -60,8 +60,7 @@ def plan_run(
     need_endpoint = {name for name, asset in teams.items() if asset.pools}
     built_in = (COHERENCE, SAMPLE_REPLIES, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES, LATENCY)
     coherence, replies, correctness, *rest = (
-        Planned(one.name, one.job or "score", one.reads_replies or one in (COHERENCE, SAMPLE_REPLIES))
-        for one in built_in
+        Planned(one.name, one.job or "score", one is not LATENCY) for one in built_in
     )
     readers, askers = (
         [

@@ -15,6 +15,7 @@ from huggingface_hub import constants
 from guanaco_assets.errors import GuanacoError, RefusedError, describe
 from guanaco_assets.lifecycle.aliases.routing import chat
 from guanaco_assets.lifecycle.competition.battles import no_such_model
+from guanaco_assets.lifecycle.evaluations.correctness import require_expected
 from guanaco_assets.lifecycle.evaluations.judge_model import JudgeModel, judge_format
 from guanaco_assets.lifecycle.evaluations.judges import choose_battle_judge, inspect_guard
 from guanaco_assets.lifecycle.evaluations.lone_judge import lone_battle_judge, lone_judge
@@ -147,6 +148,7 @@ def _hub(_: Installation) -> str:
 def _conversations(installation: Installation) -> str:
     file = installation.settings.conversations_file
     found = load_conversation_set(file)
+    require_expected(installation.settings)
     counts = f"{len(found.entries):,}, of which {sum(1 for one in found.entries if one.expected):,} have `expected`"
     if found.notes:
         raise _ConcernError(" ".join([f"{counts}.", *found.notes]))

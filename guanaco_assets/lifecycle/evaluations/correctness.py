@@ -20,7 +20,7 @@ from guanaco_assets.submission.setup import EXPECTED
 
 NO_EXPECTED = (
     "No conversation has `expected`, so correctness is not scored. "
-    'Give each case its answer, as in "expected": "Oslo", in the file that --conversations names.'
+    'Give each case its answer, as in "expected": "Oslo", in your conversations file.'
 )
 _MOST_CATEGORIES = 50
 _OTHER = "(all others)"
@@ -93,6 +93,15 @@ def _why_not(settings: Settings) -> str | None:
     with suppress(RefusedError, OSError):  # The asset itself then names the file's fault.
         return None if current_set(settings.conversations_file).expected_version else NO_EXPECTED
     return None if settings.conversations_file else NO_EXPECTED
+
+
+def require_expected(settings: Settings) -> None:
+    """A requirement on an asset that is never made would keep every model waiting."""
+    if any(one.source == evaluations.CORRECTNESS for one in settings.requirements) and _why_not(settings):
+        raise RefusedError(
+            "GUANACO_REQUIRE asks for correctness, but no conversation has `expected`. "
+            "Name a file that has some in GUANACO_CONVERSATIONS_FILE."
+        )
 
 
 CORRECTNESS = Evaluation(
