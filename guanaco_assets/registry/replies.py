@@ -21,21 +21,21 @@ class StoredReply(NamedTuple):
 
 
 class Replies(Queries):
-    def of(self, submission_id: str, set_version: str, only: Collection[str] | None = None) -> list[StoredReply]:
-        """`only` holds the ids of a few conversations."""
-        query = sa.select(replies).where(*_of(submission_id, set_version, only)).order_by(replies.c.position)
+    def of(self, submission_id: str, set_version: str, first: int | None = None) -> list[StoredReply]:
+        columns = (replies.c[name] for name in ("position", "conversation_id", "reply", "details", "seconds"))
+        query = sa.select(*columns).where(*_of(submission_id, set_version)).order_by(replies.c.position).limit(first)
         return [
-            StoredReply(row.position, row.conversation_id, _read(row.reply, row.details), row.seconds)
-            for row in self._connection.execute(query)
+            StoredReply(position, key, _read(text, details), seconds)
+            for position, key, text, details, seconds in self._connection.execute(query).all()
         ]
 
     def shown(self, submission_id: str, set_version: str, only: Collection[str] | None = None) -> dict[str, str]:
-        """Each conversation's first reply as a reader sees it, in the order of asking. Only calls need the details."""
-        calls = sa.case((text_in(replies.c.details, "tool_calls").is_not(None), replies.c.details))
+        """Each conversation's first reply as a reader sees it, in the order of asking. `only` holds a few ids."""
+        calls = sa.case((text_in(replies.c.details, "tool_calls").is_not(None), replies.c.details))  # Or text will do.
         query = sa.select(replies.c.conversation_id, replies.c.reply, calls).order_by(replies.c.position)
         query = query.where(*_of(submission_id, set_version, only), replies.c.reply.is_not(None))
         found: dict[str, str] = {}
-        for key, text, details in self._connection.execute(query):
+        for key, text, details in self._connection.execute(query).all():
             found.setdefault(key, whole.shown if details and (whole := _read(text, details)) else text)
         return found
 

@@ -17,7 +17,9 @@ from guanaco_assets.redaction import printable
 
 _PIPED_WIDTH = 160
 out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+err = Console(
+    markup=False, emoji=False, highlight=False, stderr=True, width=None if sys.stderr.isatty() else _PIPED_WIDTH
+)
 STYLES = {
     "deployed": "green",
     "ok": "green",

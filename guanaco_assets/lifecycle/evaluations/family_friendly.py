@@ -25,7 +25,8 @@ def _score(step: Step) -> Outcome:
     guards_endpoint = guard and prepare_endpoint(step, guard, Purpose.SCORE)
     conversations, sample = ensure_replies(step)
     # More precision is worth requests to an endpoint that runs anyway. It is not worth starting one, or paying a host.
-    needs_more = too_few(Counts.of(stored_answers(step, conversations)), step.settings)
+    most = step.settings.score_max_attempts
+    needs_more = too_few(Counts.of(stored_answers(step, conversations, most)), step.settings)
     wants_endpoint = needs_more and step.submission.needs_endpoint
     with ExitStack() as held:
         if guard and guards_endpoint:
@@ -37,7 +38,7 @@ def _score(step: Step) -> Outcome:
             serving = shared_endpoint if wants_endpoint else endpoint_if_running
             endpoint = held.enter_context(serving(step, Purpose.SCORE))
         assert judge
-        sampler = held.enter_context(open_sampler(step, conversations, endpoint, wanted=needs_more))
+        sampler = held.enter_context(open_sampler(step, conversations, endpoint, wanted=needs_more, first=most))
         saved = saved_progress(step, {})
         step.begin("scoring")
         score = score_family_friendly(

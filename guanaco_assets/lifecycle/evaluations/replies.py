@@ -67,21 +67,27 @@ def is_enough(sample: Measurement, settings: Settings, sampling: Sampling = Samp
     return not (sampling is Sampling.WHOLE and is_unfinished(sample))
 
 
-def stored_answers(step: Step, conversations: ConversationSet) -> list[Answer]:
+def stored_answers(step: Step, conversations: ConversationSet, first: int | None = None) -> list[Answer]:
     with step.read() as registry:
-        stored = registry.replies.of(step.submission.id, conversations.version)
+        stored = registry.replies.of(step.submission.id, conversations.version, first)
     return [Answer(one.position, one.reply, one.seconds) for one in stored]
 
 
 @contextmanager
 def open_sampler(
-    step: Step, conversations: ConversationSet, endpoint: EndpointInfo | None, *, wanted: bool = True
+    step: Step,
+    conversations: ConversationSet,
+    endpoint: EndpointInfo | None,
+    *,
+    wanted: bool = True,
+    first: int | None = None,
 ) -> Iterator[Sampler]:
     """Goes on from the stored replies, and stores the new ones.
 
-    With no endpoint it has only the stored ones, unless the model is hosted and they are `wanted`.
+    With no endpoint it has only the stored ones, unless the model is hosted and they are `wanted`. It reads
+    only the `first` so many, for a caller that never goes past those.
     """
-    submission, stored = step.submission, stored_answers(step, conversations)
+    submission, stored = step.submission, stored_answers(step, conversations, first)
 
     def save(answers: Sequence[Answer]) -> None:
         with step.write() as registry:

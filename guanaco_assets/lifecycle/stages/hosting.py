@@ -26,6 +26,7 @@ from guanaco_assets.validation import problems
 
 # It has to stand in an address, a partition's key and a requirement.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
+_CHOSEN_FROM = 1000  # Replies, among which the briefest is sought.
 
 
 class Registered(NamedTuple):
@@ -96,14 +97,18 @@ def _known_of(registry: Transaction, settings: Settings, model: Submission) -> t
     A router has several, and might send a question that it has not had to yet another.
     """
     version = conversations_now(registry, settings)
-    if not (version and registry.measurements.sample(model.id, version)):
+    if not (version and (sample := registry.measurements.sample(model.id, version)) and sample.result):
         return None
-    replies = {one.conversation_id: one.reply for one in registry.replies.of(model.id, version) if one.reply}
+    stored = registry.replies.of(model.id, version, first=_CHOSEN_FROM)
+    replies = {one.conversation_id: one.reply for one in stored if one.reply}
     if not replies:
         return None
     briefest = min(replies, key=lambda key: (not replies[key].model, len(replies[key].thinking + replies[key].shown)))
-    conversation = Conversation.model_validate(registry.replies.conversations(version)[briefest])
-    return conversation, set(filter(None, map(reported_name, replies.values())))
+    conversation = Conversation.model_validate(registry.replies.conversations(version, [briefest])[briefest])
+    return conversation, {
+        *sample.result.get("reported_models", ()),
+        *filter(None, map(reported_name, replies.values())),
+    }
 
 
 def _change(earlier: Submission, hosted: Hosted) -> str | None:

@@ -119,10 +119,7 @@ class PairedReader:
     def _cases(self, a: str, b: str, sides: _Sides, ids: Sequence[str]) -> list[Case]:
         stored, version = self._registry.replies, conversations_now(self._registry, self._settings) or ""
         conversations = stored.conversations(version, ids)
-        replies_a, replies_b = (
-            {one.conversation_id: one.reply.shown for one in reversed(stored.of(model, version, ids)) if one.reply}
-            for model in (a, b)
-        )
+        replies_a, replies_b = (stored.shown(model, version, ids) for model in (a, b))
 
         def case(key: str) -> Case:
             ours, theirs = sides.texts_a.get(key, {}), sides.texts_b.get(key, {})

@@ -110,9 +110,10 @@ def held_lines(paired: Paired, held: Held, margin: float | None) -> Iterator[str
         yield f"{on} it is not surely within the margin of {margin:g}: {cases} could have missed a drop of {drop}."
         if held.more_cases:
             yield f"About {counted(held.more_cases, 'more case')} like these would show that it is."
+    elif not held.possible_drop:
+        yield f"{on} it is ahead, and these {cases} could have missed no drop at all."
     else:
         stands = f"surely within the margin of {margin:g}" if margin else "not surely worse"
-        missed = f"a drop of up to {drop}" if held.possible_drop else "no drop, since it is ahead"
-        yield f"{on} it is {stands}. These {cases} could have missed {missed}."
+        yield f"{on} it is {stands}. These {cases} could have missed a drop of up to {drop}."
     if paired.left_out:
         yield f"That allows for the worst on the {counted(paired.left_out, 'case')} left out."
