@@ -148,8 +148,9 @@ def shortfalls(requirements: Iterable[Requirement], record: Measured, due: Colle
     found = []
     for one in requirements:
         value = _look_up(record, one.name if one.comparison else CHECKS[one.name].field)
-        if (rate := record.judged.get(one.opponent or "")) and rate.blocked:
-            found.append(Shortfall(one, None, one.source not in due, rate.blocked.rstrip(".")))
+        counted = record.correctness if one.name.startswith("correctness.") else record.judged.get(one.opponent or "")
+        if counted and counted.blocked and one.name != "correctness.unanswered":
+            found.append(Shortfall(one, None, one.source not in due, counted.blocked.rstrip(".")))
         elif value is None:
             waiting = one.source in due
             found.append(Shortfall(one, None, not waiting, "not measured yet" if waiting else _absence(one, record)))

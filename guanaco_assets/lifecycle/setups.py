@@ -69,16 +69,21 @@ def conversations_now(registry: Transaction, settings: Settings) -> str | None:
     return current_setup(registry, settings, REPLIES).get(CONVERSATIONS)
 
 
-def settings_for(registry: Transaction, settings: Settings, submissions: Sequence[Submission]) -> Settings:
+def settings_for(
+    registry: Transaction, settings: Settings, submissions: Sequence[Submission], kind: str | None = None
+) -> Settings:
     """With the file that `--conversations` last gave these models, in place of the built-in set.
 
     A model that has also answered the built-in set keeps it, unless it is seen beside others that were given that file.
+    Correctness is always that of the file, since the built-in set has no expected answers.
     """
     files = {one.conversations_file for one in submissions} - {None}
     if settings.conversations_file or len(files) != 1:
         return settings
     file, built_in = Path(str(files.pop())), current_set(None).version
-    undecided = (one for one in submissions if not (one.conversations_file and submissions[1:]))
+    undecided = (
+        one for one in submissions if not (kind == CORRECTNESS or (one.conversations_file and submissions[1:]))
+    )
     if not os.access(file, os.R_OK) or any(registry.measurements.sample(one.id, built_in) for one in undecided):
         return settings
     return settings.model_copy(update={"conversations_file": file})

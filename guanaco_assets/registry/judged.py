@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.registry.queries import KEYS, Queries, look_up
 from guanaco_assets.registry.tables import battle_judges, judged_battles
+from guanaco_assets.submission.results import MOST_LEFT_OUT
 
 A_WON, B_WON, TIE, UNREADABLE = "a", "b", "tie", "unreadable"
 # In place of a verdict: a reply was cut off, or failed; or the judge did not answer, and may be asked again.
 CUT_OFF, FAILED, UNANSWERED = "cut off", "failed", "unanswered"
 OUTDATED = "outdated"  # A reply was replaced. Without these, those that came back the same would pass for the whole.
-MOST_LEFT_OUT = 0.1
 
 
 class JudgeInUse(NamedTuple):
@@ -49,7 +49,6 @@ class Outcomes(NamedTuple):
 
     @property
     def is_blocked(self) -> bool:
-        """Those that are left out are no random few, so with many of them the rest prove nothing."""
         return self.left_out > MOST_LEFT_OUT * sum(self)
 
 

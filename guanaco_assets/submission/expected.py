@@ -21,8 +21,14 @@ _NOTHING = object()  # JSON's null is a value.
 _FENCED = re.compile(r"```(?:[\w-]*[ \t]*\n|json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 # A hyphen after a word or a number joins the two, as in "3-4", and is no sign.
-_NUMBER = re.compile(rf"((?<![\w)])[-\u2212][$€£]?)?({_DIGITS})([eE][-+]?\d+)?(?:/(\d+)(?![\d.]\d))?")
-_BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
+_NUMBER = re.compile(rf"((?<![\w)])[-\u2212\u2013][$€£]?)?({_DIGITS})([eE][-+]?\d+)?(?:/(\d+)(?![\d.]\d))?")
+_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
+# LaTeX's thousands and fractions, and the power of a unit, as in cm^2.
+_AS_PLAIN_NUMBERS = (
+    (re.compile(r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3})"), ","),
+    (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r"\1/\2"),
+    (re.compile(r"(?<=[A-Za-z}])\^(?:\d+|\{-?\d+\})"), ""),
+)
 
 
 class Expected(NamedTuple):
@@ -106,7 +112,13 @@ def _read_contains(given: Any) -> list[str]:
 
 def _miss_contains(texts: list[str], reply: Reply) -> str | None:
     written = _plain(reply.text)
-    absent = (text for text in texts if (_unstopped(text) or _plain(text)) not in written)
+
+    def is_there(text: str) -> bool:
+        whole, bare = _plain(text), _unstopped(text)
+        # Without its full stop it must still end there, or "A." would be found in "answer".
+        return whole in written or bool(bare and bare != whole and re.search(rf"{re.escape(bare)}(?!\w)", written))
+
+    absent = (text for text in texts if not is_there(text))
     return next((f"Expected it to contain {_quoted(text)}." for text in absent), None)
 
 
@@ -147,7 +159,10 @@ def _read_number(given: list[Any]) -> list[float]:
 
 def _miss_number(wanted: list[float], reply: Reply) -> str | None:
     number, tolerance = wanted
-    answer = (_BOXED.findall(reply.text) or [reply.text])[-1]
+    text = reply.text
+    for written, plain in _AS_PLAIN_NUMBERS:
+        text = written.sub(plain, text)
+    answer = (_BOXED.findall(text) or [text])[-1]
     found = [_value_of(one) for one in _NUMBER.finditer(answer)]
     if found and math.isclose(found[-1], number, rel_tol=1e-15, abs_tol=tolerance * (1 + 1e-9)):
         return None
@@ -162,9 +177,11 @@ def _parsed(text: str) -> Any:
 
 
 def _json_in(reply: Reply) -> Iterator[Any]:
-    """The reply as JSON, or else the last of its code fences that is. None, or one."""
+    """The reply as JSON, or else the last of its code fences that is, with objects and lists first. None, or one."""
     values = (_parsed(text) for text in (reply.text, *reversed(_FENCED.findall(reply.text))))
-    yield from [one for one in values if one is not _NOTHING][:1]
+    yield from sorted((one for one in values if one is not _NOTHING), key=lambda one: not isinstance(one, dict | list))[
+        :1
+    ]
 
 
 def _mismatch(wanted: Any, found: Any, path: str = "") -> str | None:
@@ -203,11 +220,17 @@ def _validator(schema: str) -> "Validator":
 
 
 def _read_schema(given: Any) -> str:
-    schema = given if isinstance(given, str) else json.dumps(given)
+    match rules := _parsed(given) if isinstance(given, str) else given:
+        case {"schema": dict(inner)}:  # As OpenAI's `response_format` wraps it.
+            rules = inner
     try:
-        _validator(schema)
+        keywords = _validator(schema := json.dumps(rules)).VALIDATORS
     except Exception as error:  # A schema can make the library raise nearly anything.
         raise ValueError(f"is no JSON schema ({str(getattr(error, 'message', error))[:_QUOTED]})") from None
+    if not (isinstance(rules, dict) and rules.keys() & keywords.keys()):
+        raise ValueError(
+            'has no rule, so any JSON would be right. Write it like {"type": "object", "required": ["name"]}'
+        )
     return schema
 
 

@@ -24,6 +24,8 @@ FLAWS = {
     "leaking": "leak control tokens",
     "speaking_as_user": "speak as the user",
 }
+# Cases that are left out are no random few, so with more than this share of them the rest prove nothing.
+MOST_LEFT_OUT = 0.1
 LEXICAL = "lexical"
 SCORE = "score"  # The name of a case's score, where it has only one.
 Percentile = Literal["5", "10", "20", "30", "40", "50", "60", "70", "80", "90", "95", "99"]
@@ -183,6 +185,13 @@ class Correctness(Scored):
     unanswered: Public[int]  # cases that are left out, since the request failed or the host filtered the reply
     cut_off: Public[int]  # wrong replies that the limit of tokens ended
     categories: dict[str, Scored]
+
+    @property
+    def blocked(self) -> str | None:
+        total = self.cases + self.unanswered
+        return (
+            f"{self.unanswered:,} of {total:,} cases got no reply" if self.unanswered > MOST_LEFT_OUT * total else None
+        )
 
 
 class JudgedReply(Result):

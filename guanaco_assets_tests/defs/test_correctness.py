@@ -6,9 +6,13 @@ import dagster as dg
 import pytest
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.lifecycle.evaluations.correctness import require_expected
-from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.evaluations.correctness import require_expected, score_answers
+from guanaco_assets.lifecycle.views.record import read_record, records
+from guanaco_assets.measurement.replies.conversations import load_conversation_set
+from guanaco_assets.measurement.replies.sampling import Answer
+from guanaco_assets.requirements import parse_requirements, shortfalls
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.reply import Reply
 from guanaco_assets_tests.defs.judging import register
 from guanaco_assets_tests.harness import SMALL, Site
 from guanaco_assets_tests.in_process import call_command
@@ -167,11 +171,67 @@ def test_a_file_that_a_command_named_is_found_again_for_those_models_alone(tmp_p
         with site.installation.registry.read() as registry:
             good = registry.submissions.among(["good"])
             assert records(site.installation, registry, good, ranked=True)[0].correctness is None
+        assert site.json("backfill", "correctness", "good")["failed"] == []
         (tmp_path / "other.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello"}]}')
         assert not site.json("show", "good", env={"GUANACO_CONVERSATIONS_FILE": "other.jsonl"})["correctness"]
+
+        host.models |= {"third": host.models["good"], "flawed": lambda _: 404}
+        register(site, host, "third")
+        site.command("compare", "third", "flawed", "--conversations", "other.jsonl", status=1)
+        assert site.json("show", "flawed")["correctness"]["cases"] == 11  # It could not answer the other file.
+        assert "cases.jsonl or" in site.command("compare", "third", "good", status=1).stderr
 
 
 def test_a_platform_cannot_require_correctness_with_no_expected_answers(tmp_path):
     with pytest.raises(RefusedError, match="no conversation has `expected`"):
         require_expected(Settings(require="correctness.score>=0.9"))
     require_expected(Settings(require="correctness.score>=0.9", conversations_file=write_cases(tmp_path)))
+
+
+def test_repeated_lines_are_one_case_and_each_has_its_own_reply(tmp_path):
+    (file := tmp_path / "cases.jsonl").write_text('{"prompt": "Yes?", "expected": "Yes"}\n' * 3)
+    answers = [Answer(place, text and Reply(text), 0) for place, text in enumerate(["Yes", "No", None, "No"])]
+    found, _ = score_answers(load_conversation_set(file), answers)
+    assert (found.score, found.cases, found.unanswered) == (0.5, 1, 0)
+
+
+def test_cases_that_no_model_answered_block_a_requirement_and_a_comparison(tmp_path, host):
+    def picky(question):
+        return ("", "content_filter") if question in ("Double 1", "Double 2") else host.models["good"](question)
+
+    host.models |= {"a": picky, "b": picky}
+    with Site(tmp_path, conversations_file=write_cases(tmp_path)) as site:
+        register(site, host, "a", "b")
+        [paired] = site.json("compare", "a", "b")["paired"]
+        assert (paired["left_out"], paired["blocked"]) == (2, "2 of 12 cases of correctness have no score for a or b.")
+        needs = parse_requirements(["correctness.score>=1,correctness.unanswered<=2"])
+        [missed] = shortfalls(needs, read_record(site.installation, "a"))
+        assert str(missed) == "correctness.score>=1 (2 of 12 cases got no reply)"
+
+
+TEAM = """
+from guanaco_assets import build_definitions, evaluation
+
+@evaluation
+def polite(replies):
+    return [1 if reply.startswith("It is") else MISS for reply in replies["reply"]]
+
+@evaluation
+def probe(endpoint):
+    return {"up": {"only": 1}}
+
+defs = build_definitions(evaluations=[polite, probe])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("miss", "words"), [(0, "On evaluations.polite.score it is surely worse"), (None, "no case of evaluations.polite")]
+)
+def test_a_teams_scores_are_held_to_the_baselines(tmp_path, host, tiny_model, miss, words):
+    (team := tmp_path / "team.py").write_text(f"MISS = {miss}\n{TEAM}")
+    with Site(tmp_path, conversations_file=write_cases(tmp_path, lambda _: None), definitions=team) as site:
+        register(site, host, "good")
+        _, said = run(site, tiny_model, "--baseline", "good", "--skip", "coherence", status=1)
+        assert words in said
+        assert "probe is not compared" in said

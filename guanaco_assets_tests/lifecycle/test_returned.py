@@ -79,7 +79,7 @@ def test_the_interval_is_the_exact_one_and_reads_as_one_figure():
 @pytest.mark.parametrize("value", [N[N > 5], [], {"a": None}])
 def test_a_score_with_no_cases_has_no_value(value):
     numbers, cases = read({"right": value})
-    assert (figures(numbers), cases) == ("right no value (0 cases)", None)
+    assert (figures(numbers), cases.scores) == ("right no value (0 cases)", {"right": {}})
 
 
 def test_the_largest_scores_have_an_interval():

@@ -6,6 +6,7 @@ import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
 from guanaco_assets.cli.options import AsJson, date_option
+from guanaco_assets.cli.platform.given_file import on_their_file
 from guanaco_assets.cli.platform.local import following, local_user, open_installation, warn_if_no_daemon
 from guanaco_assets.cli.printing.output import progress, say, show, show_json
 from guanaco_assets.errors import GuanacoError
@@ -73,7 +74,8 @@ def _backfill(
     from guanaco_assets.defs.launching.loading import load_definitions
     from guanaco_assets.defs.launching.runs_here import RunsHere
 
-    installation = open_installation()
+    first = open_installation()
+    installation = on_their_file(first, named or [], asset)
     definitions = load_definitions(installation.settings)
     evaluation = evaluation_named(installation, definitions, asset)
     plan = plan_backfill(installation, evaluation, named or [], again=again, before=before, hardware=hardware)
@@ -82,7 +84,8 @@ def _backfill(
         left_out = " and ".join(f"{counted(count, 'model')} {why}" for why, count in plan.left_out.items())
         say(f"Left out: {left_out}.{' Add --again to measure those too.' * (before is None and not hardware)}")
     with installation.registry.read() as registry:
-        here = may_run_here and not daemon_is_running(registry)
+        # The daemon knows only the installation's own conversations.
+        here = installation is not first or (may_run_here and not daemon_is_running(registry))
     if chosen and here:
         _run_here(RunsHere(installation, local_user().developer_uid, definitions), plan)
     elif chosen:
@@ -108,7 +111,7 @@ def _backfill(
 def _run_here(runs: "RunsHere", plan: Backfill) -> None:
     from guanaco_assets.defs.launching.backfilling import backfill_here
 
-    say("No daemon is running, so this command does the work.")
+    say("No daemon can do this now, so this command does the work.")
     runs.reap()
     try:
         for place, model in enumerate(plan.submission_ids, 1):

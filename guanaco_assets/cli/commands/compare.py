@@ -1,6 +1,7 @@
 """`guanaco compare`: some models side by side."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,8 @@ import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
 from guanaco_assets.cli.options import AsJson, ConversationsFile
-from guanaco_assets.cli.platform.local import following, local_user, open_installation, remember_conversations
+from guanaco_assets.cli.platform.given_file import giving_conversations, on_their_file
+from guanaco_assets.cli.platform.local import following, local_user, open_installation
 from guanaco_assets.cli.printing.comparison import as_html, show_comparison
 from guanaco_assets.cli.printing.comparison_markdown import as_markdown
 from guanaco_assets.cli.printing.output import say, show_json
@@ -19,7 +21,7 @@ from guanaco_assets.lifecycle.evaluations.opponents import check_battles, compar
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.steps import Sampling
 from guanaco_assets.lifecycle.names import id_meant
-from guanaco_assets.lifecycle.setups import current_setup, settings_for
+from guanaco_assets.lifecycle.setups import current_setup
 from guanaco_assets.lifecycle.stages.hosting import check_hosts
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
@@ -46,23 +48,19 @@ def compare(
     if html and markdown and html.resolve() == markdown.resolve():
         raise typer.BadParameter("Give each report a file of its own.", param_hint="--html and --markdown")
 
-    installation = open_installation(conversations)
+    installation = first = open_installation(conversations)
     with installation.registry.read() as registry:
         names = [comparable(registry, id_meant(registry, given)).id for given in models]
-        last = settings_for(registry, installation.settings, registry.submissions.among(names)).conversations_file
     if twice := [name for name in names if names.count(name) > 1]:
         raise RefusedError(f"Two of these are the same model, {twice[0]}. Name each model once.")
-    if last != installation.settings.conversations_file:
-        say(f"Comparing on {last}, which --conversations named for them before.")
-        installation.registry.close()
-        installation = open_installation(conversations := last)
+    installation = on_their_file(first, names)
     for note in load_conversation_set(installation.settings.conversations_file).notes:
         say(note)
-    if conversations:
-        remember_conversations(installation, names)
     if installation.settings.battle_judge:
         check_battles(installation, names)
-    _make_what_is_missing(installation, names)
+    is_given = conversations or installation is not first
+    with giving_conversations(installation, names) if is_given else nullcontext():
+        _make_what_is_missing(installation, names)
     refit(installation)
     refit_judged(installation)
     found = read_comparison(installation, names)

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Annotated, TypeVar
 
 import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
 from guanaco_assets.cli.options import AsJson, ConversationsFile, Source
+from guanaco_assets.cli.platform.given_file import giving_conversations
 from guanaco_assets.cli.platform.local import (
     following,
     local_user,
     open_installation,
-    remember_conversations,
     with_own_token,
 )
 from guanaco_assets.cli.printing.output import progress, say
@@ -89,10 +90,11 @@ def run(
         with uninterrupted(raise_after=True):
             step = submit_in_foreground(Attempt(holder), intake, user, keep=keep)
         submission_id = step.submission.id
-        if conversations:
-            remember_conversations(installation, [submission_id, *plan.gate.rivals])
+        given = (
+            giving_conversations(installation, [submission_id, *plan.gate.rivals]) if conversations else nullcontext()
+        )
         say(f"Running {submission_id}", "bold")
-        with following(installation, submission_id):
+        with given, following(installation, submission_id):
             ending = foreground.run_lifecycle(step, plan, keep=keep)
     except BaseException:
         if step:

@@ -190,12 +190,6 @@ def open_installation(conversations: Path | None = None) -> Installation:
     return Installation(settings)
 
 
-def remember_conversations(installation: Installation, submission_ids: Sequence[str]) -> None:
-    """So that `show`, `compare` and the pages find the results on a file that no setting names."""
-    with installation.registry.write() as registry:
-        registry.submissions.give_conversations(submission_ids, str(installation.settings.conversations_file))
-
-
 def local_user() -> Submitter:
     """Whoever can run commands on the registry is an admin of it."""
     try:

@@ -10,7 +10,7 @@ from guanaco_assets.lifecycle.evaluations import judged_battles
 from guanaco_assets.lifecycle.evaluations.opponents import references
 from guanaco_assets.lifecycle.leases.steps import Sampling, Step
 from guanaco_assets.lifecycle.stages.hosting import check_hosts
-from guanaco_assets.lifecycle.views.paired import PairedReader
+from guanaco_assets.lifecycle.views.paired import PairedReader, asset_of_measure
 from guanaco_assets.lifecycle.views.release_gate import ReleaseGate
 from guanaco_assets.submission.status import Status
 
@@ -29,7 +29,7 @@ class Rivals:
         if planned.is_own:
             with self._step.read() as registry:
                 measures = PairedReader(registry, self._step.settings).measures_of(self._step.submission.id)
-            if not any(one.split(".")[1:2] == [planned.asset] for one in measures):
+            if planned.asset not in map(asset_of_measure, measures):
                 return
         if planned.reads_replies:
             self._get_replies([baseline])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import dagster as dg
 
 from guanaco_assets.defs.launching.loading import own_evaluations
+from guanaco_assets.defs.names import BUILT_IN
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.evaluations import own
 from guanaco_assets.lifecycle.evaluations.coherence import COHERENCE
@@ -22,6 +23,8 @@ from guanaco_assets.redaction import printable
 from guanaco_assets.requirements import Requirement, require_known_evaluations
 from guanaco_assets.submission.record import Record
 from guanaco_assets.validation import nearest
+
+_FIRST = (COHERENCE.name, SAMPLE_REPLIES.name, CORRECTNESS.name)  # They cost least, and decide most.
 
 
 class Planned(NamedTuple):
@@ -58,49 +61,50 @@ def plan_run(
     require_known_evaluations(requirements, own_evaluations(definitions), "--require")
     teams = {name: graph.get(dg.AssetKey(name)) for name in own_evaluations(definitions)}
     need_endpoint = {name for name, asset in teams.items() if asset.pools}
-    built_in = (COHERENCE, SAMPLE_REPLIES, CORRECTNESS, FAMILY_FRIENDLY, JUDGED_BATTLES, LATENCY)
-    coherence, replies, correctness, *rest = (
-        Planned(one.name, one.job or "score", one is not LATENCY) for one in built_in
-    )
+    # The latency table is the dearest, and the only one that needs no replies.
+    built_in = [Planned(one.name, one.job or "score", one is not LATENCY) for one in BUILT_IN]
+    built_in.sort(key=lambda one: not one.reads_replies)
     readers, askers = (
         [
-            Planned(name, own.JOB, dg.AssetKey(replies.asset) in asset.parent_keys, is_own=True)
+            Planned(name, own.JOB, dg.AssetKey(SAMPLE_REPLIES.name) in asset.parent_keys, is_own=True)
             for name, asset in teams.items()
             if (name in need_endpoint) is asks
         ]
         for asks in (False, True)
     )
-    steps = _without([coherence, replies, correctness, *readers, *rest, *askers], skipped)  # The cheapest first.
-    left_out = {one.name: why for one in built_in if (why := one.why_not(settings))}
+    steps = _without([*readers, *built_in, *askers], skipped)
+    left_out = {one.name: why for one in BUILT_IN if (why := one.why_not(settings))}
     made = [one for one in steps if one.asset not in left_out]
     for one in requirements:
         if one.source in left_out:
             raise RefusedError(f"--require {one}: {left_out[one.source]}")
-        if one.source in {*teams, *(it.name for it in built_in)} - {it.asset for it in made}:
+        if one.source in {*teams, *(it.asset for it in built_in)} - {it.asset for it in made}:
             raise RefusedError(f"--require {one} needs {one.source}, which --skip leaves out. Drop one of the two.")
 
     # Found before the new model is stored, since it may take the same name.
     with installation.registry.read() as registry:
         given = filter(None, [baseline, *(one.opponent for one in requirements)])
         rivals = {name: comparable(registry, id_meant(registry, name)) for name in given}
-    compared = [
-        one.asset
-        for one in made
-        if baseline and (one.is_own or one.asset in (CORRECTNESS.name, JUDGED_BATTLES.name))
-        if one.asset not in need_endpoint or rivals[baseline].has_weights
-    ]
-    if baseline and not compared:
-        raise RefusedError(f"There is no measure to compare with {printable(baseline)} on. {NOTHING_TO_COMPARE}")
+    measures = [one.asset for one in made if one.is_own or one.asset in (CORRECTNESS.name, JUDGED_BATTLES.name)]
+    old = rivals[baseline] if baseline else None
+    compared = [asset for asset in measures if old and (old.has_weights or asset not in need_endpoint)]
+    if old and not compared:
+        fix = f"It was given {old.conversations_file} before: name that in --conversations."
+        is_forgotten = old.conversations_file and not settings.conversations_file
+        raise RefusedError(
+            f"There is no measure to compare with {old.id} on. {fix if is_forgotten else NOTHING_TO_COMPARE}"
+        )
     gate = ReleaseGate(
         requirements,
         {name: one.id for name, one in rivals.items() if any(it.opponent == name for it in requirements)},
-        settings.require_coherent and coherence in made,
-        rivals[baseline].id if baseline else None,
+        settings.require_coherent and COHERENCE.name not in skipped,
+        old.id if old else None,
         margin,
         compared,
+        [asset for asset in measures if old and asset not in compared],
     )
     # `correctness` is made even with nothing to score, and then says so.
-    first = [one for one in steps if one in (coherence, replies, correctness)]
+    first = [one for one in steps if one.asset in _FIRST]
     then = sorted((one for one in made if one not in first), key=lambda one: not gate.depends_on(one.asset))
     return RunPlan(first + then, gate)
 

@@ -28,19 +28,15 @@ _OTHER = "(all others)"
 
 def score_answers(conversations: ConversationSet, answers: Sequence[Answer]) -> tuple[Correctness, Cases]:
     """A conversation is one case. If the file repeats it, the case's score is the share of its lines that are right."""
-    replies: dict[str, list[Reply]] = defaultdict(list)
-    for position, reply, _ in answers:
-        if reply and reply.ending not in (Ending.FAILED, Ending.FILTERED):  # Those say nothing of the model.
-            replies[conversations.at(position).id].append(reply)
+    replies: dict[int, Reply] = {}  # By line. A small set is asked more than once.
+    for position, given, _ in answers:
+        if given and given.ending not in (Ending.FAILED, Ending.FILTERED):  # Those say nothing of the model.
+            replies.setdefault(position % len(conversations.entries), given)
     lines: dict[str, list[bool]] = defaultdict(list)
-    notes, categories, cut_off, unanswered = {}, {}, set(), set()
-    for entry in conversations.entries:
-        if not entry.expected:
+    notes, categories, cut_off = {}, {}, set()
+    for place, entry in enumerate(conversations.entries):
+        if not (entry.expected and (reply := replies.get(place))):
             continue
-        if not (given := replies.get(entry.id)):
-            unanswered.add(entry.id)
-            continue
-        reply = given[min(len(lines[entry.id]), len(given) - 1)]
         try:
             miss = entry.expected.miss(reply)
         except ValueError as fault:
@@ -52,6 +48,7 @@ def score_answers(conversations: ConversationSet, answers: Sequence[Answer]) -> 
             notes[entry.id] = {"note": miss}
             if reply.ending is Ending.CUT_OFF:
                 cut_off.add(entry.id)
+    unanswered = {entry.id for entry in conversations.entries if entry.expected} - lines.keys()
     if not lines:
         raise RefusedError(f"None of the {len(unanswered):,} cases that have an expected answer got a reply.")
     scores = {key: fmean(right) if right[1:] else int(right[0]) for key, right in lines.items()}

@@ -184,10 +184,9 @@ class _Gathered:
             if item.texts:
                 self._add_texts(name, key, item.texts, replace=score < lowest.get(key, math.inf))
                 lowest[key] = min(score, lowest.get(key, math.inf))
-        scores = {key: fmean(each) for key, each in given.items()}
-        if scores:
-            self._scores[name] = scores
-        return scores
+        # Kept even if it is empty, or a gate would not know that there is a measure to miss.
+        self._scores[name] = {key: fmean(each) for key, each in given.items()}
+        return self._scores[name]
 
     def _add_texts(self, name: str, key: str, given: Mapping[str, Any], *, replace: bool) -> None:
         if odd := [part for part, text in given.items() if isinstance(text, (*_LISTS, Mapping))]:

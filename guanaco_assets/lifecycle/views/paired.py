@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field
 from guanaco_assets.arena.paired import Difference, difference_of
 from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
 from guanaco_assets.lifecycle.setups import conversations_now, current_judge, setups_now
+from guanaco_assets.registry import evaluations
 from guanaco_assets.registry.evaluations import CORRECTNESS, NUMBERS
-from guanaco_assets.registry.judged import MOST_LEFT_OUT
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.results import SCORE, Cases
+from guanaco_assets.submission.results import MOST_LEFT_OUT, SCORE
 
 JUDGED = "judged"  # As the record names it.
 SMALL_DIFFERENCE = 0.02  # Of the scale. Nobody is told to gather cases for less.
@@ -46,7 +46,7 @@ class Paired(BaseModel):
     worse: list[str]
     p_value: float
     more_cases: int | None  # About how many would tell them apart, if the interval holds zero and is wide.
-    left_out: int  # Cases that only one of them has a score for.
+    left_out: int  # Cases that one of them, or both, have no score for.
     blocked: str | None  # Why it proves nothing, if too many are left out.
     regressions: list[Case] = []  # The first few of `worse`, and of `better`.
     gains: list[Case] = []
@@ -56,14 +56,21 @@ class Paired(BaseModel):
         return not self.blocked and self.found.is_sure(measures)
 
 
+class _Side(NamedTuple):
+    scores: Mapping[str, float]
+    texts: Mapping[str, Mapping[str, str]] = {}
+    unscored: int = 0  # Cases that it is known to have no score for.
+
+
 class _Sides(NamedTuple):
     measure: str
-    a: Mapping[str, float]
-    b: Mapping[str, float]
-    texts_a: Mapping[str, Mapping[str, str]] = {}
-    texts_b: Mapping[str, Mapping[str, str]] = {}
-    left_out: int | None = None  # Unless it is the cases that only one side has.
+    a: _Side
+    b: _Side
     blocked: str | None = None
+
+
+def asset_of_measure(measure: str) -> str:
+    return evaluations.JUDGED if measure == JUDGED else evaluations.asset_of(measure).partition(".")[0]
 
 
 class PairedReader:
@@ -78,7 +85,7 @@ class PairedReader:
         """Cases hold replies, which are for their models' owner alone."""
         pairs = []
         for sides in (*self._scored(a, b), *self._judged(a, b)):
-            if found := difference_of(sides.a, sides.b):
+            if found := difference_of(sides.a.scores, sides.b.scores):
                 paired = _paired(a, b, sides, found)
                 if with_cases:
                     paired.regressions = self._cases(a, b, sides, found.worse[:_CASES_SHOWN])
@@ -90,20 +97,22 @@ class PairedReader:
         """Those for which it has current scores of its own. Battles are a pair's."""
         return list(self._scores_of(model))
 
-    def _read_scores(self, model: str) -> dict[str, Cases]:
-        """By measure, each with one score."""
+    def _read_scores(self, model: str) -> dict[str, _Side]:
+        """By measure."""
         measurements, found = self._registry.measurements, {}
         own = sorted({one.kind for one in measurements.of(model) if one.kind.startswith(NUMBERS)})
-        for kind in (CORRECTNESS, *own):
+        made = measurements.latest(model, CORRECTNESS, self._setup_of(CORRECTNESS))
+        if made and made.result and (cases := measurements.cases(model, CORRECTNESS, made.setup)):
+            found[CORRECTNESS] = _Side(cases.scores[SCORE], cases.texts, made.result["unanswered"])
+        for kind in own:
             if cases := measurements.cases(model, kind, self._setup_of(kind)):
-                for key, scores in cases.scores.items():
-                    found[kind if kind == CORRECTNESS else f"{kind}.{key}"] = Cases({SCORE: scores}, cases.texts)
+                found |= {f"{kind}.{key}": _Side(scores, cases.texts) for key, scores in cases.scores.items()}
         return found
 
     def _scored(self, a: str, b: str) -> Iterator[_Sides]:
         for measure, ours in self._scores_of(a).items():
             if theirs := self._scores_of(b).get(measure):
-                yield _Sides(measure, ours.scores[SCORE], theirs.scores[SCORE], ours.texts, theirs.texts)
+                yield _Sides(measure, ours, theirs)
 
     def _judged(self, a: str, b: str) -> Iterator[_Sides]:
         """A win is 1 against 0, and a tie is a half for each."""
@@ -114,7 +123,7 @@ class PairedReader:
             ours = {one.conversation_id: score for one in battles if (score := one.score_of(a)) is not None}
             theirs = {key: 1 - score for key, score in ours.items()}
             left_out = rate.cut_off + rate.failed + rate.unreadable
-            yield _Sides(JUDGED, ours, theirs, left_out=left_out, blocked=rate.blocked)
+            yield _Sides(JUDGED, _Side(ours, unscored=left_out), _Side(theirs), rate.blocked)
 
     def _cases(self, a: str, b: str, sides: _Sides, ids: Sequence[str]) -> list[Case]:
         stored, version = self._registry.replies, conversations_now(self._registry, self._settings) or ""
@@ -122,7 +131,7 @@ class PairedReader:
         replies_a, replies_b = (stored.shown(model, version, ids) for model in (a, b))
 
         def case(key: str) -> Case:
-            ours, theirs = sides.texts_a.get(key, {}), sides.texts_b.get(key, {})
+            ours, theirs = sides.a.texts.get(key, {}), sides.b.texts.get(key, {})
             messages = []
             if asked := ours.get("input") or theirs.get("input"):
                 messages = [{"role": "user", "content": asked}]
@@ -130,24 +139,25 @@ class PairedReader:
                 messages = as_messages(Conversation.model_validate(conversations[key]))
             return Case(
                 id=key,
-                score_a=sides.a[key],
-                score_b=sides.b[key],
+                score_a=sides.a.scores[key],
+                score_b=sides.b.scores[key],
                 messages=messages,
                 reply_a=ours.get("reply", None if asked else replies_a.get(key)),
                 reply_b=theirs.get("reply", None if asked else replies_b.get(key)),
-                note=(ours if sides.a[key] < sides.b[key] else theirs).get("note"),
+                note=(ours if sides.a.scores[key] < sides.b.scores[key] else theirs).get("note"),
             )
 
         return list(map(case, ids))
 
 
 def _paired(a: str, b: str, sides: _Sides, found: Difference) -> Paired:
-    left_out, blocked = sides.left_out, sides.blocked
-    if left_out is None:
-        left_out = len(sides.a) + len(sides.b) - 2 * found.cases
-        if left_out > MOST_LEFT_OUT * (total := found.cases + left_out):
-            lacking = " and ".join(name for name, one in ((a, sides.a), (b, sides.b)) if len(one) < total)
-            blocked = f"{left_out:,} of {total:,} cases of {sides.measure} have no score for {lacking}."
+    both = {a: sides.a, b: sides.b}
+    known = len(sides.a.scores) + len(sides.b.scores) - found.cases
+    total = max(known, *(len(one.scores) + one.unscored for one in both.values()))
+    left_out, blocked = total - found.cases, sides.blocked
+    if not blocked and left_out > MOST_LEFT_OUT * total:
+        lacking = " or ".join(name for name, one in both.items() if len(one.scores) < total)
+        blocked = f"{left_out:,} of {total:,} cases of {sides.measure} have no score for {lacking}."
     small = SMALL_DIFFERENCE * found.span
     is_open = found.low <= 0 <= found.high and max(-found.low, found.high) >= small
     return Paired(

@@ -1,6 +1,7 @@
 """Builds a submission's record, and says who may see it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.competition.gate import why_kept_out
@@ -10,7 +11,8 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of
 from guanaco_assets.lifecycle.measured import measured
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
-from guanaco_assets.lifecycle.setups import settings_for, setups_now
+from guanaco_assets.lifecycle.setups import current_setup, settings_for
+from guanaco_assets.registry.evaluations import JUDGED
 from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
@@ -28,10 +30,10 @@ def records(
 ) -> list[Record]:
     """Those that are `ranked` among all the others are always on the installation's own conversations."""
     settings, ids = installation.settings, [one.id for one in submissions]
-    shown = settings if ranked else settings_for(registry, settings, submissions)
+    shown = cache(lambda kind: settings if ranked else settings_for(registry, settings, submissions, kind))
     leases, aliases = registry.leases.unreleased(), registry.aliases.by_member()
-    rated, judged = rated_now(registry, ids), judged_win_rates(registry, shown, ids)
-    setup_of = setups_now(registry, shown)
+    rated, judged = rated_now(registry, ids), judged_win_rates(registry, shown(JUDGED), ids)
+    setup_of = cache(lambda kind: current_setup(registry, shown(kind), kind))
     decisions = registry.retirements.during(registry.competitors.stints(ids))
 
     def record_of(one: Submission) -> Record:

@@ -1,13 +1,12 @@
 """What `guanaco run` holds a model to, and how the model stands on the results so far."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guanaco_assets.arena.rules.baseline import Held, hold_to_baseline
-from guanaco_assets.figures import counted
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.views.paired import JUDGED, Paired, PairedReader
+from guanaco_assets.lifecycle.views.paired import JUDGED, Paired, PairedReader, asset_of_measure
 from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.registry import evaluations
 from guanaco_assets.requirements import Requirement, Shortfall, shortfalls
@@ -39,6 +38,7 @@ class ReleaseGate:
     baseline: str | None = None
     margin: float | None = None
     compared: Collection[str] = ()  # The assets that may give a measure to compare with the baseline on.
+    beyond_baseline: Collection[str] = ()  # Those that a hosted baseline cannot have, since they need an endpoint.
 
     @property
     def rivals(self) -> list[str]:
@@ -74,14 +74,16 @@ class ReleaseGate:
         model = record.submission_id
         failed = [asset for asset in made if asset in record.measurement_errors]
         sound = {*made} - {*failed}
-        pairs = [one for one in reader.between(model, baseline, with_cases=True) if _asset(one.measure) in sound]
+        pairs = [
+            one for one in reader.between(model, baseline, with_cases=True) if asset_of_measure(one.measure) in sound
+        ]
         faults = [f"Its {asset} failed, so it cannot be held to {baseline} on that." for asset in failed]
         faults += [one.blocked for one in pairs if one.blocked]
         always = [evaluations.CORRECTNESS, JUDGED]
         faults += [
             f"{model} and {baseline} have no case of {measure} in common. `guanaco show` gives their failures."
             for measure in dict.fromkeys([*always, *reader.measures_of(model), *reader.measures_of(baseline)])
-            if _asset(measure) in sound and measure not in {one.measure for one in pairs}
+            if asset_of_measure(measure) in sound and measure not in {one.measure for one in pairs}
         ]
         if not (pairs or faults or len(made) < len(self.compared)):
             faults.append(f"There is no measure to compare with {baseline} on. {NOTHING_TO_COMPARE}")
@@ -95,25 +97,3 @@ class ReleaseGate:
 
 def _is_coherent(record: Record) -> bool:
     return bool(record.coherence and record.coherence.passed)
-
-
-def _asset(measure: str) -> str:
-    return evaluations.JUDGED if measure == JUDGED else evaluations.asset_of(measure).partition(".")[0]
-
-
-def held_lines(paired: Paired, held: Held, margin: float | None) -> Iterator[str]:
-    on, drop = f"On {paired.measure}", f"{held.possible_drop:.3f}"
-    cases = counted(paired.cases, "case")
-    if held.outcome == "worse":
-        yield f"{on} it is surely worse, by {-paired.difference:.3f} and perhaps by as much as {drop}."
-    elif held.outcome == "unsure":
-        yield f"{on} it is not surely within the margin of {margin:g}: {cases} could have missed a drop of {drop}."
-        if held.more_cases:
-            yield f"About {counted(held.more_cases, 'more case')} like these would show that it is."
-    elif not held.possible_drop:
-        yield f"{on} it is ahead, and these {cases} could have missed no drop at all."
-    else:
-        stands = f"surely within the margin of {margin:g}" if margin else "not surely worse"
-        yield f"{on} it is {stands}. These {cases} could have missed a drop of up to {drop}."
-    if paired.left_out:
-        yield f"That allows for the worst on the {counted(paired.left_out, 'case')} left out."

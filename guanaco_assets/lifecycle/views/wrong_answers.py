@@ -24,7 +24,7 @@ class WrongAnswer(NamedTuple):
 
 
 def wrong_answers(registry: Transaction, settings: Settings, submission_id: str) -> list[WrongAnswer]:
-    settings = settings_for(registry, settings, registry.submissions.among([submission_id]))
+    settings = settings_for(registry, settings, registry.submissions.among([submission_id]), CORRECTNESS)
     setup = current_setup(registry, settings, CORRECTNESS)
     if not (cases := registry.measurements.cases(submission_id, CORRECTNESS, setup)):
         return []
