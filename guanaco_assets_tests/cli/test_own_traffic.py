@@ -16,7 +16,7 @@ def line(name, text="Rain?", **more):
 
 
 @pytest.mark.slow
-def test_the_report_is_of_the_models_own_replies_and_a_model_that_is_not_coherent_fails_the_run(tmp_path):
+def test_the_report_is_of_the_models_own_replies(tmp_path):
     as_json = {"type": "json_schema", "json_schema": {"schema": WEATHER["parameters"]}}
     lines = [
         line("plain"),
@@ -32,7 +32,7 @@ def test_the_report_is_of_the_models_own_replies_and_a_model_that_is_not_coheren
         record = site.record("local-model_v1")
         with site.installation.registry.read() as registry:
             version = record["sample_replies"]["conversations_version"]
-            replies = replies_table(registry, "local-model_v1", version).set_index("conversation_id")
+            replies = replies_table(registry, "local-model_v1", version, ()).set_index("conversation_id")
             stored = registry.replies.of("local-model_v1", version)
 
     assert "Requirements met: 1 of 1" in done.stderr

@@ -60,7 +60,7 @@ def test_the_demo_model_goes_from_the_hub_to_a_finished_record(tmp_path):
 
         with dagster_of(site) as instance:
             runs = [(run.job_name, run.status.value) for run in instance.get_runs()][::-1]
-            assert runs == [(job, "SUCCESS") for job in ("deploy", "profile", "score", "teardown")]
+            assert runs == [(job, "SUCCESS") for job in ("deploy", *["score"] * 4, "profile", "teardown")]
             table = instance.get_latest_materialization_event(dg.AssetKey("latency_table")).asset_materialization
             assert table.partition == submission_id
             assert "data:image/png" in table.metadata["curve"].value

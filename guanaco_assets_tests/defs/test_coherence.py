@@ -2,18 +2,14 @@
 
 import json
 import re
-from contextlib import closing
 from urllib.request import urlopen
 
 import dagster as dg
 import pytest
 
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs.launching.foreground import Foreground
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.leases.failures import Work
-from guanaco_assets.lifecycle.leases.holder import Holder
-from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import wait_for
 from guanaco_assets.lifecycle.reconcile.due import coherence_required
 from guanaco_assets.measurement.replies.stress import BRIEF_TOKENS
@@ -103,19 +99,12 @@ def test_a_judges_outage_does_not_hold_up_another_models_coherence(site, instanc
 
 
 @pytest.mark.services
-def test_guanaco_run_still_scores_a_model_whose_coherence_cannot_be_measured(site, instance, tiny_model, monkeypatch):
+def test_guanaco_run_still_scores_a_model_whose_coherence_cannot_be_measured(site, tiny_model, monkeypatch):
     def refuse(*_):
         raise RefusedError("no way")
 
-    model = deploy(site, instance, tiny_model)
     monkeypatch.setattr("guanaco_assets.lifecycle.evaluations.coherence.measure_coherence", refuse)
-    monkeypatch.setattr(Foreground, "_evaluations", lambda _: [("score", None)])
-    with closing(Holder(site.installation, "test")) as holder:
-        attempt = Attempt(holder)
-        Foreground(site.installation, "test").run_lifecycle(
-            attempt.claim(attempt.submission(model), Purpose.FOREGROUND), keep=True
-        )
-    record = site.record(model)
+    record = site.run_here(tiny_model, "--skip", "latency_table")
     assert (record["measurement_errors"], bool(record["family_friendly"])) == ({"coherence": "no way"}, True)
 
 

@@ -230,7 +230,7 @@ defs = build_definitions(evaluations=[polite, probe])
 )
 def test_a_teams_scores_are_held_to_the_baselines(tmp_path, host, tiny_model, miss, words):
     (team := tmp_path / "team.py").write_text(f"MISS = {miss}\n{TEAM}")
-    with Site(tmp_path, conversations_file=write_cases(tmp_path, lambda _: None), definitions=team) as site:
+    with Site(tmp_path, conversations_file=write_cases(tmp_path, lambda _: None), definitions=str(team)) as site:
         register(site, host, "good")
         _, said = run(site, tiny_model, "--baseline", "good", "--skip", "coherence", status=1)
         assert words in said

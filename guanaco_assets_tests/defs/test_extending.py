@@ -129,11 +129,11 @@ def test_a_new_conversation_set_is_sampled_anew_by_whatever_reads_it(site, insta
 @pytest.mark.slow
 def test_the_example_runs_under_guanaco_run_and_its_asset_materializes(site, instance, tiny_model):
     assert len(EXAMPLE.read_text().splitlines()) < 40
-    needs = ["--require", "evaluations.echo_rate.share<=1", "--require", "evaluations.echo_rate.share>1,coherent"]
+    needs = ["--require", "evaluations.echo_rate.share<=1", "--require", "evaluations.echo_rate.share>1,capacity.low>0"]
     file, team = site.submission_file(tiny_model), {"GUANACO_DEFINITIONS": str(EXAMPLE)}
     done = site.command("run", file, *needs, "--json", env=team, status=1)
     assert "met: 1 of 3\nMissed evaluations.echo_rate.share>1 (it has " in done.stderr
-    assert "Missed coherent (It needs " in done.stderr
+    assert "Not reached: capacity.low>0" in done.stderr
     record = json.loads(done.stdout)
     with pytest.raises(RefusedError, match=r"no evaluation named echo_rat\. Did you mean echo_rate"):
         load_definitions(Settings(definitions=str(EXAMPLE), require="evaluations.echo_rat.share<1"))

@@ -37,7 +37,8 @@ def test_old_models_are_measured_again_and_a_waiting_one_is_seen_and_torn_down(
 
     site.command("teardown", second, process=True)  # Playwright has this thread's event loop.
     jobs = Counter(run["jobName"] for run in site.runs(second))
-    assert jobs == Counter(["deploy", "profile", "score", "run_evaluations", "teardown"]), "The daemon repeated one."
+    once = Counter(["deploy", "profile", "run_evaluations", "teardown"], score=4)  # A run for each of its assets.
+    assert jobs == once, "The daemon repeated one."
     before = {model: site.record(model) for model in (first, second)}
     backfill_the_score(page, ui, first, second)
     for model, record in before.items():
