@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import requests
 
-from guanaco_assets.registry.evaluations import REPLIES
+from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.serving.cluster.manifests import worker_label
 from guanaco_assets_tests.cluster.dagster_pod import dagster_on_cluster
 from guanaco_assets_tests.cluster.model import downloaded_model
@@ -88,10 +88,10 @@ def test_from_the_hub_through_two_evictions_to_a_teardown_and_then_onto_new_hard
         wait_for_log(site, model, "Adopting the Job")
         hub.add("org/gate", tiny_model)
 
-        # While its replies are being sampled, or are about to be.
+        # While coherence, which also samples the replies, is using the live endpoint or is about to.
         site.wait_for(model, lambda record: record["status"] != "pending", seconds=600)
         [live] = [f"{mine},guanaco/worker={worker_label(one.id)}" for one in site.leases() if one.purpose == "live"]
-        eventually(lambda: any(one.purpose == REPLIES for one in site.leases()), "the replies to be sampled")
+        eventually(lambda: any(one.purpose == COHERENCE for one in site.leases()), lambda: site.log(model))
         evicted = namespace.evict(live)
         measured = site.wait_for(model, lambda record: record["latencies"] and record["family_friendly"], seconds=900)
         assert measured["stress"]["passed"]
