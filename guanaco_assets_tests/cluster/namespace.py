@@ -53,10 +53,10 @@ class Namespace:
         if all("deletionTimestamp" in one["metadata"] for one in self.find("namespaces", TESTS_LABEL)):
             self.kubectl("delete", "crd", "--selector", TESTS_LABEL, "--wait=false", "--ignore-not-found")
 
-    def kubectl(self, *arguments, typed=None):
+    def kubectl(self, *arguments, typed=None, tolerated=None):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "--namespace", self.name, *map(str, arguments)]
         done = subprocess.run(command, input=typed, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0 or (tolerated and tolerated in done.stderr), done.stderr
         return done.stdout
 
     def apply(self, *manifests):
@@ -70,7 +70,9 @@ class Namespace:
     def add_crd(self, definition):
         """It stays until the last of the tests' namespaces goes."""
         name = definition["metadata"]["name"]
-        self.apply({**definition, "metadata": {**definition["metadata"], "labels": {TESTS_LABEL: "true"}}})
+        labelled = {**definition, "metadata": {**definition["metadata"], "labels": {TESTS_LABEL: "true"}}}
+        # Not `apply`: merging so large a schema into another process's copy can outlast the API server's time limit.
+        self.kubectl("create", "--filename=-", typed=json.dumps(labelled), tolerated="(AlreadyExists)")
         reasons = "--output=jsonpath={.status.conditions[*].reason}"
         eventually(lambda: "InitialNamesAccepted" in self.kubectl("get", "crd", name, reasons), "the CRD")
 
