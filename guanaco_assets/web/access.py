@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
+from anyio import to_thread
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import APIKeyHeader, HTTPBearer
-from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.names import id_meant
 from guanaco_assets.lifecycle.views.record import may_see, owns
@@ -109,4 +109,4 @@ async def require_own(state: ServerState, caller: Submitter, submission_id: str)
         with state.registry.read() as registry:
             return own(registry, caller, submission_id)
 
-    return await run_in_threadpool(look_up)
+    return await to_thread.run_sync(look_up, limiter=state.lookup_threads)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from starlette.concurrency import run_in_threadpool
+from anyio import CapacityLimiter, to_thread
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -14,6 +14,7 @@ class Batches(Generic[Item, Outcome]):
     def __init__(self, work: Callable[[list[Item]], Sequence[Outcome | Exception]]) -> None:
         """`work` runs on a thread, and gives each item its outcome, or the error to raise for it alone."""
         self._work = work
+        self._thread = CapacityLimiter(1)  # Its own, since the shared ones may all be waiting to write.
         self._waiting: list[tuple[Item, asyncio.Future[Outcome | Exception]]] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -30,7 +31,7 @@ class Batches(Generic[Item, Outcome]):
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                outcomes = await run_in_threadpool(self._work, [item for item, _ in batch])
+                outcomes = await to_thread.run_sync(self._work, [item for item, _ in batch], limiter=self._thread)
             except Exception as error:
                 outcomes = [error] * len(batch)
             for (_, done), outcome in zip(batch, outcomes, strict=True):

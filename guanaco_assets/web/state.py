@@ -50,6 +50,7 @@ def _check(registry: Registry, askers: list[None]) -> list[bool]:
 
 _HUB_CHECKS_AT_ONCE = 4
 _IMPORTS_AT_ONCE = 2
+_LOOKUPS_AT_ONCE = 2
 
 
 class ServerState:
@@ -71,6 +72,9 @@ class ServerState:
         self.hub_threads = CapacityLimiter(_HUB_CHECKS_AT_ONCE)
         self.import_threads = CapacityLimiter(_IMPORTS_AT_ONCE)
         self.vote_reading_threads = CapacityLimiter(1)
+        # The shared threads may all be waiting to write. So that chats and monitoring go on, these only read.
+        self.lookup_threads = CapacityLimiter(_LOOKUPS_AT_ONCE)
+        self.metrics_threads = CapacityLimiter(1)
 
 
 async def state_of(request: Request) -> ServerState:
