@@ -1,7 +1,8 @@
 """Aliases: stable names for one model or a weighted split of several, with every change that was asked of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +10,8 @@ import sqlalchemy as sa
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.queries import Condition, Queries
-from guanaco_assets.registry.tables import alias_changes, aliases
+from guanaco_assets.registry.tables import alias_changes, aliases, submissions
+from guanaco_assets.submission.status import Status
 from guanaco_assets.validation import nearest
 
 Members = dict[str, float]  # Each one's share of the chats, by id. The shares add up to 1.
@@ -19,12 +21,13 @@ class Action(StrEnum):
     SET = "set"
     ROLLBACK = "rollback"
     PROMOTE = "promote"
+    FALL_BACK = "fall_back"
     REMOVE = "remove"
     FOLLOW = "follow"
     UNFOLLOW = "unfollow"
 
 
-MOVES = (Action.SET, Action.ROLLBACK, Action.PROMOTE, Action.REMOVE)
+MOVES = (Action.SET, Action.ROLLBACK, Action.PROMOTE, Action.FALL_BACK, Action.REMOVE)
 
 
 class State(StrEnum):
@@ -45,6 +48,7 @@ class Alias:
     move_id: int | None  # The change that gave it those members.
     follows: str | None  # `votes` or `judge`.
     dry_run: bool
+    arena: bool  # Whether that change asked for them to be in the arena.
 
     @property
     def incumbent(self) -> str | None:
@@ -66,6 +70,8 @@ class Change:
     failure: str | None  # Why it was cancelled.
     asked_at: float
     settled_at: float | None
+    brought_up: dict[str, dict[str, Any]] | None  # What each model was before this move put it into service.
+    arena: bool
 
 
 _IS_WAITING = alias_changes.c.state == State.WAITING
@@ -87,10 +93,22 @@ class Aliases(Queries):
             "`guanaco alias list` shows them, and `guanaco alias set NAME ID` makes one."
         )
 
+    def every(self) -> list[Alias]:
+        """By name, with those that were removed."""
+        return [Alias(*row) for row in self._connection.execute(aliases.select().order_by(aliases.c.name))]
+
     def in_use(self) -> list[Alias]:
         awaited = {change.alias for change in self.waiting()}
-        every = (Alias(*row) for row in self._connection.execute(aliases.select().order_by(aliases.c.name)))
-        return [one for one in every if one.members or one.name in awaited]
+        return [one for one in self.every() if one.members or one.name in awaited]
+
+    def open_to_voters(self) -> dict[str, bool]:
+        """For each model that answers for aliases, or is about to, whether all of them allow it in the arena."""
+        every, found = {one.name: one for one in self.every()}, dict[str, bool]()
+        coming = [replace(every[move.alias], members=move.members, arena=move.arena) for move in self.waiting()]
+        for alias in [*every.values(), *coming]:
+            for member in alias.members:
+                found[member] = found.get(member, True) and (alias.arena or alias.follows == "votes")
+        return found
 
     def by_member(self) -> dict[str, list[str]]:
         """For each model, the aliases that it answers for, or is about to."""
@@ -120,14 +138,10 @@ class Aliases(Queries):
 
     def carry_out(self, move: Change) -> None:
         self._settle(move, state=State.DONE)
-        self._update(aliases, aliases.c.name == move.alias, members=move.members, move_id=move.id)
+        self._update(aliases, aliases.c.name == move.alias, members=move.members, move_id=move.id, arena=move.arena)
 
     def cancel(self, move: Change, why: str) -> None:
         self._settle(move, state=State.CANCELLED, failure=printable(why))
-
-    def change(self, change_id: int) -> Change:
-        [change] = self._changes(alias_changes.c.id == change_id)
-        return change
 
     def waiting(self, name: str | None = None) -> list[Change]:
         """An alias has one at most."""
@@ -136,6 +150,34 @@ class Aliases(Queries):
     def history(self, name: str) -> list[Change]:
         """Oldest first."""
         return self._changes(alias_changes.c.alias == name)
+
+    def earlier_moves(self, name: str) -> list[Change]:
+        """The moves that rollbacks would bring back, one after the other."""
+        changes, found = {one.id: one for one in self.history(name)}, []
+        move = changes.get(self.get(name).move_id or 0)
+        while move and (move := changes.get(move.rolls_back_to or 0)) and move.members:
+            found.append(move)
+        return found
+
+    def former_members(self, name: str) -> list[str]:
+        """In the order in which they stand in: as rollbacks would reach them, and last those that were rolled back.
+
+        An alias that was removed and then set anew has none from before.
+        """
+        done = [one for one in self.history(name) if one.state == State.DONE and one.action in MOVES]
+        anew = [one.id for before, one in pairwise(done) if not before.members and one.action == Action.SET]
+        moves = [*self.earlier_moves(name), *(one for one in reversed(done) if one.id >= max(anew, default=0))]
+        named = (member for move in moves for member in sorted(move.members, key=lambda one: -move.members[one]))
+        present = self.get(name).members
+        return [member for member in dict.fromkeys(named) if member not in present]
+
+    def being_restored(self) -> set[str]:
+        """The pending models that chats are waiting for: members, and those that an alias is going back to."""
+        going_back = [one for one in self.waiting() if one.action in (Action.ROLLBACK, Action.FALL_BACK)]
+        splits = [one.members for one in self.every()] + [one.members for one in going_back]
+        members = {member for split in splits for member in split}
+        pending = submissions.c.id.in_(members) & (submissions.c.status == Status.PENDING)
+        return set(self._connection.execute(sa.select(submissions.c.id).where(pending)).scalars())
 
     def ever_members(self, name: str | None = None) -> set[str]:
         """The models that have ever answered for this alias, or for any."""

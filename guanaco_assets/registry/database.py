@@ -16,6 +16,8 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.registry.tables import LATEST_REVISION, VERSION_TABLE
 
+# Each of the web server's threads may hold one, and a chat's lookup must not wait for the writers'.
+_MORE_CONNECTIONS = 30
 _WAIT_SECONDS = 30
 _FULL_FOR_SECONDS = 30
 _SQLITE_CLOCK = "(julianday('now') - 2440587.5) * 86400"
@@ -155,13 +157,16 @@ def _sqlite_engine(file: Path) -> sa.Engine:
                 connection.execute(f"PRAGMA {pragma}")
         return connection
 
-    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True)
+    return sa.create_engine(
+        "sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=_MORE_CONNECTIONS, hide_parameters=True
+    )
 
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
     return sa.create_engine(
         url,
         pool_size=2,
+        max_overflow=_MORE_CONNECTIONS,
         pool_pre_ping=True,
         hide_parameters=True,
         connect_args={"connect_timeout": 10, "tcp_user_timeout": 2 * _WAIT_SECONDS * 1000},

@@ -58,6 +58,8 @@ class Submission:
     changed_at: float
     hosted: Hosted | None = None  # Such a one has no facts, and its spec is only a name.
     conversations_file: str | None = None
+    for_aliases_only: bool = False  # It was evaluate-only until an alias needed it, so nobody meant it for voters.
+    public_id: str | None = None
 
     @property
     def has_weights(self) -> bool:

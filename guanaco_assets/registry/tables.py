@@ -14,13 +14,14 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 from sqlalchemy.schema import SchemaItem
 
 metadata = MetaData()
 VERSION_TABLE = "guanaco_alembic_version"
-LATEST_REVISION = "0014"
+LATEST_REVISION = "0015"
 _BATTLE_NUMBER = BigInteger().with_variant(Integer, "sqlite")
 
 
@@ -61,6 +62,9 @@ submissions = _table(
     Column("changed_at", Double, nullable=False),
     Column("hosted", JSON(none_as_null=True)),  # Set for a model that someone else serves.
     Column("conversations_file", Text),  # What `--conversations` last named for it.
+    Column("for_aliases_only", Boolean, nullable=False, server_default=false()),  # Evaluate-only until one needed it.
+    Column("public_id", Text),  # What visitors call it. Null until it has been in the arena.
+    Index("guanaco_submissions_public_id", "public_id", "id", "developer_uid"),
     Index("guanaco_submissions_service_name", "service_name", unique=True),
     Index("guanaco_submissions_slug", "slug"),
     Index("guanaco_submissions_status", "status", "changed_at"),
@@ -260,7 +264,11 @@ moments = _table(
 )
 
 # At most one row.
-identity = _table("identity", Column("value", Text, primary_key=True))
+identity = _table(
+    "identity",
+    Column("value", Text, primary_key=True),
+    Column("restored_from", Text),  # The home that this one is a copy of, until it takes over.
+)
 
 battle_imports = _table(
     "battle_imports",
@@ -433,6 +441,7 @@ feedback = _table(
     # Set for feedback that came with an alias's key.
     Column("alias", Text),
     Column("user_id", Text),
+    Column("for_admins", Boolean, nullable=False, server_default=false()),  # It holds an app's user's conversation.
     Index("guanaco_feedback_alias", "alias", "at"),
 )
 
@@ -443,6 +452,7 @@ aliases = _table(
     Column("move_id", Integer),
     Column("follows", Text),
     Column("dry_run", Boolean, nullable=False),
+    Column("arena", Boolean, nullable=False, server_default=false()),
 )
 
 alias_changes = _table(
@@ -455,5 +465,7 @@ alias_changes = _table(
     Column("failure", Text),
     Column("asked_at", Double, nullable=False),
     Column("settled_at", Double),
+    Column("brought_up", JSON(none_as_null=True)),
+    Column("arena", Boolean, nullable=False, server_default=false()),
     Index("guanaco_alias_changes_alias", "alias", "id"),
 )

@@ -21,7 +21,8 @@ class SetAlias(AliasRequest):
     members: dict[str, Annotated[float, Field(strict=True)]] = Field(
         min_length=1, max_length=20, description='Each model\'s weight, by id: `{"A": 90, "B": 10}`.'
     )
-    force: bool = Field(False, description="Add a model even if it is not coherent.")
+    force: bool = Field(False, description="Add a model even if it is not coherent, or its host does not answer.")
+    arena: bool = Field(False, description="Put the members in the arena, where anyone can prompt them with no key.")
 
 
 class RollBackAlias(AliasRequest):

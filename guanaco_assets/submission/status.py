@@ -16,7 +16,7 @@ class Status(StrEnum):
 
 RETIRED = (Status.INACTIVE, Status.TORNDOWN)
 _NEXT = {
-    Status.PENDING: {Status.DEPLOYED, Status.FAILED},
+    Status.PENDING: {Status.DEPLOYED, Status.FAILED, Status.INACTIVE},  # The last when an alias's move is cancelled.
     Status.DEPLOYED: {Status.PENDING, Status.INACTIVE},
     Status.INACTIVE: {Status.TORNDOWN, Status.PENDING, Status.DEPLOYED},
     Status.FAILED: {Status.PENDING},

@@ -146,7 +146,7 @@ def test_a_scheduled_teardown_spares_an_evaluate_only_model_that_has_since_joine
     field.do("set", f"{field.a}=1", f"{trial}=1")
     with pytest.raises(SkippedError, match="joined an alias"):
         teardown.tear_down(new_attempt(field.installation), trial, "evaluation complete", generation=1)
-    assert field.record(trial)["kept_out_of_arena"] is None
+    assert field.record(trial)["status"] == "deployed"
 
 
 def test_members_are_never_retired_and_the_last_needs_force(field):

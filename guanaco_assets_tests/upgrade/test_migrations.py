@@ -14,15 +14,25 @@ from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets_tests.samples import BUILT_IN_SET, DEVELOPER, add_submission, sample_of
 from guanaco_assets_tests.web.measured import CONDITIONS, latency_table, safety_score
 
+ADDED_COLUMNS = {
+    "replies": ["details"],
+    "measurements": ["setup", "cases"],
+    "submissions": ["conversations_file", "for_aliases_only", "public_id"],
+    "feedback": ["for_admins"],
+    "identity": ["restored_from"],
+    "aliases": ["arena"],
+    "alias_changes": ["brought_up", "arena"],
+}
+
 
 def reopened_at(revision, installation):
     """Undoes the changes of tables since that revision, so that the migrations can run again."""
     engine = sa.create_engine(installation.settings.registry_url, poolclass=sa.NullPool)
     with engine.begin() as connection:
-        connection.execute(sa.text("ALTER TABLE guanaco_replies DROP COLUMN details"))
-        connection.execute(sa.text("ALTER TABLE guanaco_measurements DROP COLUMN setup"))
-        connection.execute(sa.text("ALTER TABLE guanaco_measurements DROP COLUMN cases"))
-        connection.execute(sa.text("ALTER TABLE guanaco_submissions DROP COLUMN conversations_file"))
+        connection.execute(sa.text("DROP INDEX guanaco_submissions_public_id"))
+        for table, columns in ADDED_COLUMNS.items():
+            for column in columns:
+                connection.execute(sa.text(f"ALTER TABLE guanaco_{table} DROP COLUMN {column}"))
         connection.execute(sa.text("DROP TABLE guanaco_versions"))
         connection.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
     return Installation(installation.settings)

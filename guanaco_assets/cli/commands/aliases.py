@@ -35,12 +35,14 @@ def set_(
     name: Name,
     members: Annotated[list[str], typer.Argument(metavar="ID[=WEIGHT]...", help="One model, or a split: A=90 B=10.")],
     reason: Reason = "",
-    force: Annotated[bool, typer.Option("--force", help="Add a model even if it is not coherent.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Add even an incoherent model or a failing host.")] = False,
+    arena: Annotated[bool, typer.Option("--arena", help="Let anyone prompt the members in the arena.")] = False,
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
     """Point an alias at a model, or split its chats. It moves once the new models are deployed."""
-    _change(name, SetAlias, {"members": _weights(members), "reason": reason, "force": force}, as_json, wait=wait)
+    given = {"members": _weights(members), "reason": reason, "force": force, "arena": arena}
+    _change(name, SetAlias, given, as_json, wait=wait)
 
 
 @alias.command()

@@ -28,6 +28,17 @@ def show_outcome(view: AliasView) -> None:
         show(f"It follows {_EVIDENCE[view['follows']]}{', as a dry run' * view['dry_run']}.")
     elif view["history"] and view["history"][-1]["action"] == "unfollow":
         show("It no longer follows the leaderboard.")
+    if members or moving_to:
+        show(_who_may_prompt(view))
+
+
+def _who_may_prompt(view: AliasView) -> str:
+    if view["follows"] == "votes":
+        return "While it follows votes, its members are in the arena, where anyone can prompt them with no key."
+    last = [one for one in view["history"] if one["members"] and one["state"] in ("done", "waiting")][-1]
+    if last["arena"]:
+        return "Its members are in the arena, where anyone can prompt them with no key."
+    return "Its members are kept out of the arena. `guanaco alias set --arena` lets voters meet them."
 
 
 def show_aliases(views: Sequence[AliasView], *, with_history: bool) -> None:
@@ -77,10 +88,12 @@ def _show_history(history: Sequence[AliasView]) -> None:
     show("")
     rows = []
     for one in history:
-        action = one["action"] if one["state"] == "done" else f"{one['action']} ({one['state'].replace('_', ' ')})"
+        action = one["action"] if one["state"] == "done" else f"{one['action']} ({one['state']})"
         to = _EVIDENCE[one["evidence"]["on"]] if one["action"] == "follow" else _split(one["members"])
         why = " ".join(filter(None, [one["reason"], one["failure"] and f"Cancelled: {one['failure']}"]))
-        rows.append([one["timestamp"], action, to, one["actor"], why])
+        rows.append(
+            [one["timestamp"], action.replace("_", " "), to + ", in the arena" * one["arena"], one["actor"], why]
+        )
     out.print(table(["when", "change", "to", "by", "why"], rows))
 
 

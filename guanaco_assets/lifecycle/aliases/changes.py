@@ -30,6 +30,7 @@ def change_alias(
                     name,
                     request.members,
                     request.reason,
+                    arena=request.arena,
                     names_of=whose,
                     broken_among=lambda joining: not_coherent(mover.registry, settings, joining if checked else ()),
                 )

@@ -7,7 +7,7 @@ from guanaco_assets.arena.rules.judged import judged_challenge
 from guanaco_assets.arena.rules.promotion import Challenge, Promotion, decide_promotion
 from guanaco_assets.arena.values import TracedVote
 from guanaco_assets.lifecycle.aliases.moves import Mover
-from guanaco_assets.lifecycle.competition.gate import in_arena
+from guanaco_assets.lifecycle.competition.gate import is_only_measured, why_unfit
 from guanaco_assets.lifecycle.competition.judged_board import judged_leads
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on
 from guanaco_assets.lifecycle.leases.holder import Holder
@@ -18,6 +18,7 @@ from guanaco_assets.registry.evaluations import COHERENCE
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
+from guanaco_assets.submission.status import Status
 
 ACTOR = "promotions_due"
 
@@ -36,8 +37,11 @@ def contests(registry: Transaction, settings: Settings) -> list[Contest]:
     following = [one for one in registry.aliases.in_use() if one.incumbent and not registry.aliases.waiting(one.name)]
     if not following:
         return []
+    members = registry.aliases.by_member()
     # Nothing sends users' chats to someone else's server unasked.
-    ours = {one.id for one in registry.submissions.among(in_arena(registry, settings)) if one.has_weights}
+    deployed = [one for one in registry.submissions.longest_in(Status.DEPLOYED) if one.has_weights]
+    # Not by `in_arena`: another alias's member is outside it, and may still challenge.
+    ours = {one.id for one in deployed if not (is_only_measured(one, members) or why_unfit(registry, settings, one))}
     fit = ours - being_worked_on(registry.leases.unreleased(), Purpose.FOREGROUND)  # `guanaco run` may tear them down.
     if settings.require_coherent:  # The arena holds none that failed the check, but some may yet fail it.
         setup = current_setup(registry, settings, COHERENCE)
@@ -105,7 +109,8 @@ def _promote(mover: Mover, alias: Alias, won: Promotion) -> str:
         registry.aliases.note(alias.name, *how, members=members, evidence=won.evidence)
         line = f"Dry run: {won.challenger} would be promoted to {alias.name}. {won.explanation}"
     else:
-        mover.move(alias, Action.PROMOTE, members, won.explanation, evidence=won.evidence, rolls_back_to=alias.move_id)
+        kept = {"evidence": won.evidence, "rolls_back_to": alias.move_id, "arena": alias.arena}
+        mover.move(alias, Action.PROMOTE, members, won.explanation, None, **kept)
         undo = f"`guanaco alias rollback {alias.name}` undoes it."
         line = f"{won.challenger} is promoted to {alias.name}. {won.explanation} {undo}"
     registry.alerts.raise_once(f"promotion:{registry.aliases.history(alias.name)[-1].id}", line)
@@ -125,7 +130,7 @@ def _passed_over(registry: Transaction, alias: Alias) -> set[str]:
         if change.action == Action.FOLLOW:
             had = set(last.members if last else ())
         elif change.state == State.DONE and change.members:
-            if change.action == Action.ROLLBACK and last and last.action == Action.PROMOTE:
+            if change.action in (Action.ROLLBACK, Action.FALL_BACK) and last and last.action == Action.PROMOTE:
                 rejected |= set(last.members)
             had, rejected, last = had | set(change.members), rejected - set(change.members), change
         elif (change.action, change.state) == (Action.PROMOTE, State.CANCELLED):

@@ -22,9 +22,10 @@ from guanaco_assets.submission.status import Status
 View = dict[str, Any]
 
 
-def read_aliases(installation: Installation) -> list[View]:
+def read_aliases(installation: Installation, *, removed_too: bool = False) -> list[View]:
     with installation.registry.read() as registry:
-        return [_view(installation, registry, alias) for alias in registry.aliases.in_use()]
+        found = registry.aliases.every() if removed_too else registry.aliases.in_use()
+        return [_view(installation, registry, alias) for alias in found]
 
 
 def read_alias(installation: Installation, name: str) -> View:
@@ -53,6 +54,7 @@ def _view(installation: Installation, registry: Transaction, alias: Alias) -> Vi
         "feedback": feedback.get(alias.move_id or 0, []),
         "follows": alias.follows,
         "dry_run": alias.dry_run,
+        "arena": alias.arena,
         "challengers": _challengers(registry, installation.settings, alias),
         "warnings": _warnings(registry, installation.settings, alias, waiting),
         "history": [_change(one, feedback.get(one.id)) for one in changes],
@@ -67,6 +69,7 @@ def _members(installation: Installation, registry: Transaction, members: Members
             "share": members[one.id],
             "status": one.status.value,
             "stage": stage_of(installation, registry, one, leases, probe=probe),
+            "in_arena": one.status is Status.DEPLOYED and not why_kept_out(registry, installation.settings, one),
         }
         for one in map(registry.submissions.get, members)
     ]
@@ -105,7 +108,8 @@ def _warnings(registry: Transaction, settings: Settings, alias: Alias, waiting: 
             found.append(f"{one.id} misses GUANACO_REQUIRE, which asks for {'; '.join(map(str, missed))}.")
         if one.id in broken:
             found.append(f"{one.id} is not coherent. `guanaco show {one.id}` says why.")
-        if alias.follows == "votes" and one.id == alias.incumbent and (why := why_kept_out(registry, settings, one)):
+        wants_votes = (waiting.arena if waiting else alias.arena) or (alias.follows == "votes" and alias.incumbent)
+        if wants_votes and one.id in (waiting or alias).members and (why := why_kept_out(registry, settings, one)):
             found.append(f"The arena brings no votes on {one.id}, since {why}.")
     if alias.follows and len(alias.members) > 1:
         found.append("Nothing is promoted while the alias is split.")
@@ -117,7 +121,10 @@ def _warnings(registry: Transaction, settings: Settings, alias: Alias, waiting: 
 def _change(change: Change, feedback: list[View] | None) -> View:
     return {
         "timestamp": timestamp(change.settled_at or change.asked_at),
-        **{name: getattr(change, name) for name in ("action", "state", "members", "actor", "reason", "failure")},
+        **{
+            name: getattr(change, name)
+            for name in ("action", "state", "members", "arena", "actor", "reason", "failure")
+        },
         "evidence": change.evidence,
         "feedback": feedback,
     }

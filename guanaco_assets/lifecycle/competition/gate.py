@@ -1,7 +1,7 @@
 """Says which deployed models may be in the arena, by GUANACO_REQUIRE and the rest, and which two meet next."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from guanaco_assets.arena.rules.pairing import choose_pair
 from guanaco_assets.lifecycle.competition.judged_rates import judged_win_rates
@@ -65,8 +65,8 @@ def _finished_win_rates(
 
 
 def in_arena(registry: Transaction, settings: Settings) -> list[str]:
-    deployed = registry.submissions.longest_in(Status.DEPLOYED)
-    return [submission.id for submission in deployed if not why_kept_out(registry, settings, submission)]
+    deployed, members = registry.submissions.longest_in(Status.DEPLOYED), registry.aliases.open_to_voters()
+    return [one.id for one in deployed if not (_why_private(one, members) or why_unfit(registry, settings, one))]
 
 
 def next_pair(
@@ -81,10 +81,27 @@ def why_kept_out(registry: Transaction, settings: Settings, submission: Submissi
     """Why a deployed model is not in the arena. None if it is, or is not deployed."""
     if submission.status is not Status.DEPLOYED:
         return None
-    if submission.evaluate_only:
+    return _why_private(submission, registry.aliases.open_to_voters()) or why_unfit(registry, settings, submission)
+
+
+def is_only_measured(submission: Submission, members: Collection[str]) -> bool:
+    """An evaluate-only model that an alias has kept is meant for nobody else once it leaves."""
+    return submission.evaluate_only or (submission.for_aliases_only and submission.id not in members)
+
+
+def _why_private(submission: Submission, members: Mapping[str, bool]) -> str | None:
+    """Anyone can prompt a model in the arena, so every alias that it answers for has to allow that."""
+    if is_only_measured(submission, members):
         return "it was submitted only to be measured"
     if not submission.open_to_voters:
         return "it was registered without --arena"
+    if not members.get(submission.id, True):
+        return "it answers for an alias that follows no votes, and was set without --arena"
+    return None
+
+
+def why_unfit(registry: Transaction, settings: Settings, submission: Submission) -> str | None:
+    """What its results lack, for the arena and for a promotion."""
     if settings.require_coherent and not_coherent(registry, settings, [submission.id]):
         return "it is not coherent"
     if unmet := shortfalls_of(registry, settings, submission):

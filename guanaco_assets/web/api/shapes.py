@@ -66,6 +66,7 @@ class VoteSummary(BaseModel):
 
 
 class Member(BaseModel):
+    in_arena: bool
     submission_id: str
     share: float
     status: Status
@@ -98,9 +99,10 @@ class Challenger(BaseModel):
 
 class AliasChange(BaseModel):
     timestamp: str
-    action: Literal["set", "rollback", "promote", "remove", "follow", "unfollow"]
+    action: Literal["set", "rollback", "promote", "fall_back", "remove", "follow", "unfollow"]
     state: Literal["done", "waiting", "cancelled", "dry_run"]
     members: dict[str, float]
+    arena: bool
     actor: str
     reason: str
     failure: str | None
@@ -115,6 +117,7 @@ class Alias(BaseModel):
     feedback: list[Approval]
     follows: Evidence | None
     dry_run: bool
+    arena: bool
     challengers: list[Challenger]
     warnings: list[str]
     history: list[AliasChange]
