@@ -104,12 +104,15 @@ def new_submissions(context: dg.SensorEvaluationContext, installation: Installed
     under_way = runs.launched(jobs.deploy.name)
     with installation.registry.read() as registry:
         waiting = due.deployments_due(registry, installation.settings, under_way)
+        restored = registry.aliases.being_restored()
         changed, cursor = registry.submissions.changed_after(int(context.cursor or 0), _CHANGES_A_TICK)
     _add_partitions(context.instance, changed)
     context.update_cursor(str(cursor))
     ready = [one for one in waiting if _may_launch(runs, installation, jobs.deploy.name, one, [Purpose.DEPLOY])]
     tags = settings_tag(installation.settings)
-    return _request(context, [dg.RunRequest(partition_key=submission.id, tags=tags) for submission in ready])
+    urgent = {**tags, PRIORITY_TAG: str(Priority.RESTORE.value)}
+    requests = [dg.RunRequest(partition_key=one.id, tags=urgent if one.id in restored else tags) for one in ready]
+    return _request(context, requests)
 
 
 def _expect(installation: Installation, evaluations: Sequence[Evaluation]) -> None:

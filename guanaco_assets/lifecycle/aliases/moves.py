@@ -44,7 +44,7 @@ class Mover:
         names_of: str | None = None,
         broken_among: Callable[[Collection[str]], set[str]] = lambda _: set(),
     ) -> None:
-        members = _shares(self.registry, weights, names_of)
+        members = shares_of(self.registry, weights, names_of)
         alias = self.registry.aliases.find(name) or self.registry.aliases.add(_new_name(self.registry, name))
         for broken in broken_among([one for one in members if one not in alias.members]):
             raise RefusedError(
@@ -67,7 +67,7 @@ class Mover:
         if not waiting:
             earlier = self._before(alias)
             as_it_was = {"rolls_back_to": earlier.rolls_back_to, "arena": earlier.arena}
-            self.move(alias, Action.ROLLBACK, earlier.members, reason, None, **as_it_was)
+            self.move(alias, Action.ROLLBACK, earlier.members, reason, **as_it_was)
         else:
             self._cancel_waiting(name, f"{self.actor} rolled it back")
         self.unfollow(name, "it was rolled back")
@@ -215,7 +215,7 @@ def _new_name(registry: Transaction, name: str) -> str:
     return name
 
 
-def _shares(registry: Transaction, weights: Mapping[str, float], developer_uid: str | None) -> Members:
+def shares_of(registry: Transaction, weights: Mapping[str, float], developer_uid: str | None) -> Members:
     if not all(0 <= weight < 1e12 for weight in weights.values()) or not any(weights.values()):
         raise RefusedError("Give each model a weight of 0 or more, and at least one above 0, as in A=90 B=10.")
     if len(weights) == 1 and (weight := sum(weights.values())) not in (1, 100):

@@ -110,7 +110,7 @@ def _promote(mover: Mover, alias: Alias, won: Promotion) -> str:
         line = f"Dry run: {won.challenger} would be promoted to {alias.name}. {won.explanation}"
     else:
         kept = {"evidence": won.evidence, "rolls_back_to": alias.move_id, "arena": alias.arena}
-        mover.move(alias, Action.PROMOTE, members, won.explanation, None, **kept)
+        mover.move(alias, Action.PROMOTE, members, won.explanation, **kept)
         undo = f"`guanaco alias rollback {alias.name}` undoes it."
         line = f"{won.challenger} is promoted to {alias.name}. {won.explanation} {undo}"
     registry.alerts.raise_once(f"promotion:{registry.aliases.history(alias.name)[-1].id}", line)

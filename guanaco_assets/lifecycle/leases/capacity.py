@@ -13,6 +13,7 @@ class Priority(IntEnum):
     FIRST_EVALUATION = 5
     DEPLOYMENT = 10
     TEARDOWN = 20
+    RESTORE = 30  # Of a model that an alias's chats are waiting for.
 
 
 def of_kind(leases: Iterable[Lease], kind: Kind, *purposes: str) -> list[Lease]:
@@ -41,6 +42,8 @@ def live_claims(leases: Sequence[Lease]) -> set[str]:
 
 def blockers(task: Lease, leases: Sequence[Lease], max_temporary: int) -> list[Lease]:
     """The leases that a task has to wait for; none when its turn has come."""
+    if task.priority == Priority.RESTORE and task.purpose == Purpose.STRESS:
+        return []  # It takes no hardware of its own, so going ahead costs others a little quiet at most.
     others = [other for other in of_kind(leases, Kind.TASK) if other.id != task.id]
     running = [other for other in others if other.granted_at is not None]
     if running and (len(running) >= max_temporary or any(one.exclusive for one in (task, *running))):

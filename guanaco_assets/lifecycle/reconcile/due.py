@@ -7,13 +7,13 @@ run that ends in between shows in one or the other.
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
-from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
+from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import work_of
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.waiting import alert_of, holding_up, wait_for
 from guanaco_assets.outages import OutageError
 from guanaco_assets.registry.evaluations import COHERENCE, REPLIES, Expected, is_measurement
-from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.registry.measurements import Measurement
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
@@ -33,14 +33,22 @@ def coherence_required(required: bool) -> Setup:
 def deployments_due(registry: Transaction, settings: Settings, launched: Collection[str]) -> list[Submission]:
     leases = registry.leases.unreleased()
     claims = live_claims(leases) | set(launched)
+    steered, waits = being_worked_on(leases, Purpose.TEARDOWN), registry.waits.recent()
+
+    def ready(queue: Iterable[Submission], room: int) -> list[Submission]:
+        free = (one for one in queue if one.id not in steered)
+        return list(islice((one for one in free if not holding_up(registry, waits, one, [Purpose.DEPLOY])), room))
+
+    # These wait for no other run, and their places are kept for them while they cannot start.
+    restored = registry.aliases.being_restored()
+    held = submissions_of(of_kind(leases, Kind.ENDPOINT)) | (claims & restored)
+    first = ready(registry.submissions.among(restored - claims), max(settings.max_live - len(held), 0))
+    claims |= restored
     room = min(settings.max_live - len(claims), settings.max_temporary + _RUNS_AT_ONCE - len(launched))
-    steered = being_worked_on(leases, Purpose.TEARDOWN)
     if room <= 0:
-        return []
-    waits = registry.waits.recent()
+        return first
     # During an outage any number in the queue may be held up, ahead of one that is not.
-    queue = registry.submissions.next_to_deploy(None if waits else room, besides=claims | steered)
-    return list(islice((one for one in queue if not holding_up(registry, waits, one, [Purpose.DEPLOY])), room))
+    return first + ready(registry.submissions.next_to_deploy(None if waits else room, besides=claims | steered), room)
 
 
 def evaluations_due(

@@ -5,7 +5,8 @@ from typing import Any
 
 from guanaco_assets.errors import NoRoomError, RefusedError, SkippedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation
-from guanaco_assets.lifecycle.leases.capacity import endpoint_of, name_holders, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.capacity import Priority, endpoint_of, name_holders, of_kind, submissions_of
+from guanaco_assets.lifecycle.leases.removal import remove
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.intake import formatter_of, parsers_of
@@ -94,8 +95,11 @@ def candidate_endpoint(step: Step) -> EndpointInfo:
         ]
         endpoints = of_kind(leases, Kind.ENDPOINT)
         held = endpoints + [one for one in promised if one.submission_id not in submissions_of(endpoints)]
-        if len(held) >= step.settings.max_live:
-            raise SkippedError(f"No live place is free; they are held by {name_holders(held)}.")
+        restored = registry.aliases.being_restored()
+        kept = set() if step.submission.id in restored else restored - submissions_of(held)
+        if len(held) + len(kept) >= step.settings.max_live:
+            holders = filter(None, [name_holders(held), *(f"{one} (an alias's member)" for one in sorted(kept))])
+            raise SkippedError(f"No live place is free; they are held by {', '.join(holders)}.")
         lease = registry.leases.add(
             Kind.ENDPOINT,
             Purpose.LIVE,
@@ -105,7 +109,24 @@ def candidate_endpoint(step: Step) -> EndpointInfo:
             hardware=step.installation.wanted_hardware(),
         )
     step.holder.endpoints.add(lease.id)
+    try:
+        return start_endpoint(step, lease)
+    except NoRoomError:
+        if step.submission.id not in restored or not _interrupt_measurements(step):
+            raise
     return start_endpoint(step, lease)
+
+
+def _interrupt_measurements(step: Step) -> bool:
+    """Frees the memory of other models' temporary workers, if there are any. Their runs try again."""
+    with step.write() as registry:
+        tasks = of_kind(registry.leases.unreleased(), Kind.TASK)
+        tasks = [one for one in tasks if one.hardware and one.granted_at and one.priority != Priority.RESTORE]
+        registry.leases.end(tasks, "an alias's member needed the memory")
+        for name in submissions_of(tasks):
+            registry.logs.add(name, "Its temporary worker was stopped, since an alias's member needs the memory.")
+    remove(step.installation, tasks)
+    return bool(tasks)
 
 
 def start_endpoint(step: Step, lease: Lease) -> EndpointInfo:

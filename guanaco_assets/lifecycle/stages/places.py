@@ -20,7 +20,7 @@ from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.serving.backend import ClusterUnavailableError, DisruptedError
 
 _POLL_SECONDS = 0.25
-_SECOND_PLACE = max(Priority)  # Those in line may be waiting for the first, so a second goes ahead of them all.
+_SECOND_PLACE = max(Priority) + 1  # Those in line may be waiting for the first, so a second goes ahead of them all.
 _WITHOUT_THE_LIVE_ENDPOINT = (Purpose.QUANTIZE, Purpose.PROFILE, Purpose.JUDGE)
 
 
@@ -134,6 +134,8 @@ def _join_the_line(step: Step, purpose: Purpose, on: str | None, weights_key: st
 def _priority(registry: Transaction, step: Step) -> int:
     if _in_use.places:
         return _SECOND_PLACE
+    if step.submission.id in registry.aliases.being_restored():
+        return Priority.RESTORE
     deploying = of_kind(registry.leases.held_by(step.holder.lease), Kind.STEP, Purpose.DEPLOY)
     return Priority.DEPLOYMENT if deploying else step.attempt.priority
 
@@ -165,6 +167,8 @@ def _wait_for_turn(step: Step, task: Lease) -> None:
 
 
 def _blockers(step: Step, task: Lease, registry: Transaction) -> list[Lease]:
+    if step.submission.id in registry.aliases.being_restored():  # An alias may have come to need it meanwhile.
+        task = replace(task, priority=max(task.priority, Priority.RESTORE))
     mine = {place.id: place for place in _in_use.places}  # A measurement does not shut out its own loans.
     leases = [mine.get(lease.id, lease) for lease in registry.leases.unreleased()]
     return blockers(task, leases, step.settings.max_temporary)

@@ -85,7 +85,7 @@ def request_again(submission: Submission, token: str | None, quantization: str |
 
 
 def _require_live_place(registry: Transaction, settings: Settings) -> None:
-    holders = live_claims(registry.leases.unreleased())
+    holders = live_claims(registry.leases.unreleased()) | registry.aliases.being_restored()
     if len(holders) >= settings.max_live:
         raise RefusedError(
             f"No live place is free: {', '.join(sorted(holders))} hold{'s' * (len(holders) == 1)} them all. "
