@@ -4,6 +4,11 @@ metadata:
   name: guanaco-api
 spec:
   replicas: 1
+  # An old Pod goes only once a new one has been ready for a while.
+  minReadySeconds: 5
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {app.kubernetes.io/name: guanaco-api}
   template:
@@ -16,6 +21,7 @@ spec:
         prometheus.io/port: "8000"
     spec:
       serviceAccountName: guanaco-api
+      terminationGracePeriodSeconds: 330 # More than the preStop pause and the drain together.
       enableServiceLinks: false # They would be variables named GUANACO_API_*.
       securityContext:
         runAsNonRoot: true
@@ -23,7 +29,11 @@ spec:
       containers:
         - name: api
           image: guanaco
-          command: [guanaco, serve, --host, 0.0.0.0, --port, "8000"]
+          command: [guanaco, serve, --host, 0.0.0.0, --port, "8000", --drain-seconds, "300"]
+          lifecycle:
+            # Nodes and ingresses learn a moment late that a Pod is going, and send it new connections until then.
+            preStop:
+              exec: {command: [sleep, "10"]}
           envFrom:
             - configMapRef: {name: guanaco-settings}
             - secretRef: {name: guanaco-secrets}
@@ -37,7 +47,9 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 90
           readinessProbe:
-            tcpSocket: {port: http}
+            # Only a server that has opened the registry answers. The port opens before that.
+            httpGet: {path: /static/icon.svg, port: http}
+            periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
             tcpSocket: {port: http}

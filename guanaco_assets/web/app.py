@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from anyio import to_thread
@@ -24,6 +24,7 @@ from guanaco_assets.origins import OwnSiteOnly, is_loopback
 from guanaco_assets.web import faults
 from guanaco_assets.web.api import aliases, arena, battles, feedback, leaderboard, models, monitoring, openai
 from guanaco_assets.web.bodies import SCHEMAS
+from guanaco_assets.web.draining import Drain, Draining, DrainingServer
 from guanaco_assets.web.pages import (
     admin_aliases,
     admin_keys,
@@ -84,7 +85,7 @@ class _Application(FastAPI):
         return document
 
 
-def create_app(installation: Installation, *, on_loopback: bool = True) -> FastAPI:
+def create_app(installation: Installation, *, on_loopback: bool = True, drain: Drain | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         to_thread.current_default_thread_limiter().total_tokens = _THREADS
@@ -104,6 +105,7 @@ def create_app(installation: Installation, *, on_loopback: bool = True) -> FastA
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "pages" / "static"))
     for kind in (*faults.EXPECTED, Exception):
         app.add_exception_handler(kind, _answer_fault)
+    app.add_middleware(Draining, drain=drain or Drain())
     # Beyond loopback, or behind a proxy, the server is meant to be reached, and by names that it cannot know.
     private = on_loopback and not installation.settings.trusted_proxies
     app.add_middleware(OwnSiteOnly, hosts=installation.settings.host_names if private else None)
@@ -120,6 +122,17 @@ def _answer_fault(request: Request, error: Exception) -> Response:
 _STOP_SECONDS = 5
 
 
+class WebServer(NamedTuple):
+    thread: threading.Thread
+    drain: Drain
+
+    def wait(self) -> None:
+        """Returns when the drain has ended."""
+        while self.thread.is_alive() and time.monotonic() < self.drain.deadline:
+            self.thread.join(0.1)
+        self.thread.join(_STOP_SECONDS)
+
+
 def listen(host: str, port: int, option: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -130,10 +143,11 @@ def listen(host: str, port: int, option: str) -> socket.socket:
 
 
 @contextmanager
-def serving(installation: Installation, listener: socket.socket) -> Iterator[threading.Thread]:
-    proxies = installation.settings.trusted_proxies
+def serving(installation: Installation, listener: socket.socket) -> Iterator[WebServer]:
+    """The end of the block cuts short any request. To let them finish, drain the server first."""
+    proxies, drain = installation.settings.trusted_proxies, Drain()
     config = uvicorn.Config(
-        create_app(installation, on_loopback=is_loopback(listener.getsockname()[0])),
+        create_app(installation, on_loopback=is_loopback(listener.getsockname()[0]), drain=drain),
         lifespan="on",
         ws="none",
         log_level="warning",
@@ -141,9 +155,8 @@ def serving(installation: Installation, listener: socket.socket) -> Iterator[thr
         server_header=False,
         proxy_headers=bool(proxies),
         forwarded_allow_ips=proxies,
-        timeout_graceful_shutdown=_STOP_SECONDS,
     )
-    server = uvicorn.Server(config)
+    server = DrainingServer(config, drain)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
@@ -151,7 +164,7 @@ def serving(installation: Installation, listener: socket.socket) -> Iterator[thr
             if not thread.is_alive():
                 raise GuanacoError("The web server did not start. Its reason is above.")
             time.sleep(0.02)
-        yield thread
+        yield WebServer(thread, drain)
     finally:
-        server.should_exit = True
-        thread.join(2 * _STOP_SECONDS)
+        drain.end_within(0)
+        thread.join(_STOP_SECONDS)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -99,13 +99,11 @@ def dagster_services(home: Path, port: int) -> Iterator[list[Service]]:
             "daemon": [DAEMON, "run", "-w", str(workspace)],
             "webserver": [WEBSERVER, "-w", str(workspace), *address],
         }
-        try:
+        with ExitStack() as running:  # An interrupt during one's stop does not spare the others.
             for name, arguments in commands.items():
                 services.append(Service(name, arguments, logs))
+                running.callback(services[-1].stop)
                 while not Path(socket).exists():
                     services[0].keep_running(lambda _: None)
                     time.sleep(0.1)
             yield services
-        finally:
-            for service in reversed(services):
-                service.stop()
