@@ -20,7 +20,8 @@ class Installation:
     def __init__(self, settings: Settings, make_s3_client: Callable[[], Any] = lambda: None) -> None:
         self.settings = settings
         self.registry = Registry(settings.registry_url)
-        self.serving = self._open_serving()
+        self.identity = cache(partial(identity_of, self.registry))
+        self.serving = self.serving_of(self.identity)
         self.downloads = settings.state_dir / "downloads"
         self._make_s3_client = make_s3_client
 
@@ -87,12 +88,12 @@ class Installation:
                     "GUANACO_SERVING and GUANACO_NAMESPACE as they were; to change them, tear every model down first."
                 )
 
-    def _open_serving(self) -> Serving:
+    def serving_of(self, home: Callable[[], str]) -> Serving:
         if self.settings.serving == "local":
             return LocalServing(self.settings.state_dir / "workers", self.settings.hardware)
         from guanaco_assets.serving.cluster.serving import open_cluster
 
-        return open_cluster(self.settings, cache(partial(identity_of, self.registry)))
+        return open_cluster(self.settings, home)
 
 
 def store_of(settings: Settings, cache_dir: Path | None = None) -> StoreLocation:

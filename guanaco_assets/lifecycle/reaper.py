@@ -16,6 +16,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import record_failure
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.leases.ownership import renew_claims
 from guanaco_assets.lifecycle.leases.removal import adoptable, begin_removal, orphan, orphans, sweep_store
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.leases.teardown import tear_down
@@ -52,8 +53,9 @@ def reap(
     try:
         if not store_is_away:  # A store that does not answer would hold up every pass.
             sweep_store(installation)
+            renew_claims(installation)
     except GuanacoError as error:
-        done.append(f"Partial uploads stay until the store can be reached: {error}")
+        done.append(f"The store is tidied once it can be reached: {error}")
     return done
 
 

@@ -121,6 +121,9 @@ class Leases(Queries):
     def mark_swept(self, lease: Lease) -> None:
         self._update(leases, leases.c.id == lease.id, needs_sweep=False)
 
+    def has_all(self, lease_ids: Collection[str]) -> bool:
+        return self._count(leases, leases.c.id.in_(lease_ids)) == len(lease_ids)
+
     def of_runs(self, run_ids: Collection[str]) -> list[Lease]:
         return self._all(leases.c.run_id.in_(run_ids))
 

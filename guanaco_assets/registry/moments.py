@@ -14,6 +14,7 @@ class Moment(StrEnum):
     REAPER_WAITS_UNTIL = "reaper_waits_until"
     HISTORY_TRIMMED = "history_trimmed"
     NEXT_POST = "next_post"  # Of alerts to the webhook.
+    NEXT_MARKING = "next_marking"  # Of this home's weights in the store.
     HEALTH_CHECKED = "health_checked"
 
 

@@ -1,6 +1,5 @@
 """The registry as a whole: one transaction through which every table is reached, its identity, and its copies."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +12,7 @@ from guanaco_assets.registry.competitors import Competitors
 from guanaco_assets.registry.database import Database
 from guanaco_assets.registry.evaluations import Evaluations
 from guanaco_assets.registry.feedback import Feedback
+from guanaco_assets.registry.identity import Identity
 from guanaco_assets.registry.imports import Imports
 from guanaco_assets.registry.judged import Judged
 from guanaco_assets.registry.keys import Keys, Sessions
@@ -25,7 +25,7 @@ from guanaco_assets.registry.ranking import Ranking
 from guanaco_assets.registry.replies import Replies
 from guanaco_assets.registry.retirements import Retirements
 from guanaco_assets.registry.submissions import Submissions
-from guanaco_assets.registry.tables import identity, keys, metadata, outside_models, submissions
+from guanaco_assets.registry.tables import keys, metadata, outside_models, submissions
 from guanaco_assets.registry.tickets import Tickets
 from guanaco_assets.registry.votes import Votes
 from guanaco_assets.registry.waits import Waits
@@ -49,6 +49,7 @@ class Transaction:
         self.replies = Replies(connection, now)
         self.alerts = Alerts(connection, now)
         self.moments = Moments(connection, now)
+        self.identity = Identity(connection, now)
         self.competitors = Competitors(connection, now)
         self.imports = Imports(connection, now)
         self.battles = Battles(connection, now, self.competitors)
@@ -88,13 +89,10 @@ def identity_of(registry: Registry) -> str:
     reaper delete another's endpoints.
     """
     with registry.read() as transaction:
-        value: str | None = transaction.connection.execute(identity.select()).scalar()
-    if value is None:
-        with registry.write() as transaction:
-            if (value := transaction.connection.execute(identity.select()).scalar()) is None:
-                value = secrets.token_hex(6)
-                transaction.connection.execute(identity.insert().values(value=value))
-    return value
+        if value := transaction.identity.find():
+            return value
+    with registry.write() as transaction:
+        return transaction.identity.ensure()
 
 
 def holds_data(registry: Transaction) -> bool:

@@ -11,10 +11,12 @@ from guanaco_assets.cli.printing.output import answer, out, progress, show, show
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.figures import counted, money
 from guanaco_assets.lifecycle.admin.backup import Summary, back_up, restore_backup
-from guanaco_assets.lifecycle.admin.prune import delete_its_weights, delete_submission
+from guanaco_assets.lifecycle.admin.prune import delete_its_weights, delete_submission, other_homes
 from guanaco_assets.lifecycle.admin.prune import prune as prune_weights
+from guanaco_assets.lifecycle.admin.take_over import take_over
 from guanaco_assets.lifecycle.names import ids_meant
 from guanaco_assets.lifecycle.views.fleet import Grouping, usage_rows
+from guanaco_assets.redaction import printable
 from guanaco_assets.settings.loading import home_folder
 
 
@@ -28,14 +30,25 @@ def reap(as_json: AsJson = False) -> None:
 def prune(
     retired_before: Annotated[float | None, date_option("Also those of models torn down or failed before it.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Really delete them.")] = False,
+    gone: Annotated[
+        list[str] | None, typer.Option(metavar="HOME", help="Also those of this other home, which no longer exists.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    entries = prune_weights(open_installation(), retired_before=retired_before, delete=delete)
+    installation, gone = open_installation(), gone or []
+    entries = prune_weights(installation, retired_before=retired_before, delete=delete, gone=gone)
+    others = [one for one in other_homes(installation, retired_before=retired_before) if one.home not in gone]
     total = sum(entry.size_bytes for entry in entries)
     if as_json:
-        return show_json({"deleted": delete, "size_bytes": total, "weights": entries})
+        return show_json({"deleted": delete, "size_bytes": total, "weights": entries, "other_homes": others})
     for entry in entries:
         show(f"{entry.size_bytes / 1e6:10,.0f} MB  {entry.key}{'' if entry.complete else '  (unfinished)'}")
+    for other in others:
+        whose = f"the home {other.home} ({printable(other.whereabouts) or 'an earlier release left no mark'})"
+        show(
+            f"Kept for {whose}: {counted(len(other.weights), 'set')} of weights, {other.size_bytes / 1e6:,.0f} MB. "
+            f"If that home no longer exists, add --gone {other.home}."
+        )
     if not entries:
         return show("Nothing to prune.")
     size = f"{total / 1e6:,.0f} MB"
@@ -99,13 +112,27 @@ def backup(
 
 
 def restore(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `guanaco backup` made.")],
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A folder that `guanaco backup` made.")] = None,
+    taking_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over",
+            help="The original is gone for good: remove its Pods and own its weights. With no DIR, after a restore.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
+    """The copy is safe beside the original, until it takes over."""
+    if folder is None:
+        if not taking_over:
+            raise typer.BadParameter("Name a folder that `guanaco backup` made.", param_hint="DIR")
+        with progress("taking over"):
+            done = take_over(open_installation())
+        return answer(as_json, {"notes": [done]}, done)
     home = home_folder()  # Not from the settings, which may be whole only with the backup's file.
     with progress("restoring") as report:
-        summary = restore_backup(home, folder, report)
-    answer(as_json, summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", *summary.notes)
+        summary = restore_backup(home, folder, report, taking_over=taking_over)
+    return answer(as_json, summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", *summary.notes)
 
 
 def _parts(summary: Summary) -> str:

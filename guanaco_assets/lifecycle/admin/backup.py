@@ -13,9 +13,11 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ValidationError
 
-from guanaco_assets.errors import RefusedError
+from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.figures import timestamp
+from guanaco_assets.lifecycle.admin.take_over import take_over
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.leases.ownership import claim, claim_all
 from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.registry.moments import Moment
 from guanaco_assets.registry.registry import Registry, Transaction, copy_registry, holds_data
@@ -107,6 +109,7 @@ def back_up(installation: Installation, folder: Path, report: Report) -> Summary
     settings, copied, notes = installation.settings, [], _not_backed_up(installation.settings)
     if not settings.database_url and not (settings.home / REGISTRY).is_file():
         raise RefusedError(f"There is no registry in {settings.home}, so nothing to back up. Check {PREFIX}HOME.")
+    installation.identity()  # A copy must know whose marks it may take over.
     with _new_private_folder(folder):
         report(f"{PROGRESS}copying the registry")
         with _registry_in(folder) as copy, copy.write() as target, installation.registry.read() as source:
@@ -159,7 +162,7 @@ def _new_private_folder(folder: Path) -> Iterator[None]:
         raise
 
 
-def restore_backup(home: Path, folder: Path, report: Report) -> Summary:
+def restore_backup(home: Path, folder: Path, report: Report, *, taking_over: bool = False) -> Summary:
     """The registry comes last, in one transaction, so a restore that was cut short can be run again."""
     contents, notes = _whole_backup(folder), []
     if servers := running_servers(home):
@@ -179,32 +182,65 @@ def restore_backup(home: Path, folder: Path, report: Report) -> Summary:
             notes.append(f"The home's own {FILE} was kept. The backup's differs, and is {folder / FILE}.")
         installation = Installation(load_settings(str(home)))
         with closing(installation.registry):
-            submissions, battles, queued = _restore_into(installation, folder, contents, report)
-        undo.pop_all()
+            submissions, battles, queued = _restore_into(installation, folder, contents, report, taking_over)
+            undo.pop_all()
+            ownership = _take_over(installation) if taking_over else _stand_beside(installation)
     notes.append(
         f"The registry is at {installation.registry}, and weights in {installation.settings.weights_location}."
     )
     if contents.bucket:
         notes.append(f"The backup holds no weights: they were left in {contents.bucket}.")
-    if not Path(installation.settings.weights_location).is_relative_to(installation.settings.home):
-        notes.append(
-            "Run only one of the two installations: each would take the other's weights and Pods for leftovers."
-        )
+    notes += ownership
     notes.append(f"Start `guanaco up`{f' to deploy what was live or queued ({len(queued):,})' if queued else ''}.")
     return Summary(timestamp(contents.at), submissions, battles, len(contents.weights), has_file, notes)
 
 
+def _take_over(installation: Installation) -> list[str]:
+    try:
+        return [take_over(installation)]
+    except GuanacoError as error:
+        raise GuanacoError(
+            f"The backup is restored, but it has not taken over. {error} Then run `guanaco restore --take-over`."
+        ) from None
+
+
+def _stand_beside(installation: Installation) -> list[str]:
+    notes = [
+        f"This home, {installation.identity()}, is a copy, and leaves the original's Pods and weights alone. "
+        "If the original is gone for good, run `guanaco restore --take-over`."
+    ]
+    if installation.settings.webhook_url:
+        notes.append("It posts its alerts to the backup's webhook too. For a drill, unset webhook_url.")
+    with installation.registry.read() as registry:
+        has_weights = bool(registry.weights.keys_in_use())
+    try:
+        if has_weights:
+            claim_all(installation)
+    except GuanacoError as error:
+        notes.append(f"The original may prune its weights until the reaper has marked them. {error}")
+    return notes
+
+
 def _restore_into(
-    installation: Installation, folder: Path, contents: Contents, report: Report
+    installation: Installation, folder: Path, contents: Contents, report: Report, taking_over: bool
 ) -> tuple[int, int, list[str]]:
     with installation.registry.read() as registry:
         _require_empty(registry, installation.registry, installation.settings.home)
+    serving = installation.serving
+    if installation.settings.backend.sees_local_files and not taking_over:
+        for name in filter(serving.running, serving.names()):
+            raise RefusedError(
+                f"{name} of another registry is running in {installation.settings.home}, and the reaper would end it. "
+                f"Set {PREFIX}HOME to a new folder, or add --take-over if that registry is gone."
+            )
+    identity = installation.identity()  # Its own, which a restore that is run again finds on the weights.
     installation.scratch.mkdir(parents=True, exist_ok=True)
     # A copy, since opening a registry may migrate it, and the backup must stay as it is.
     with TemporaryDirectory(dir=installation.scratch) as work:
         for key in contents.weights:
             report(f"{PROGRESS}copying {key}")
             try:
+                claim(installation, key)
                 _drop_if_damaged(installation, key)
                 _copy_weights(key, _store_in(folder), installation.store, Path(work))
             except DamagedWeightsError as error:
@@ -218,22 +254,28 @@ def _restore_into(
         with _registry_in(Path(work)) as copy, copy.read() as source, installation.registry.write() as target:
             _require_empty(target, installation.registry, installation.settings.home)
             copy_registry(source, target)
+            original = target.identity.ensure()
+            target.identity.set(identity, restored_from=None if original == identity else original)
             target.weights.relocate(installation.store.uri)
-            return *_counts(target), _start_afresh(target, contents.at)
+            return *_counts(target), _start_afresh(target, contents.at, taking_over)
 
 
 def _drop_if_damaged(installation: Installation, key: str) -> None:
     """The store may be the backed-up installation's own, and it keeps whatever it has under a key."""
     try:
-        installation.store.fetch(key)
+        if installation.store.manifest(key):  # With none, another home may be writing them.
+            installation.store.fetch(key)
     except DamagedWeightsError:
         installation.store.delete(key)
 
 
-def _start_afresh(registry: Transaction, backed_up_at: float) -> list[str]:
+def _start_afresh(registry: Transaction, backed_up_at: float, taking_over: bool) -> list[str]:
     """No process of the backed-up installation is here. Returns the models that wait to be deployed."""
     registry.leases.release_all(backed_up_at, _RESTORED)
+    for job in () if taking_over else registry.leases.unswept():
+        registry.leases.mark_swept(job)  # The original may still be at that upload.
     registry.moments.set(Moment.DAEMON_STOPPED, registry.now)
+    registry.moments.set(Moment.NEXT_MARKING, 0)
     for submission in (one for one in registry.submissions.longest_in(Status.DEPLOYED) if one.needs_endpoint):
         # As a restart, which gets its place back before a newcomer takes it.
         registry.submissions.change_status(submission, Status.PENDING, "restore", _RESTORED, restarts=1)

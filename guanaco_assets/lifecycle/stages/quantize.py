@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.installation import Installation, store_of
+from guanaco_assets.lifecycle.leases.ownership import claim
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import predict_order, require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
@@ -123,9 +124,11 @@ def store_weights(attempt: Attempt, submission_id: str) -> StoredWeights:
 def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple[Manifest, bool]:
     """Quantizes unless the store has the weights. Returns their manifest, and whether they were there already."""
     installation = step.installation
+    claim(installation, wanted.key)
     if manifest := installation.store.manifest(wanted.key):
         return _accepted(wanted, manifest), True
     with temporary_place(step, Purpose.QUANTIZE, own_hardware=True, weights_key=wanted.key) as job:
+        claim(installation, wanted.key)  # Until it had this lease, a prune may have taken the mark off.
         if manifest := installation.store.manifest(wanted.key):
             return _accepted(wanted, manifest), True  # Made while this one waited its turn.
         _require_means_to_serve(step, replace(wanted, keep=None))

@@ -2,16 +2,17 @@
 
 Each writer puts its files in `<key>/by-<writer>/`, then creates `<key>/manifest.json` if there is none.
 The manifest names the winning writer; without it the weights do not exist.
+Each home that uses them has a mark in `used-by/<key>/<home>/`, and the last one to give them up deletes them.
 """
 
 import re
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -24,6 +25,8 @@ from guanaco_assets.weights.values import FORMAT_VERSION, KEY_PATTERN, MANIFEST_
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+_MARKS, _MARK_FILE = "used-by/", "home.txt"
 
 
 class DamagedWeightsError(RefusedError):
@@ -119,6 +122,47 @@ class WeightsStore:
         self._storage.remove(_manifest_name(key))
         self._storage.remove_all(_key_prefix(key))
 
+    def mark(self, key: str, home: str, whereabouts: str) -> None:
+        prefix = _mark_prefix(key, home)
+        self._storage.create(prefix + _MARK_FILE, whereabouts.encode(errors="replace"), prefix)
+
+    def unmark(self, key: str, home: str) -> None:
+        self._storage.remove_all(_mark_prefix(key, home))
+
+    def whereabouts(self, key: str, home: str) -> str:
+        return (self._storage.read(_mark_prefix(key, home) + _MARK_FILE) or b"").decode(errors="replace")
+
+    def marks(self, key: str | None = None) -> dict[str, set[str]]:
+        """The homes that have marked each key, or only that one."""
+        prefix, found = _key_prefix(key) if key else "", defaultdict(set)
+        for name in self._storage.sizes(_MARKS + prefix):
+            if mark := re.fullmatch(rf"(\w[\w.-]*)/(\w+)/{_MARK_FILE}", prefix + name):
+                found[mark[1]].add(mark[2])
+        return dict(found)
+
+    def users(self, key: str) -> set[str]:
+        return self.marks(key).get(key, set())
+
+    def writers(self, key: str) -> set[str]:
+        """Those that have files under the key, finished or not."""
+        names = self._storage.sizes(_key_prefix(key))
+        return {unquote(folder[1]) for name in names if (folder := re.match(r"by-([^/]+)/", name))}
+
+    def give_up(self, key: str, home: str) -> bool:
+        """Removes the home's mark, and the weights if it was the only one. True if they went."""
+        # Listed first: a home that marks them later writes under another name.
+        writers, manifest = self.writers(key), self._storage.read(_manifest_name(key))
+        if alone := self.users(key) == {home}:
+            self._storage.remove(_manifest_name(key))
+            # A home marks before it looks, so one that saw the manifest shows up now.
+            if alone := self.users(key) == {home}:
+                for writer in writers:
+                    self._storage.remove_all(_writer_prefix(key, writer))
+            elif manifest:
+                self._storage.create(_manifest_name(key), manifest, _mark_prefix(key, home))
+        self.unmark(key, home)
+        return alone
+
     def entries(self) -> list[StoredEntry]:
         """Everything under a name that `weights_key` could give. Other people's files are not listed."""
         files = self._storage.sizes("")
@@ -198,6 +242,10 @@ def _key_prefix(key: str) -> str:
 
 def _manifest_name(key: str) -> str:
     return _key_prefix(key) + MANIFEST_FILE
+
+
+def _mark_prefix(key: str, home: str) -> str:
+    return f"{_MARKS}{_key_prefix(key)}{home}/"
 
 
 def _writer_prefix(key: str, writer: str) -> str:
