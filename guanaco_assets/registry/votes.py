@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from guanaco_assets.redaction import printable
-from guanaco_assets.registry.battles import Source
+from guanaco_assets.registry.battles import Source, Void
 from guanaco_assets.registry.imports import COUNTS, RUNNING, ImportKind
 from guanaco_assets.registry.queries import Condition, Queries
 from guanaco_assets.registry.tables import battle_imports, battle_texts, battles, voter_salt
@@ -117,10 +117,18 @@ class Votes(Queries):
         query = sa.select(_c.id, _VOID, _c.model_a, _c.model_b, _c.score_a, _c.at)
         return self._tuples(query.where(*chosen.conditions).order_by(_c.id))
 
-    def outcomes(self, chosen: Chosen) -> list[tuple[str, str, float, float]]:
-        """Each one's models, score and time, in the order of storing."""
-        query = sa.select(_c.model_a, _c.model_b, _c.score_a, _c.at).where(*chosen.conditions)
-        return self._tuples(query.order_by(_c.id))
+    def imported(self, unfinished: int, before: int | None, limit: int) -> list[Any]:
+        """The votes of this unfinished import and of all that stand, newest first, from below a vote's number.
+
+        Each has its number, its import (0 if it is void), its models, score, time, voter and conversation, and whether
+        it has a `battle_id`.
+        """
+        source = sa.case((_VOID == 0, _c.import_id), else_=0)
+        details = _c.at, _c.voter, _c.conversation_id, _c.battle_id.is_not(None)
+        stands = _STORED & (_c.import_id != RUNNING) & (_VOID.bitwise_and(Void.BY_IMPORT.value) == 0)
+        query = sa.select(_c.id, source, _c.model_a, _c.model_b, _c.score_a, *details)
+        query = query.where(stands | (_c.import_id == unfinished), sa.true() if before is None else _c.id < before)
+        return self._tuples(query.order_by(_c.id.desc()).limit(limit))
 
     def traced(
         self, models: Collection[str] | None = None, *, among_themselves: bool = False

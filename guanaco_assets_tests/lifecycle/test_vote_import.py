@@ -145,19 +145,37 @@ def test_posted_votes_need_known_models(installation):
     assert counted(installation) == 1
 
 
-def test_a_file_with_rows_taken_out_is_warned_of_and_other_votes_on_the_same_models_are_not(take_in):
-    rng = random.Random(0)
-    rows = [f"{','.join(rng.sample('abcd', 2))},{rng.choice(['left', 'right', 'tie'])}\n" for _ in range(600)]
-    first = take_in(HEADER + "".join(rows[:300]), "first.csv")
-    assert take_in(HEADER + "".join(rows[300:])).overlap is None
-    cleaned = take_in(HEADER + "".join(row for number, row in enumerate(rows[:300]) if number % 4))
-    assert cleaned.overlap == {"import_ids": [first.import_id], "votes": 225}
+def random_rows(count, seed=0):
+    rng = random.Random(seed)
+    return [f"{','.join(rng.sample('abcd', 2))},{rng.choice(['left', 'right', 'tie'])}\n" for _ in range(count)]
 
 
-def test_a_cleaned_copy_of_a_growing_log_names_each_of_its_imports(take_in):
-    rng = random.Random(0)
-    rows = [f"{','.join(rng.sample('abcd', 2))},{rng.choice(['left', 'right', 'tie'])}\n" for _ in range(300)]
-    nights = [take_in(HEADER + "".join(rows[:count])) for count in (100, 200, 300)]
-    assert [one.overlap for one in nights] == [None] * 3
-    cleaned = take_in(HEADER + "".join(row for number, row in enumerate(rows) if number % 10))
-    assert cleaned.overlap == {"import_ids": [one.import_id for one in nights], "votes": 270}
+def test_a_file_with_rows_taken_out_is_refused_unless_the_operator_insists(installation, take_in, monkeypatch):
+    monkeypatch.setattr(vote_import, "ROWS_A_TRANSACTION", 100)
+    monkeypatch.setattr(vote_import, "_VOTES_A_READ", 200)
+    rows = random_rows(600)
+    first = take_in(HEADER + "".join(rows[:300])).import_id
+    assert take_in(HEADER + "".join(rows[300:])).added == 300
+    cleaned = HEADER + "".join(row for number, row in enumerate(rows[:300]) if number % 4) + "a,newcomer,tie\n"
+    with pytest.raises(RefusedError, match=f"225 of the 226 votes .* repeat import {first},.*void --import {first}`"):
+        take_in(cleaned)
+    assert counted(installation) == 600
+    assert take_in(cleaned, again=True).registered == ["newcomer"]
+    assert counted(installation) == 826
+
+
+def test_a_cleaned_copy_of_a_growing_log_names_each_of_its_imports_and_may_replace_them(site):
+    def take_in(rows, status=0):
+        (site.folder / "votes.csv").write_text(HEADER + "".join(rows))
+        return site.command("battles", "import", "votes.csv", "--register-unknown", status=status)
+
+    rows = random_rows(300)
+    for count in (100, 200, 300):
+        take_in(rows[:count])
+    cleaned = [row for number, row in enumerate(rows) if number % 10]
+    assert "270 of the 270 votes that votes.csv would add seem to repeat import 1, 2, 3," in take_in(cleaned, 1).stderr
+    assert counted(site.installation) == 300
+    for number in (1, 2, 3):
+        site.command("battles", "void", "--import", number)
+    take_in(cleaned)
+    assert counted(site.installation) == 270

@@ -10,7 +10,7 @@ import typer
 from guanaco_assets.cli.options import AsJson, VoteFile, date_option
 from guanaco_assets.cli.platform.local import local_user, open_installation
 from guanaco_assets.cli.printing.output import answer, progress, say, show_json
-from guanaco_assets.cli.printing.votes import export_line, import_lines, overlap_warning, show_summary, show_votes
+from guanaco_assets.cli.printing.votes import export_line, import_lines, show_summary, show_votes
 from guanaco_assets.errors import GuanacoError
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets.lifecycle.competition.voiding import void_votes
@@ -38,7 +38,7 @@ def import_(
     register_unknown: Annotated[
         bool, typer.Option("--register-unknown", help="Take names that are not known as outside models.")
     ] = False,
-    again: Annotated[bool, typer.Option("--again", help="Count rows that an earlier import had, too.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Count votes that repeat an earlier import, too.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import a vote file, all or nothing. A repeated or appended file counts once."""
@@ -54,8 +54,6 @@ def import_(
         except GuanacoError as error:
             say(f"The votes are stored, but the ratings were not refreshed. {error}", "yellow")
     answer(as_json, summary, *import_lines(summary))
-    if summary.overlap:
-        say(overlap_warning(summary), "yellow")
     if summary.text_left_out:
         say(
             f"The text of {summary.text_left_out:,} of the votes was left out: it is not text or messages in JSON, "

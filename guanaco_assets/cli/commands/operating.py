@@ -132,7 +132,9 @@ def restore(
     home = home_folder()  # Not from the settings, which may be whole only with the backup's file.
     with progress("restoring") as report:
         summary = restore_backup(home, folder, report, taking_over=taking_over)
-    return answer(as_json, summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", *summary.notes)
+    return answer(
+        as_json, summary, f"Restored {_parts(summary)} for {home}, as of {summary.timestamp}.", *summary.notes
+    )
 
 
 def _parts(summary: Summary) -> str:

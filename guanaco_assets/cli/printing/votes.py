@@ -31,16 +31,6 @@ def import_lines(summary: ImportSummary) -> Iterator[str]:
         yield f"Registered as outside models: {', '.join(names[:_NAMES_SHOWN])}{more}."
 
 
-def overlap_warning(summary: ImportSummary) -> str:
-    earlier = summary.overlap or {}
-    numbers = earlier["import_ids"]
-    commands = " and ".join(f"`guanaco battles void --import {number}`" for number in numbers)
-    return (
-        f"{earlier['votes']:,} of these votes seem to repeat import {', '.join(map(str, numbers))}, and now count "
-        f"twice. If this file replaces what came before, run {commands}."
-    )
-
-
 def export_line(counts: Counter[str], *, judged: bool) -> str:
     written, left_out = counts["written"], [f"{count:,} {why}" for why, count in counts.items() if why != "written"]
     what = counted(written, "judged battle" if judged else "vote")

@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from guanaco_assets.arena.votes.files import read_votes
-from guanaco_assets.arena.votes.spool import Outcome, VoteSpool, repeated, spooled_votes
+from guanaco_assets.arena.votes.repeats import prints_of, repeats
+from guanaco_assets.arena.votes.spool import VoteSpool, spooled_votes
 from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
-from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, turn
+from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Writer, turn
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.measurement.background import PROGRESS, Report
 from guanaco_assets.registry.battles import Source
 from guanaco_assets.registry.imports import ImportKind
-from guanaco_assets.registry.registry import Transaction
-from guanaco_assets.registry.votes import Chosen
 
-_IMPORTS_COMPARED = 10
-_QUICK_TO_COMPARE = 100_000
+_VOTES_COMPARED, _VOTES_A_READ = 1_000_000, 50_000
+_IMPORTS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,6 @@ class ImportSummary:
     repeated_ids: int
     registered: list[str]
     import_id: int
-    overlap: dict[str, Any] | None = None  # The earlier imports that most of the added votes repeat.
     text_left_out: int = 0  # The votes whose text could not be kept.
 
 
@@ -50,8 +48,7 @@ def import_votes(
     ) as votes:
         spellings, unknown = _identify(installation, path, votes, register_unknown)
         summary = _store(installation, ImportKind.FILE, path.name, actor, votes, spellings, unknown, again, report)
-    with installation.registry.read() as registry:
-        return replace(summary, overlap=None if again else _overlap(registry, summary), text_left_out=len(lost))
+    return replace(summary, text_left_out=len(lost))
 
 
 def post_votes(installation: Installation, votes: Sequence[Vote], actor: str) -> int:
@@ -88,6 +85,9 @@ def _store(
                 registry.imports.keep_alive(import_id)
                 registry.battles.add(battles, import_id)
             done += len(chunk)
+        if earlier and skipped < len(votes):
+            report(f"{PROGRESS}comparing with earlier imports")
+            _refuse_repeats(installation, writer, import_id, source, skipped)
         with writer.write() as registry:
             if taken := registry.competitors.spellings(unknown):
                 raise TransientError(f"{next(iter(taken))} was added during the import. Run the import again.")
@@ -99,24 +99,38 @@ def _store(
     return ImportSummary(len(votes), added, skipped, len(votes) - skipped - added, unknown, import_id)
 
 
-def _overlap(registry: Transaction, new: ImportSummary) -> dict[str, Any] | None:
-    """Tries each recent import, and the latest few together, as a growing log leaves them."""
-    most = max(10 * new.added, _QUICK_TO_COMPARE)
-    recent = [one for one in registry.imports.counted() if one.id < new.import_id and 0 < one.added < most]
-    recent = recent[-_IMPORTS_COMPARED:]
-    runs = [[one] for one in reversed(recent)] + [recent[-count:] for count in range(2, len(recent) + 1)]
-    runs = [run for run in runs if new.added / 2 < sum(one.added for one in run) < most]
-    if not (new.added and runs):
-        return None
-
-    @cache
-    def outcomes(import_id: int) -> list[Outcome]:
-        return registry.votes.outcomes(Chosen(import_id=import_id, void=False))
-
-    counts = [repeated(outcomes(new.import_id), [vote for one in run for vote in outcomes(one.id)]) for run in runs]
-    if max(counts) <= new.added / 2:
-        return None
-    return {"import_ids": [one.id for one in runs[counts.index(max(counts))]], "votes": max(counts)}
+def _refuse_repeats(installation: Installation, writer: Writer, import_id: int, source: str, skipped: int) -> None:
+    """Compares the votes that are stored, and do not count yet, so that those with a known `battle_id` are left out."""
+    with installation.registry.read() as registry:
+        added = sum(one.added for one in registry.imports.writing() if one.id == import_id)
+    if not added:
+        return
+    pages, before, wanted = [], None, added + max(2 * added, _VOTES_COMPARED)
+    for _ in range(0, wanted, _VOTES_A_READ):
+        with installation.registry.read() as registry:
+            rows = registry.votes.imported(import_id, before, _VOTES_A_READ)
+        pages.append(prints_of(row[1:] for row in rows))
+        with writer.write() as registry:
+            registry.imports.keep_alive(import_id)
+        if len(rows) < _VOTES_A_READ:
+            break
+        before = rows[-1][0]
+    votes = np.concatenate(pages)[::-1]
+    is_new = votes["source"] == import_id
+    found = repeats(votes[is_new], votes[~is_new])
+    if found.total() <= added / 2:
+        return
+    numbers = [str(number) for number in sorted(number for number, _ in found.most_common(_IMPORTS_NAMED))]
+    named = ", ".join(numbers) + f" and {len(found) - len(numbers):,} more" * (len(found) > len(numbers))
+    void = (
+        f"`guanaco battles void --import {named}`" if len(found) == 1 else "`guanaco battles void --import N` for each"
+    )
+    without = f" without its first {skipped:,} votes, which an earlier import had," * bool(skipped)
+    raise RefusedError(
+        f"{found.total():,} of the {added:,} votes that {source} would add seem to repeat import {named}, and would "
+        f"count twice. Nothing was imported. If it replaces what came before, run {void}, and import it with --again. "
+        f"If they are new votes, import it{without} with --again."
+    )
 
 
 def _identify(

@@ -151,13 +151,15 @@ class WeightsStore:
     def give_up(self, key: str, home: str) -> bool:
         """Removes the home's mark, and the weights if it was the only one. True if they went."""
         # Listed first: a home that marks them later writes under another name.
-        writers, manifest = self.writers(key), self._storage.read(_manifest_name(key))
+        prefix = _key_prefix(key)
+        parts = {"".join(name.partition("/")[:2]) for name in self._storage.sizes(prefix)} - {MANIFEST_FILE}
+        manifest = self._storage.read(_manifest_name(key))
         if alone := self.users(key) == {home}:
             self._storage.remove(_manifest_name(key))
             # A home marks before it looks, so one that saw the manifest shows up now.
             if alone := self.users(key) == {home}:
-                for writer in writers:
-                    self._storage.remove_all(_writer_prefix(key, writer))
+                for part in sorted(parts, key=lambda name: name.endswith("/")):
+                    (self._storage.remove_all if part.endswith("/") else self._storage.remove)(prefix + part)
             elif manifest:
                 self._storage.create(_manifest_name(key), manifest, _mark_prefix(key, home))
         self.unmark(key, home)
