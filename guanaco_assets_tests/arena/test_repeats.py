@@ -17,9 +17,7 @@ def timed(rows, start):
 
 def share(new, *imports):
     earlier = [(number, *row) for number, rows in enumerate(imports, 1) for row in rows]
-    # With no times in the file, a vote has that of its import.
-    stored = [(99, *row[:3], row[3] or 1, *row[4:]) for row in new]
-    return repeats(prints_of(stored), prints_of(earlier)).total() / len(new)
+    return repeats(prints_of([(99, *row) for row in new], 1e9), prints_of(earlier, 1e9)).total() / len(new)
 
 
 def shuffled(rows):

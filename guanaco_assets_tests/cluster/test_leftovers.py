@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets_tests.cluster.sites import configure_pods, gated, marked_as_of, profile, wait_for_log
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.serving.workers import TOKEN, Workers
@@ -83,6 +84,35 @@ def test_a_run_killed_while_profiling_leaves_no_profiler_after_one_pass_of_the_c
     assert namespace.names(marked_as_of(neighbour.site)) == others
     assert neighbour.serving.running("neighbour")
     namespace.kubectl("delete", "service/bystander", "job/reap-now")
+
+
+def test_a_restored_copy_leaves_the_originals_pods_and_weights_until_it_takes_over(
+    new_site, namespace, hub, tiny_model
+):
+    site = new_site(serving="kserve")
+    workers = Workers(site, hub, tiny_model)
+    workers.store_weights()
+    site.command("backup", saved := site.folder / "saved")
+    with site.installation.registry.write() as registry:  # After the backup, so the copy has never heard of them.
+        workers.job, workers.endpoint = (registry.leases.add(Kind.TASK, Purpose.LOAN).id for _ in range(2))
+    workers.start_job()
+    workers.start_endpoint()
+    workers.wait(workers.endpoint)
+    workers.wait(workers.job)
+    originals = namespace.names(marked_as_of(site))
+
+    copy = new_site(serving="kserve", weights_uri=site.settings["weights_uri"])
+    copy.command("restore", saved)
+    copy.command("teardown", workers.submission.id)
+    for home in (copy, site):
+        assert home.json("reap") == []
+        assert home.json("prune", "--retired-before", "2100-01-01", "--delete")["weights"] == []
+    assert namespace.names(marked_as_of(site)) == originals
+    assert workers.serving.running(workers.endpoint)
+    assert site.installation.store.manifest(workers.key)
+
+    assert "Removed 2 workers" in copy.command("restore", "--take-over").stdout
+    namespace.wait_until_rid_of(marked_as_of(site))
 
 
 def test_a_worker_with_no_lease_is_reaped(new_site, namespace, hub, tiny_model):

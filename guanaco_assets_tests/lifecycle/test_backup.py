@@ -26,7 +26,7 @@ def rows(site):
         return {
             name: registry.connection.execute(table.select().order_by(*table.primary_key)).all()
             for name, table in metadata.tables.items()
-            if name != "guanaco_moments"
+            if name not in ("guanaco_moments", "guanaco_identity")
         }
 
 
@@ -162,5 +162,5 @@ def test_weights_in_a_bucket_stay_there_and_both_commands_say_so(site, fresh, tm
 def test_a_restore_into_the_same_weights_folder_mends_it_and_says_that_it_is_shared(site, fresh, saved):
     (file := next(site.home.glob("weights/*/by-*/*"))).write_bytes(b"rot")
     said = fresh.command("restore", saved, env={"GUANACO_WEIGHTS_URI": str(site.home / "weights")}).stdout
-    assert "Run only one of the two" in said
+    assert "is a copy, and leaves the original's Pods and weights alone" in said
     assert site.installation.store.fetch(file.parts[-3])

@@ -42,8 +42,7 @@ def test_minio_and_postgres_may_each_stop_and_nothing_is_lost(tmp_path, minio, m
         url = site.wait_until_measured(model)["endpoint_url"]
         [entry] = site.installation.store.entries()
         assert (entry.complete, uploads()) == (True, [])
-        writers = {one["Key"].split("/")[2] for one in s3.list_objects_v2(Bucket=BUCKET)["Contents"]}
-        assert len(writers - {"manifest.json"}) == 1
+        assert len(site.installation.store.writers(entry.key)) == 1
         eventually(lambda: site.record(model)["stage"] is None and len(site.workers()) == 2, site.workers)
         endpoint = site.workers()
 

@@ -189,7 +189,7 @@ def assert_nothing_is_left(site, minio, models):
     s3 = boto3.client("s3", endpoint_url=minio.url)
     assert not s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads")
     folders = {tuple(one["Key"].split("/")[:2]) for one in s3.list_objects_v2(Bucket=BUCKET)["Contents"]}
-    assert set(Counter(key for key, _ in folders).values()) == {2}, "A manifest and one writer's files for each key."
+    assert set(Counter(key for key, _ in folders if key != "used-by").values()) == {2}, "A manifest and one writer."
     with site.installation.registry.read() as registry:
         assert not any(map(registry.submissions.token, models))
         assert registry.waits.current() == []

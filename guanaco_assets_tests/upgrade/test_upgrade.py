@@ -121,3 +121,7 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
 
         assert [site.json("teardown", model, "--force")["status"] for model in (live, waiting)] == ["torndown"] * 2
         assert site.workers() == site.leases() == []
+        pruned = site.json("prune", "--retired-before", "2100-01-01", "--delete")
+        assert pruned["other_homes"] == []
+        assert len(pruned["weights"]) + len(site.installation.store.entries()) == 1
+        assert bool(pruned["weights"]) == is_first  # Otherwise the alias still needs them.

@@ -197,3 +197,31 @@ def test_damage_is_found_and_can_be_mended(name, content, message, store, storag
 def test_check_leaves_no_trace(store, storage):
     store.check()
     assert storage.sizes("") == {}
+
+
+def test_weights_go_with_the_last_home_that_gives_them_up(store, weights):
+    store.put(*weights, "a")
+    assert not store.give_up(KEY, "first")
+    for home in ("first", "second", "second"):
+        store.mark(KEY, home, f"where {home} is")
+    assert (store.marks(), store.whereabouts(KEY, "first")) == ({KEY: {"first", "second"}}, "where first is")
+    assert not store.give_up(KEY, "first")
+    assert store.fetch(KEY)
+    assert store.give_up(KEY, "second")
+    assert (store.entries(), store.marks()) == ([], {})
+
+
+def test_a_home_that_finds_weights_just_before_they_go_keeps_them(store, storage, weights):
+    store.put(*weights, "a")
+    store.mark(KEY, "first", "")
+    before_next(storage, "remove", lambda: store.mark(KEY, "second", ""))
+    assert not store.give_up(KEY, "first")
+    assert (store.fetch(KEY).is_dir(), store.users(KEY)) == (True, {"second"})
+
+
+def test_weights_that_a_home_writes_while_the_old_ones_go_stay(store, storage, weights, tmp_path):
+    store.put(*weights, "a")
+    store.mark(KEY, "first", "")
+    before_next(storage, "remove_all", lambda: store.put(*weights_in(tmp_path / "anew"), "b"))
+    assert store.give_up(KEY, "first")
+    assert (store.fetch(KEY).is_dir(), store.writers(KEY)) == (True, {"b"})

@@ -16,23 +16,28 @@ Numbers = NDArray[np.int64]
 # Its import (0 if it is void), models, score, time, voter and conversation, and whether it has an id.
 Row = tuple[int, str, str, float, float, str | None, str | None, bool]
 Prints = NDArray[np.void]
-_FIELDS = np.dtype([(name, np.int64) for name in ("source", "outcome", "timed", "traced", "has_id")])
+_FIELDS = np.dtype([(name, np.int64) for name in ("source", "pair", "outcome", "timed", "traced", "has_id")])
 
 _SHORTEST_RUN, _LONGEST_RUN, _CHANGES_IN_A_RUN = 12, 200, 6
 _LOG_ODDS = 16  # Against a likeness by chance: nine million to one.
 _CLOSER_THAN_CHANCE, _WIDEST_GAP, _WORST_STEP, _GIVE_UP = 0.85, 30, 5, 30
-_STARTS_TRIED = 400
+_DAY = 24 * 3600
+_STARTS_TRIED, _SAMPLE = 400, 100_000
 _KINDS_IN_TOTALS, _CLOSE_TOTALS = 12, 0.15
 
 
-def prints_of(rows: Iterable[Row]) -> Prints:
-    """Each vote as a few numbers, which mean something only within this process."""
+def prints_of(rows: Iterable[Row], began_at: float) -> Prints:
+    """Each vote as a few numbers, which mean something only within this process.
+
+    A date tells no votes apart. Nor does a time after the import began, which is given to a vote that has none.
+    """
     return np.array(
         [
             (
                 source,
-                outcome := hash((a, b, score)),
-                hash((outcome, int(at))),
+                pair := hash((a, b)),
+                outcome := hash((pair, score)),
+                hash((outcome, int(at))) if at < began_at and at % _DAY else 0,
                 hash((outcome, voter, conversation)) if voter and conversation else 0,
                 has_id,
             )
@@ -48,24 +53,25 @@ def repeats(new: Prints, earlier: Prints) -> Counter[int]:
         return Counter()
     _, kinds = np.unique(np.concatenate([new["outcome"], earlier["outcome"]]), return_inverse=True)
     ours, theirs, sources = kinds[: len(new)], kinds[len(new) :], earlier["source"]
-    timed = len(np.unique(new["timed"])) > max(len(new) / 2, min(len(np.unique(ours)), len(new) - 1))
-    found = [np.where(new["traced"] != 0, _places(new["traced"], earlier["traced"]), -1)]
-    if timed:
-        found.append(_places(new["timed"], earlier["timed"]))
-    length = _run_length(ours, len(theirs))
-    in_runs, is_varied = _in_runs(ours, theirs, length)
-    found.append(in_runs)
-    # Files that follow one schedule are alike in order, and only their times or ids tell them apart.
+    timed = np.count_nonzero(np.unique(new["timed"])) > len(new) / 2
+    found = [_by_detail(new, earlier, field) for field in (("timed", "traced") if timed else ("traced",))]
+    found.append(_in_runs(ours, theirs, _run_length(ours, new["pair"], earlier["pair"])))
+    # Files that follow one pattern are alike in order, and only their times or ids tell them apart.
     told_apart = timed or bool(new["has_id"].all())
-    starts = _starts(sources)
-    if is_varied or not told_apart:
-        found.append(_with_rows_left_out(ours, theirs, starts))
+    if not (told_apart and _recurs(ours)):
+        found.append(_with_rows_left_out(ours, theirs, _starts(sources)))
     places = np.full(len(new), -1)
     for some in found:
         places = np.where(places < 0, some, places)
     counts = Counter(sources[places[places >= 0]].tolist())
     del counts[0]
     return max(counts, Counter() if told_apart else _in_totals(ours, theirs, sources), key=Counter.total)
+
+
+def _by_detail(new: Prints, earlier: Prints, field: str) -> Numbers:
+    places = _places(new[field], earlier[field])
+    have_other_ids = new["has_id"] & earlier["has_id"][places]
+    return np.where((new[field] != 0) & (have_other_ids == 0), places, -1)
 
 
 def _places(wanted: Numbers, among: Numbers) -> Numbers:
@@ -82,11 +88,22 @@ def _starts(sources: Numbers) -> list[int]:
     return [0, *np.sort(np.unique(sources, return_index=True)[1])[1:][-_STARTS_TRIED:].tolist()]
 
 
-def _run_length(ours: Numbers, earlier: int) -> int:
+def _run_length(ours: Numbers, pairs: Numbers, earlier_pairs: Numbers) -> int:
     """The fewest votes in a row that would not be found among the earlier ones by chance."""
-    alike = float(((np.bincount(ours) / len(ours)) ** 2).sum())
-    needed = (math.log(earlier) + _LOG_ODDS) / max(-math.log(alike), 1e-9)
+    alike = _chance_of_a_match(ours)
+    if _recurs(pairs) or _recurs(earlier_pairs[-_SAMPLE:]):  # On a schedule, only the winners are left to chance.
+        alike /= _chance_of_a_match(pairs)
+    needed = (math.log(len(earlier_pairs)) + _LOG_ODDS) / max(-math.log(alike), 1e-9)
     return min(max(math.ceil(needed), _SHORTEST_RUN), _LONGEST_RUN)
+
+
+def _chance_of_a_match(values: Numbers) -> float:
+    return float(((np.unique(values, return_counts=True)[1] / len(values)) ** 2).sum())
+
+
+def _recurs(values: Numbers) -> bool:
+    runs = _runs(values[:_SAMPLE], _SHORTEST_RUN)
+    return len(np.unique(runs)) < len(runs) / 2
 
 
 def _runs(kinds: Numbers, length: int) -> Numbers:
@@ -98,26 +115,24 @@ def _runs(kinds: Numbers, length: int) -> Numbers:
     return hashes
 
 
-def _in_runs(ours: Numbers, theirs: Numbers, length: int) -> tuple[Numbers, bool]:
-    """Finds stretches of an earlier file, forwards or backwards, whatever was added, changed or cut between them.
-
-    Also says whether most stretches are of a kind that tells anything: one that is sorted or recurs does not.
-    """
+def _in_runs(ours: Numbers, theirs: Numbers, length: int) -> Numbers:
+    """Finds stretches of an earlier file, forwards or backwards, whatever was added, changed or cut between them."""
     places = np.full(len(ours), -1)
     if len(ours) < length:
-        return places, False
+        return places
     earlier = _runs(theirs, length)
     for step in (1, -1):
         kinds = ours[::step]
         runs = _runs(kinds, length)
         changes = np.concatenate([[0], np.cumsum(kinds[1:] != kinds[:-1])])
         _, which, times = np.unique(runs, return_inverse=True, return_counts=True)
+        # A stretch that recurs, or that is sorted, may be in any file.
         telling = (times[which] == 1) & (changes[length - 1 :] - changes[: len(runs)] >= _CHANGES_IN_A_RUN)
         there = _places(runs, earlier)
         here = np.flatnonzero(telling & (there >= 0))
         for offset in range(length):
             places[::step][here + offset] = there[here] + offset
-    return places, bool(telling.mean() > 0.5)
+    return places
 
 
 def _with_rows_left_out(ours: Numbers, theirs: Numbers, starts: Sequence[int]) -> Numbers:

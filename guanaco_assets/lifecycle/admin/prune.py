@@ -122,14 +122,10 @@ def _within_reach(registry: Transaction) -> set[str]:
 
     A removed alias counts too, since a rollback brings it back.
     """
-    aliases, models = registry.aliases, set[str]()
+    aliases = registry.aliases
+    models = set(aliases.by_member())
     for alias in aliases.every():
-        models.update(aliases.former_members(alias.name))
-        changes = {change.id: change for change in aliases.history(alias.name)}
-        for place in (alias.move_id, *(move.id for move in aliases.waiting(alias.name))):
-            while place and (move := changes.pop(place, None)):
-                models.update(move.members)
-                place = move.rolls_back_to
+        models.update(aliases.former_members(alias.name), *(one.members for one in aliases.earlier_moves(alias.name)))
     return models
 
 

@@ -77,6 +77,7 @@ def _store(
     with turn(installation, kind, source, actor, report, len(votes), votes.digest()) as (import_id, writer):
         with installation.registry.read() as registry:
             earlier = [(one.rows, one.digest) for one in registry.imports.counted() if one.added and not again]
+            began_at = registry.now
         done = skipped = votes.longest_beginning(earlier)
         for chunk in votes.chunks(skip=skipped):
             report(f"{PROGRESS}storing votes: {done:,} of {len(votes):,}")
@@ -87,7 +88,7 @@ def _store(
             done += len(chunk)
         if earlier and skipped < len(votes):
             report(f"{PROGRESS}comparing with earlier imports")
-            _refuse_repeats(installation, writer, import_id, source, skipped)
+            _refuse_repeats(installation, writer, import_id, began_at, source, skipped)
         with writer.write() as registry:
             if taken := registry.competitors.spellings(unknown):
                 raise TransientError(f"{next(iter(taken))} was added during the import. Run the import again.")
@@ -99,7 +100,9 @@ def _store(
     return ImportSummary(len(votes), added, skipped, len(votes) - skipped - added, unknown, import_id)
 
 
-def _refuse_repeats(installation: Installation, writer: Writer, import_id: int, source: str, skipped: int) -> None:
+def _refuse_repeats(
+    installation: Installation, writer: Writer, import_id: int, began_at: float, source: str, skipped: int
+) -> None:
     """Compares the votes that are stored, and do not count yet, so that those with a known `battle_id` are left out."""
     with installation.registry.read() as registry:
         added = sum(one.added for one in registry.imports.writing() if one.id == import_id)
@@ -109,7 +112,7 @@ def _refuse_repeats(installation: Installation, writer: Writer, import_id: int, 
     for _ in range(0, wanted, _VOTES_A_READ):
         with installation.registry.read() as registry:
             rows = registry.votes.imported(import_id, before, _VOTES_A_READ)
-        pages.append(prints_of(row[1:] for row in rows))
+        pages.append(prints_of((row[1:] for row in rows), began_at))
         with writer.write() as registry:
             registry.imports.keep_alive(import_id)
         if len(rows) < _VOTES_A_READ:
