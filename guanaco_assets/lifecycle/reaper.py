@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from guanaco_assets.errors import GuanacoError, SkippedError, describe
+from guanaco_assets.lifecycle.aliases.fallback import fall_back
 from guanaco_assets.lifecycle.aliases.moves import settle_moves
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, of_kind, submissions_of
@@ -45,6 +46,7 @@ def reap(
     _end_orphans(installation)
     done += restart_unhealthy(installation)
     done += settle_moves(installation)
+    done += fall_back(installation)
     try:
         for line in chain(_remove_ended(installation), _remove_unleased(installation)):
             done.append(line)

@@ -10,6 +10,7 @@ from guanaco_assets.registry.tables import moments
 
 class Moment(StrEnum):
     LAST_TICK = "last_tick"
+    ONE_VOTER = "one_voter"  # Since when all visitors have counted as one voter, or 0.
     DAEMON_STOPPED = "daemon_stopped"
     REAPER_WAITS_UNTIL = "reaper_waits_until"
     HISTORY_TRIMMED = "history_trimmed"

@@ -55,10 +55,10 @@ def repeats(new: Prints, earlier: Prints) -> Counter[int]:
     ours, theirs, sources = kinds[: len(new)], kinds[len(new) :], earlier["source"]
     timed = np.count_nonzero(np.unique(new["timed"])) > len(new) / 2
     found = [_by_detail(new, earlier, field) for field in (("timed", "traced") if timed else ("traced",))]
-    found.append(_in_runs(ours, theirs, _run_length(ours, new["pair"], earlier["pair"])))
     # Files that follow one pattern are alike in order, and only their times or ids tell them apart.
     told_apart = timed or bool(new["has_id"].all())
     if not (told_apart and _recurs(ours)):
+        found.append(_in_runs(ours, theirs, _run_length(ours, new["pair"], earlier["pair"])))
         found.append(_with_rows_left_out(ours, theirs, _starts(sources)))
     places = np.full(len(new), -1)
     for some in found:
