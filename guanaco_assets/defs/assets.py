@@ -1,7 +1,8 @@
 """The assets that deploy a model, and `fleet`. Each checks its preconditions, so any can be run at any time."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
@@ -9,16 +10,19 @@ import dagster as dg
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting, submission_of
 from guanaco_assets.defs.names import GROUP, PRIORITY_TAG, submissions
+from guanaco_assets.defs.upkeep.runs import NotDeployedError
 from guanaco_assets.errors import SkippedError
+from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import deploy_endpoint
 from guanaco_assets.lifecycle.stages.quantize import InvalidWeightsError, confirm_source, store_weights
 from guanaco_assets.lifecycle.stages.stress import StressFailedError, stress_check
-from guanaco_assets.lifecycle.views.fleet import read_fleet, status_rows
+from guanaco_assets.lifecycle.views.fleet import read_fleet, reasons_of, status_rows
 from guanaco_assets.submission.status import Status
 
 Results = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
+DEPLOY_JOB = "deploy"
 _BEFORE_EVALUATIONS = {PRIORITY_TAG: "10"}  # Within a run, so that they find the model deployed.
 
 
@@ -75,6 +79,31 @@ def check_deployed_models(attempt: Attempt, fault_of: Callable[[str], str | None
     return dg.AssetCheckResult(passed=not any(faults.values()), metadata=metadata.of_checked_models(faults))
 
 
+@contextmanager
+def _deploying(context: dg.AssetExecutionContext, holder: Holder) -> Iterator[Attempt]:
+    """Other runs may skip a step and succeed. The job `deploy` succeeds only if its model is deployed."""
+    skipped = None
+    with attempting(context, holder) as attempt:
+        try:
+            yield attempt
+        except SkippedError as reason:
+            skipped = reason
+            raise
+    if skipped and context.job_name == DEPLOY_JOB:
+        raise NotDeployedError(f"This run did not deploy {context.partition_key}: {skipped}", allow_retries=False)
+
+
+def observe_statuses(instance: dg.DagsterInstance, installation: Installation, submission_ids: Collection[str]) -> None:
+    """Puts each model's status, and the reason for it, on its partition of `live_endpoint`."""
+    if not submission_ids:
+        return
+    with installation.registry.read() as registry:
+        models, reasons = registry.submissions.among(submission_ids), reasons_of(registry, submission_ids)
+    for model in models:
+        seen = {"status": model.status.value, "reason": reasons.get(model.id, "")}
+        instance.report_runless_asset_event(dg.AssetObservation(live_endpoint.key, partition=model.id, metadata=seen))
+
+
 def _spec(name: str, upstream: dg.AssetsDefinition, kind: str) -> dg.AssetSpec:
     return dg.AssetSpec(
         name, deps=[upstream], kinds={kind}, partitions_def=submissions, group_name=GROUP, code_version="1"
@@ -84,7 +113,7 @@ def _spec(name: str, upstream: dg.AssetsDefinition, kind: str) -> dg.AssetSpec:
 @dg.asset(output_required=False, kinds={"huggingface"}, partitions_def=submissions, group_name=GROUP, code_version="1")
 def model_source(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The repo at its pinned commit, checked from its file list, config and safetensors headers."""
-    with attempting(context, holder) as attempt:
+    with _deploying(context, holder) as attempt:
         yield dg.MaterializeResult(metadata=metadata.of_source(confirm_source(attempt, submission_of(context))))
 
 
@@ -96,7 +125,7 @@ def model_source(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Hol
 )
 def quantized_weights(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Weights in the store, with a manifest. Submissions of the same commit and profile share them."""
-    with attempting(context, holder) as attempt:
+    with _deploying(context, holder) as attempt:
         if is_for_all_models(context):
             yield check_deployed_models(attempt, lambda model: _fault_of_weights(attempt, model))
             return
@@ -130,7 +159,7 @@ def _fault_of_weights(attempt: Attempt, submission_id: str) -> str | None:
 )
 def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """The predictor, ready. Green means that it was started; `fleet` shows what is running now."""
-    with attempting(context, holder) as attempt:
+    with _deploying(context, holder) as attempt:
         yield dg.MaterializeResult(metadata=metadata.of_endpoint(deploy_endpoint(attempt, submission_of(context))))
 
 
@@ -142,7 +171,7 @@ def live_endpoint(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Ho
 )
 def stress_report(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Holder]) -> Results:
     """Conversations in turn, by the path that chats take. Passing makes the submission `deployed`."""
-    with attempting(context, holder) as attempt:
+    with _deploying(context, holder) as attempt:
         if is_for_all_models(context):
             yield check_deployed_models(attempt, lambda model: stress_check(attempt, model).reason)
             return
@@ -152,6 +181,8 @@ def stress_report(context: dg.AssetExecutionContext, holder: dg.ResourceParam[Ho
             yield from asset_and_check(context, {}, False, metadata.of_stress(failed.report))
             raise
         yield from asset_and_check(context, metadata.of_stress(report), report.passed, metadata.of_stress(report))
+        if attempt.submission(submission_of(context)).status is Status.PENDING:
+            raise SkippedError("Its endpoint was removed before the stress check ended.")
 
 
 @dg.asset(group_name="operations", kinds={"table"}, code_version="1")

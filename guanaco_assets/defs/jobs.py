@@ -130,7 +130,7 @@ def redeploy() -> None:
 
 
 deploy = asset_job(
-    "deploy",
+    assets.DEPLOY_JOB,
     [assets.model_source, assets.quantized_weights, assets.live_endpoint, assets.stress_report],
     "Takes a pending submission to deployed, or to failed.",
     _priority(Priority.DEPLOYMENT),

@@ -187,6 +187,7 @@ def of_fleet(fleet: Fleet, models: Sequence[Mapping[str, str]], settings: Settin
     return {
         "models": _table(models),
         **({"not_listed": f"{rest:,} more: see `guanaco list`"} if (rest := total - len(models)) else {}),
+        "models_with_failed_evaluations": sum(bool(model["failed_evaluations"]) for model in models),
         "live_endpoints": fleet.live,
         "temporary_tasks": fleet.temporary,
         "capacity": f"{settings.max_live} live, {settings.max_temporary} temporary",

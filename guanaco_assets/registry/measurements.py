@@ -98,6 +98,14 @@ class Measurements(Queries):
         latest = {name: result for name, result, _ in sorted(rows, key=lambda row: fits(row.setup, setup))}
         return {name for name, result in latest.items() if not result["passed"]}
 
+    def latest_failures(self, submission_ids: Collection[str]) -> dict[tuple[str, str], str]:
+        """By submission and kind, the error of each whose last try failed."""
+        columns = measurements.c
+        last = sa.select(sa.func.max(columns.id)).where(columns.submission_id.in_(submission_ids))
+        query = sa.select(columns.submission_id, columns.kind, columns.error).order_by(columns.id)
+        query = query.where(columns.id.in_(last.group_by(columns.submission_id, columns.kind)))
+        return {(name, kind): error for name, kind, error in self._connection.execute(query) if error}
+
     def mark_replaced(self, submission_id: str, set_version: str | None = None, besides: Collection[str] = ()) -> None:
         """Makes stale all that came from its replies to that conversation set, or to any, `besides` those kinds."""
         query = sa.select(measurements.c.id, measurements.c.setup).where(measurements.c.submission_id == submission_id)

@@ -147,9 +147,9 @@ def test_the_fleet_says_which_model_has_which_status_and_why(site, instance):
     first = tick(site, instance, "reaper")
     [made] = first.asset_events
     assert [list(row.data.values()) for row in made.metadata["models"].records] == [
-        [waiting, "pending", "queued", "submitted"],
-        [failed, "failed", "", "a sample"],
-        [retired, "torndown", "", "too chatty"],
+        [waiting, "pending", "queued", "submitted", ""],
+        [failed, "failed", "", "a sample", ""],
+        [retired, "torndown", "", "too chatty", ""],
     ]
     assert tick(site, instance, "reaper", cursor=first.cursor).asset_events == []
 

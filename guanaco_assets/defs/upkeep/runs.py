@@ -34,6 +34,10 @@ _ENDED = {_Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.STEP_SKIPPED}
 _RECENT_RUNS = 10  # Another code location may have a job of the same name.
 
 
+class NotDeployedError(dg.Failure):
+    """A run of `deploy` met no fault, but had to skip a step."""
+
+
 @dataclass(frozen=True)
 class OwnRuns:
     """A run is Guanaco's if a command made it, or if it is from this code location and runs only Guanaco's code."""
@@ -86,13 +90,13 @@ class OwnRuns:
         return None
 
     def breakdown(self, run_id: str) -> str | None:
-        """What a failed run first failed on. None if it was only told to stop, as when Guanaco is shut down."""
+        """What a failed run first failed on. None if it was only told to stop, or had to leave its model for later."""
         failures = [entry.get_dagster_event() for entry in self.instance.all_logs(run_id, _FAILURES)]
         if not failures:
             return None
         if (error := getattr(failures[0].event_specific_data, "error", None)) is None:
             return "its process was killed, or never started"
-        if error.cls_name == dg.DagsterExecutionInterruptedError.__name__:
+        if error.cls_name in (dg.DagsterExecutionInterruptedError.__name__, NotDeployedError.__name__):
             return None
         return str((error.cause or error).message).strip()
 

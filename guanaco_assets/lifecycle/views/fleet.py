@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any, Literal
 
 from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.stage import stage_of
+from guanaco_assets.registry.evaluations import asset_of
 from guanaco_assets.registry.leases import HardwareUse, Kind, Lease
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.settings import Settings
@@ -16,6 +18,7 @@ from guanaco_assets.submission.status import Status
 Grouping = Literal["developer", "submission", "stage"]
 # Dagster stores the table at every change, so it holds the head of the queue and the latest of the finished.
 _SHOWN = {Status.DEPLOYED: 500, Status.PENDING: 50, Status.INACTIVE: 50, Status.FAILED: 20, Status.TORNDOWN: 20}
+_ERROR_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,29 @@ def status_rows(installation: Installation, registry: Transaction) -> list[dict[
     for status, limit in _SHOWN.items():
         in_order = registry.submissions.longest_in if status is Status.PENDING else registry.submissions.latest_in
         shown += in_order(status, limit)
-    reasons = reasons_of(registry, [submission.id for submission in shown])
+    ids = [submission.id for submission in shown]
+    reasons, failures = reasons_of(registry, ids), _failed_evaluations(registry, ids)
     return [
         {
             "id": submission.id,
             "status": submission.status.value,
             "stage": _without_progress(stage_of(installation, registry, submission, leases, probe=False) or ""),
             "reason": reasons.get(submission.id, ""),
+            "failed_evaluations": failures.get(submission.id, ""),
         }
         for submission in shown
     ]
+
+
+def _failed_evaluations(registry: Transaction, submission_ids: Collection[str]) -> dict[str, str]:
+    """Those that failed together, as for want of replies, share their error."""
+    found: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (name, kind), error in registry.measurements.latest_failures(submission_ids).items():
+        found[name][shorten(error, _ERROR_CHARACTERS, placeholder="…")].append(asset_of(kind))
+    return {
+        name: "; ".join(f"{', '.join(assets)}: {error}" for error, assets in by_error.items())
+        for name, by_error in found.items()
+    }
 
 
 def reasons_of(registry: Transaction, submission_ids: Collection[str]) -> dict[str, str]:
