@@ -107,6 +107,7 @@ def new_submissions(context: dg.SensorEvaluationContext, installation: Installed
         restored = registry.aliases.being_restored()
         changed, cursor = registry.submissions.changed_after(int(context.cursor or 0), _CHANGES_A_TICK)
     _add_partitions(context.instance, changed)
+    assets.observe_statuses(context.instance, installation, changed)
     context.update_cursor(str(cursor))
     ready = [one for one in waiting if _may_launch(runs, installation, jobs.deploy.name, one, [Purpose.DEPLOY])]
     tags = settings_tag(installation.settings)

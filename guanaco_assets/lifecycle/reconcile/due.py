@@ -117,17 +117,30 @@ def _is_gated(expected: Iterable[Expected]) -> bool:
 def settled_kinds(
     measurements: Iterable[Measurement], submission: Submission, hardware: str, setup_of: Callable[[str], Setup]
 ) -> set[str]:
-    """A result settles a kind for good, and a final failure until the next deployment.
+    """A result settles a kind for good, and a final failure until the next deployment or until missing replies come.
 
     A latency table counts only if it was measured on `hardware`, and each only under the current setup.
     """
     return {
         one.kind
-        for one in measurements
+        for one in _without_failures_for_want_of_replies(measurements)
         if one.result is not None or (one.final and one.generation == submission.generation)
         if one.kind != Purpose.PROFILE or one.hardware_name == hardware
         if fits(one.setup, setup_of(one.kind))
     }
+
+
+def _without_failures_for_want_of_replies(measurements: Iterable[Measurement]) -> list[Measurement]:
+    """Once a sample that had failed is made after all, each evaluation that failed before it gets another try."""
+    kept: list[Measurement] = []
+    lacking = False
+    for one in measurements:
+        if one.kind == REPLIES and one.final:
+            if lacking and one.result is not None:
+                kept = [it for it in kept if it.result is not None or it.kind == Purpose.PROFILE]
+            lacking = one.result is None
+        kept.append(one)
+    return kept
 
 
 def sit_out(attempt: Attempt, outage: OutageError, short_pause: float | None) -> float | None:
