@@ -14,13 +14,13 @@ from typing import Any, Protocol, Self
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.measurement.background import run_coroutine
 from guanaco_assets.measurement.openai_client import (
+    BadRequestError,
     ChatClient,
     Messages,
-    NoAnswerError,
     ReplyTimeoutError,
     Server,
 )
-from guanaco_assets.measurement.relayed import Relayed, from_endpoint, from_host
+from guanaco_assets.measurement.relayed import AnswerReader, Relayed
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation, Message
@@ -38,6 +38,7 @@ from guanaco_assets.submission.reply import (
 
 _ASK_AGAIN_SECONDS = 0.25
 _RATE_LIMIT_PAUSE_SECONDS, _RATE_WINDOW_SECONDS = 2, 90  # Most limits are counted by the minute.
+_PROBE_TOKENS = 16  # The fewest that every vendor takes.
 GREETING = Conversation(chat_history=(Message(sender="You", message="Hello! Answer in a few words."),))
 _HOSTED_FIX = "Check the --url, --model and --key-env that `guanaco register` was given."
 
@@ -55,6 +56,9 @@ class Competitor(Protocol):
         self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
     ) -> AbstractAsyncContextManager[Relayed]:
         """Passes on a client's own request. The values of the `unset` fields mean that none is given."""
+
+    async def is_responsive(self, timeout: float) -> bool:
+        """Whether it answers the cheapest question that shows it to be working."""
 
 
 class EndpointClient:
@@ -90,7 +94,7 @@ class EndpointClient:
         self, route: str, body: dict[str, Any], unset: Collection[str], timeout: float
     ) -> AsyncIterator[Relayed]:
         async with self._server.call(route, body, timeout, progress=partial(self.progress, timeout)) as response:
-            yield await from_endpoint(response)
+            yield await AnswerReader(self._server, body).read(response, timeout)
 
     def likelihood(self, after: Conversation | str, text: str, timeout: float) -> Likelihood:
         body = {"after": after if isinstance(after, str) else after.model_dump(), "text": text}
@@ -107,9 +111,12 @@ class EndpointClient:
         raise self._no_reply()
 
     def healthy(self, timeout: float) -> bool:
+        return run_coroutine(self.is_responsive(timeout))
+
+    async def is_responsive(self, timeout: float) -> bool:
         try:
-            status, _ = run_coroutine(self._fetch("/health", None, timeout))
-        except NoAnswerError:
+            status, _ = await self._fetch("/health", None, timeout)
+        except TransientError:
             return False
         return status == 200
 
@@ -117,13 +124,13 @@ class EndpointClient:
         """Whether any request is in progress. An endpoint that is too busy to say is taken to have one."""
         try:
             _, metrics = run_coroutine(self._fetch("/metrics", None, timeout))
-        except NoAnswerError as error:
+        except TransientError as error:
             return isinstance(error, ReplyTimeoutError)
         return bool(re.search(rb"^guanaco_requests_running [1-9]", metrics, re.MULTILINE))
 
     async def progress(self, timeout: float) -> float | None:
         """A number that changes for as long as its engine works. None if it does not say."""
-        with suppress(NoAnswerError):
+        with suppress(TransientError):
             match json_in((await self._fetch("/guanaco/progress", None, timeout))[1]):
                 case {"progress": float(done)}:
                     return done
@@ -132,14 +139,14 @@ class EndpointClient:
     async def _fetch(self, path: str, body: dict[str, Any] | None, timeout: float) -> tuple[int, bytes]:
         progress = partial(self.progress, timeout) if body else None
         async with self._server.call(path, body, timeout, self._headers, progress) as response:
-            return response.status, await response.read()
+            return response.status, await self._server.whole_body(response, timeout)
 
     async def _post(
         self, verb: str, body: dict[str, Any], timeout: float, refusal: type[GuanacoError] = TransientError
     ) -> Any:
         while True:
             status, answer = await self._fetch(f"/v1/models/{self._model}:{verb}", body, timeout)
-            if status != 429 or self._closed:
+            if status != 429 or self._closed or not self._headers:
                 break
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
         match json_in(answer):
@@ -150,7 +157,7 @@ class EndpointClient:
                     f"{self._server.name} has no :{verb} route, since an earlier release started it. "
                     f"Run `guanaco teardown {self._model}` and then `guanaco redeploy {self._model}`."
                 )
-        kind = refusal if status < 500 else TransientError
+        kind = refusal if status in (400, 404, 413) and error_in(answer) else TransientError
         raise kind(f"{self._server.name} answered {status}: {error_in(answer) or 'It gave no reason.'}")
 
     def _no_reply(self) -> TransientError:
@@ -175,7 +182,8 @@ class HostedClient:
                 raise
         self._within_its_rate(GREETING, timeout)
         try:
-            return run_coroutine(self.exchange(conversation, timeout)).reply
+            with _refusal_as_failed_request():
+                return run_coroutine(self.exchange(conversation, timeout)).reply
         except OutageError as outage:
             if outage.needs_operator or outage.rate_limited:
                 raise
@@ -197,11 +205,23 @@ class HostedClient:
                 return reply
 
     async def exchange(self, conversation: Conversation, timeout: float) -> Exchange:
-        with _refusal_as_failed_request():
+        try:
             reply = await self._chat.ask_once(
                 _user_first(conversation), self._room, timeout, self._options(conversation)
             )
+        except BadRequestError:
+            raise
+        except RefusedError as error:  # Such as a page, which is no fault of the request's.
+            raise TransientError(str(error)) from None
         return Exchange(reply, json.dumps(as_messages(conversation), ensure_ascii=False, indent=2))
+
+    async def is_responsive(self, timeout: float) -> bool:
+        """Hosts have no health route in common, and a gateway answers one while its model hangs."""
+        try:
+            await self._chat.ask_once(_user_first(GREETING), _PROBE_TOKENS, timeout, self._extra)
+        except GuanacoError as error:
+            return isinstance(error, BadRequestError) or (isinstance(error, OutageError) and error.rate_limited)
+        return True
 
     def _options(self, conversation: Conversation) -> dict[str, Any]:
         return {**self._extra, **conversation.options}
@@ -213,7 +233,7 @@ class HostedClient:
         # A host may refuse `max_tokens: -1` or `best_of: 1`, or take `seed: -1` for a seed.
         given = {name: value for name, value in body.items() if name not in unset and (name, value) != ("best_of", 1)}
         async with self._server.call(route, {**self._extra, **given, "model": self._chat.model}, timeout) as response:
-            yield await from_host(self._server, response, body, timeout)
+            yield await AnswerReader(self._server, body).read(response, timeout)
 
 
 def _user_first(conversation: Conversation) -> Messages:

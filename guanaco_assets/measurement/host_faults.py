@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from guanaco_assets.submission.reply import failure_in, json_in
+from guanaco_assets.submission.reply import error_in, failure_in, json_in
 
 BAD_REQUEST_STATUSES = (400, 422)
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
@@ -27,6 +28,7 @@ _FILTER_IN_WORDS = re.compile(
 )
 _NOT_ITS_VERDICT = re.compile(r"filter_error|unavailable|timed out|not authori[sz]ed|permission|access.?denied", re.I)
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|exceeded_current_quota|credit balance is too low")
+_WRONG_KEY = re.compile(r"api.key.(not valid|invalid|expired)|incorrect api key", re.I)  # A 400, at Gemini and xAI.
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|max_input_tokens|too long", re.I)
 # What an error in a 200 stands for if its code is a word. The first that fits counts.
 _STATUS_OF_WORDS = {
@@ -60,6 +62,23 @@ class HostFault:
     @property
     def is_too_long(self) -> bool:
         return self.status == 413 or (self.status in BAD_REQUEST_STATUSES and bool(_TOO_LONG.search(self.body)))
+
+    @property
+    def is_the_requests(self) -> bool:
+        """Whether the request is at fault, and not the host or the account."""
+        is_page = self.body.lstrip()[:1] in ("", "<")
+        is_invalid = self.status in BAD_REQUEST_STATUSES and not (is_page or _WRONG_KEY.search(self.error))
+        return not self.is_out_of_credit and (self.is_filter or self.is_too_long or is_invalid)
+
+    def gist(self, fields: Iterable[str]) -> str:
+        """What is wrong with a request that has these fields, in none of the host's own words."""
+        if self.is_filter:
+            return "Its content filter blocked this chat. Reword it."
+        if self.is_too_long:
+            return "The chat is too long for the model. Shorten it, or ask for fewer tokens."
+        said = str(error_in(self.body.encode()) or self.error) + " ".join(re.findall(r'"param":( "[^"]*")', self.error))
+        named = [name for name in fields if name != "model" and re.search(rf"\b{re.escape(name)}\b", said)]
+        return f"It finds the request invalid. Check {' and '.join(named) or 'its fields'}."
 
 
 def fault_in(status: int, body: bytes) -> HostFault | None:

@@ -6,7 +6,7 @@ import math
 import os
 import ssl
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -34,6 +34,7 @@ Progress = Callable[[], Awaitable[float | None]]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _WRONG_FOR_EVERY_MODEL = (401, 403, 404)
 _SHORTEST_KEY = 8
+MAX_ANSWER_BYTES = 8_000_000  # The longest reply that a model writes is a tenth of this.
 # What to send in place of each. OpenAI's reasoning models have another name for the limit, and a fixed temperature.
 _INSTEAD = {
     "ignore_eos": None,
@@ -51,7 +52,15 @@ class ReplyTimeoutError(NoAnswerError):
     pass
 
 
-class UnanswerableError(RefusedError):
+class BadRequestError(RefusedError):
+    """The message quotes the server. The `gist` does not, so anyone may see it."""
+
+    def __init__(self, message: str, gist: str = "") -> None:
+        super().__init__(message)
+        self.gist = gist
+
+
+class UnanswerableError(BadRequestError):
     """The server takes other requests, but not this one: it is too long."""
 
 
@@ -124,10 +133,21 @@ class Server:
         except aiohttp.ClientError as error:
             raise NoAnswerError(f"{self.name} refused or dropped the connection.") from error
 
+    async def whole_body(self, response: "ClientResponse", seconds: float, limit: int = MAX_ANSWER_BYTES) -> bytes:
+        body = bytearray()
+        async for piece in unless_stalled(response.content.iter_any(), seconds):
+            body += piece
+            self.require_within(limit, len(body))
+        return bytes(body)
+
+    def require_within(self, limit: int, size: int) -> None:
+        if size > limit:
+            raise TransientError(f"{self.name} sent over {limit / 1e6:g} MB in one piece, which is more than a reply.")
+
     def answered(self, status: int, body: bytes) -> str:
         # In a 200, the error may come after half a reply.
         said = (status == 200 and error_in(body)) or body.decode(errors="replace")
-        return f"{self.name} answered {status}: {self.without_keys(said)[:300]}"
+        return f"{self.name} answered {status}: {self.without_keys(said[:10_000])[:300]}"
 
     def without_keys(self, text: str) -> str:
         """A host may repeat its key, or the address that it was asked at."""
@@ -149,10 +169,6 @@ async def unless_stalled(pieces: AsyncIterable[bytes], seconds: float) -> AsyncI
             raise TimeoutError
         yield piece
         since = time.monotonic()  # A slow reader is not held against the server.
-
-
-async def whole_body(response: "ClientResponse", seconds: float) -> bytes:
-    return b"".join([piece async for piece in unless_stalled(response.content.iter_any(), seconds)])
 
 
 @asynccontextmanager
@@ -233,7 +249,7 @@ class ChatClient:
             body = {"model": self.model, "messages": messages, **options, **(extra or {})}
             try:
                 async with self.server.call(CHAT, body, timeout, progress=self.progress) as response:
-                    answer = await whole_body(response, timeout)
+                    answer = await self.server.whole_body(response, timeout)
             except ReplyTimeoutError as error:
                 raise self._unavailable(f"{error} If it is just slow, raise GUANACO_REPLY_TIMEOUT_SECONDS.") from None
             except NoAnswerError as error:
@@ -245,10 +261,12 @@ class ChatClient:
             if fault and (fault.is_filter or (replies and replies[0].ending is Ending.FILTERED)):
                 return replace(replies[0] if replies else Reply(""), ending=Ending.FILTERED)
             if not fault or (fewer := without_refused(options, fault.status, fault.body)) is None:
-                raise self._error(fault, response, answer)
+                raise self._error(fault, response, answer, extra or ())
             options = fewer
 
-    def _error(self, fault: HostFault | None, response: "ClientResponse", answer: bytes) -> Exception:
+    def _error(
+        self, fault: HostFault | None, response: "ClientResponse", answer: bytes, fields: Iterable[str]
+    ) -> Exception:
         said = self.server.answered(response.status, answer)
         if fault is None:
             said = f"{said.rstrip()}\nThat is no reply."
@@ -261,9 +279,11 @@ class ChatClient:
         if fault.is_transient:
             return self._unavailable(said, asked_pause(response.headers), rate_limited=fault.status == 429)
         if fault.is_too_long:
-            return UnanswerableError(f"{said}\nGive the model a longer context.")
+            return UnanswerableError(f"{said}\nGive the model a longer context.", fault.gist(fields))
         if fault.status in _WRONG_FOR_EVERY_MODEL and not self.server.direct:
             return OutageError(f"{said}\n{self.fix}", self.service, needs_operator=True)
+        if fault.is_the_requests:
+            return BadRequestError(f"{said}\n{self.fix}", fault.gist(fields))
         return RefusedError(f"{said}\n{self.fix}")
 
     def _unavailable(self, message: str, retry_after: float = 0, *, rate_limited: bool = False) -> TransientError:

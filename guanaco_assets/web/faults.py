@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from guanaco_assets.errors import GuanacoError, QuotaError, RefusedError
+from guanaco_assets.lifecycle.chat.gate import QueueFullError
 from guanaco_assets.lifecycle.competition.battles import SpentTicketError
 from guanaco_assets.lifecycle.leases.teardown import LastMemberError
 from guanaco_assets.redaction import redact
@@ -42,6 +43,8 @@ def explain(error: Exception) -> Fault:
             return Fault(error.status_code, error.detail, error.headers)
         case RequestValidationError():
             return Fault(400, " ".join(f"{found['loc'][-1]}: {wrong_value(found)}" for found in error.errors()))
+        case QueueFullError():
+            return Fault(429, str(error), {"Retry-After": str(error.retry_after)})
         case QuotaError():
             return Fault(429, str(error))
         case UnknownAliasError():

@@ -1,21 +1,27 @@
 """Passes a client's request on to a competitor or an alias, and its answer back, whole or streamed."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Response
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.aliases.routing import Router, Split
+from guanaco_assets.lifecycle.aliases.routing import Router, Split, Trouble
 from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint
-from guanaco_assets.measurement.relayed import DATA, EVENTS, Relayed, as_event, lines_of
+from guanaco_assets.measurement.relayed import DATA, EVENTS, as_event, says_something
 from guanaco_assets.predictor.bodies import SamplingBody
+from guanaco_assets.redaction import redact
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.reply import Exchange, error_body, error_in, json_in
+from guanaco_assets.submission.reply import Exchange, choices_in, error_body, json_in
+
+_USER_FIELDS = ("user", "safety_identifier")  # OpenAI has replaced the first with the second.
+_MOST_EVENTS_HELD = 8  # More empty ones than this are a model's thinking, which is set apart.
 
 
 class Relay:
@@ -27,20 +33,36 @@ class Relay:
         return await self._chats.exchange(await self._find(submission_id), conversation)
 
     async def to_model(self, submission_id: str, route: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
-        return await _passed_on(self._chats.openai_request(await self._find(submission_id), route, body, sampling))
+        model = await self._find(submission_id)
+        async with AsyncExitStack() as call:
+            answer = await call.enter_async_context(self._chats.openai_request(model, route, body, sampling))
+            return _whole(answer) if isinstance(answer, bytes) else _Events(answer, call.pop_all(), str)
 
     async def to_alias(self, split: Split, route: str, body: dict[str, Any], sampling: SamplingBody) -> Response:
+        streams: dict[str, _Events] = {}
+
         async def ask(member: Reachable) -> Response:
             name = member.submission.id
-            answer = await _passed_on(self._chats.openai_request(member, route, body, sampling), name)
-            if (status := answer.status_code) < 400:
-                return answer
-            said = error_in(bytes(getattr(answer, "body", b""))) or f"It answered {status}."
-            raise (RefusedError if status < 500 else TransientError)(f"{name}: {said}")
+            async with AsyncExitStack() as call:
+                answer = await call.enter_async_context(self._chats.openai_request(member, route, body, sampling))
+                if isinstance(answer, bytes):
+                    return _whole(_named(answer, name))
+                events = await _begun(_named_events(answer, name))
+                streams[name] = _Events(events, call.pop_all(), partial(self._broke_off, split.alias, name))
+                return streams[name]
 
-        user = str(body["user"]) if body.get("user") not in (None, "") else None
-        _, answer = await self._router.first_answer(split, user, ask)
-        return answer
+        user = next((str(body[field]) for field in _USER_FIELDS if body.get(field) not in (None, "")), None)
+        try:
+            name, answer = await self._router.first_answer(split, user, ask)
+            streams.pop(name, None)
+            return answer
+        finally:
+            for unused in list(streams.values()):  # It began just as another did, or as the client left.
+                await unused.drop()
+
+    def _broke_off(self, alias: str, member: str, fault: TransientError) -> str:
+        self._router.troubles[alias, Trouble.BROKE_OFF] += 1
+        return str(self._chats.discreetly(member, fault))
 
     async def _find(self, submission_id: str) -> Reachable:
         try:
@@ -49,13 +71,8 @@ class Relay:
             raise HTTPException(409, str(refusal)) from None
 
 
-async def _passed_on(call: AbstractAsyncContextManager[Relayed], model: str | None = None) -> Response:
-    """With `model`, the reply carries that name, and a stream that fails before its first event raises."""
-    async with AsyncExitStack() as lasting:
-        status, body = await lasting.enter_async_context(call)
-        if isinstance(body, bytes):
-            return Response(_named(body, model) if model else body, status, media_type="application/json")
-        return _Events(await _begun(_named_events(body, model), model) if model else body, lasting.pop_all())
+def _whole(answer: bytes) -> Response:
+    return Response(answer, media_type="application/json")
 
 
 def _named(text: bytes, model: str) -> bytes:
@@ -66,25 +83,24 @@ def _named(text: bytes, model: str) -> bytes:
     return text
 
 
-async def _named_events(pieces: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
-    async for line in lines_of(pieces):
-        yield b"data: " + _named(line[len(DATA) :].strip(), model) + b"\n" if line.startswith(DATA) else line
+async def _named_events(events: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
+    async for event in events:
+        yield b"data: " + _named(event[len(DATA) :].strip(), model) + b"\n\n" if event.startswith(DATA) else event
 
 
-async def _begun(lines: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes]:
-    """Waits for the first event. Until that is sent, another model can still answer."""
-    async for first in lines:
-        if first.startswith(DATA):
-            break
-    else:
-        raise TransientError(f"{model} ended its stream with no reply.")
-    if error_in(first[len(DATA) :]) is not None:
-        raise TransientError(f"{model} began its stream with an error.")
+async def _begun(events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Waits for the first event that says something. Until that is sent, another model can still answer."""
+    held = []
+    async for event in events:
+        if event.startswith(DATA):
+            held.append(event)
+            if len(held) > _MOST_EVENTS_HELD or any(map(says_something, choices_in(json_in(event[len(DATA) :])))):
+                break
 
     async def from_the_first() -> AsyncIterator[bytes]:
-        yield first
-        async for line in lines:
-            yield line
+        yield b"".join(held)
+        async for event in events:
+            yield event
 
     return from_the_first()
 
@@ -92,20 +108,29 @@ async def _begun(lines: AsyncIterator[bytes], model: str) -> AsyncIterator[bytes
 class _Events(StreamingResponse):
     """Ends the call to the endpoint with the stream, so that the engine stops decoding for a client that left."""
 
-    def __init__(self, events: AsyncIterator[bytes], call: AsyncExitStack) -> None:
+    def __init__(
+        self, events: AsyncIterator[bytes], call: AsyncExitStack, tell: Callable[[TransientError], str]
+    ) -> None:
+        """`tell` gives the words for a fault that breaks the stream off."""
         super().__init__(self._told_of_faults(events), media_type=EVENTS)
-        self._call = call
+        self._call, self._tell = call, tell
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
-            await self._call.aclose()
+            await self.drop()
+
+    async def drop(self) -> None:
+        """A call that is cut short counts neither as a reply nor as a failure."""
+        await self._call.__aexit__(ClientDisconnect, ClientDisconnect(), None)
 
     async def _told_of_faults(self, events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
             async with self._call:
                 async for event in events:
                     yield event
-        except (TransientError, RefusedError) as error:
-            yield b"\n\n" + as_event(error_body(str(error), 400 if isinstance(error, RefusedError) else 503))
+        except RefusedError as refusal:
+            yield as_event(error_body(redact(str(refusal)), 400))
+        except TransientError as fault:
+            yield as_event(error_body(redact(self._tell(fault)), 503))

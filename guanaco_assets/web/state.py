@@ -58,9 +58,9 @@ class ServerState:
         self.installation = installation
         self.settings = installation.settings
         self.registry = installation.registry
-        chats = Chats(installation, for_others=True)
-        self.aliases = Router(chats)
-        self.relay = Relay(chats, self.aliases)
+        self.chats = Chats(installation, for_others=True)
+        self.aliases = Router(self.chats)
+        self.relay = Relay(self.chats, self.aliases)
         self.cast_ballot = Batches(partial(count_ballots, installation))
         self.record_post = Batches(partial(record_posts, installation))
         self.key_holder = Batches(partial(key_holders, installation))

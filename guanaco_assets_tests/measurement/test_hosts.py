@@ -6,7 +6,7 @@ import pytest
 
 from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.measurement.latency.completions import CompletionsClient
-from guanaco_assets.measurement.openai_client import ChatClient, Server, UnanswerableError
+from guanaco_assets.measurement.openai_client import BadRequestError, ChatClient, Server, UnanswerableError
 from guanaco_assets.outages import OutageError, Service
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.hosted import Hosted
@@ -98,8 +98,8 @@ def test_a_key_in_a_query_is_in_no_message(host):
         (error(403, message="You are not authorized to use the content policy strict."), OutageError, True),
         (Sent(["<html>Blocked by your company's content filter</html>"], 403), OutageError, True),
         (error(200, code=400, message="The maximum context length is 8."), UnanswerableError, False),
-        (error(200, code=400, message="Roles must alternate."), RefusedError, False),
-        (whole({"detail": [{"input": "What is a content filter?"}]}, 422), RefusedError, False),
+        (error(200, code=400, message="Roles must alternate."), BadRequestError, False),
+        (whole({"detail": [{"input": "What is a content filter?"}]}, 422), BadRequestError, False),
         (PAGE, RefusedError, False),
     ],
 )

@@ -15,7 +15,8 @@ from guanaco_assets.submission.hosted import Hosted
 pytestmark = pytest.mark.alone
 
 TIMEOUT, PIECES = 0.4, 16
-PIECE = as_event({"choices": [{"text": ".", "finish_reason": "stop"}]})
+CHOICE = {"text": ".", "finish_reason": "stop"}
+PIECE = as_event({"choices": [CHOICE]})
 
 
 async def ask(client_at, *, stream, working):
@@ -32,13 +33,13 @@ async def ask(client_at, *, stream, working):
             await asyncio.sleep(TIMEOUT / 4)
             if stream and working:
                 await response.write(PIECE)
-        return response if stream else web.Response(body=PIECE * PIECES)
+        return response if stream else web.json_response({"choices": [CHOICE] * PIECES})
 
     app = web.Application()
     app.add_routes([web.get("/guanaco/progress", progress), web.post(CHAT, chat)])
     async with TestServer(app, handler_cancellation=True) as server:
         client = client_at(str(server.make_url("")))
-        async with client.openai_request(CHAT, {"stream": stream}, (), TIMEOUT) as (_, body):
+        async with client.openai_request(CHAT, {"stream": stream}, (), TIMEOUT) as body:
             return b"".join([piece async for piece in body]) if stream else body
 
 
@@ -52,6 +53,6 @@ def theirs(url):
 
 @pytest.mark.parametrize(("client_at", "stream"), [(ours, False), (ours, True), (theirs, True)])
 def test_only_a_server_that_has_stopped_working_times_out(client_at, stream):
-    assert asyncio.run(ask(client_at, stream=stream, working=True)).count(PIECE) == PIECES
+    assert asyncio.run(ask(client_at, stream=stream, working=True)).count(b"stop") == PIECES
     with pytest.raises(ReplyTimeoutError):
         asyncio.run(ask(client_at, stream=stream, working=False))

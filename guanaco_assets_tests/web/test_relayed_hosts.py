@@ -24,6 +24,8 @@ pytestmark = pytest.mark.xdist_group("relayed_hosts")
 HI = [{"role": "user", "content": "Hi"}]
 TIMEOUT = 0.4
 FILTERED = whole({"error": {"code": 403, "message": "Your input was flagged."}}, 403)
+ENDLESS = Sent(itertools.repeat('"a"' * 100_000))
+WRONG_KEY = whole([{"error": {"code": 400, "message": "API key not valid. Please pass a valid API key."}}], 400)
 _numbers = itertools.count()
 
 
@@ -51,9 +53,10 @@ def member(door, host):
 
     def member(sent):
         name = f"member-{next(_numbers)}"
-        host.answers[name] = [says("Hello"), sent]
+        host.answers[name] = [says("Hello")]
         door.site.command("register", name, "--url", f"{host.url}/v1beta/openai?key=open-sesame", "--model", name)
         door.site.command("alias", "set", "production", f"{name}=1000000000", "spare=1")
+        host.answers[name] = [sent]
         return name
 
     return member
@@ -64,7 +67,9 @@ def streamed(app, model, field="content"):
     return "".join(getattr(one.choices[0].delta, field, None) or "" for one in chunks)
 
 
-@pytest.mark.parametrize("sent", [ERROR_IN_200, BROKE_OFF, PAGE, NOTHING])
+@pytest.mark.parametrize(
+    "sent", [ERROR_IN_200, BROKE_OFF, PAGE, NOTHING, says(""), says(None, None), ENDLESS, WRONG_KEY]
+)
 def test_the_next_member_answers_for_one_whose_200_holds_no_reply(app, member, sent):
     name = member(sent)
     assert app.create(model="production", messages=HI).choices[0].message.content == "From the spare"
@@ -81,10 +86,51 @@ def test_the_next_member_answers_for_a_stream_that_never_begins(app, member, sen
 
 
 @pytest.mark.parametrize(
+    "sent",
+    [
+        stream(chunk("", role="assistant")),
+        stream(chunk("", role="assistant"), chunk("", "stop"), "[DONE]"),
+        stream({"choices": []}, {"error": "Overloaded"}),
+        ENDLESS._replace(kind="text/event-stream"),
+    ],
+)
+def test_the_next_member_answers_for_a_stream_that_fails_before_it_says_anything(app, member, sent):
+    member(sent)
+    assert streamed(app, "production") == "From the spare"
+
+
+def test_a_model_that_says_nothing_has_replied(app, member):
+    blank = {"choices": [{"message": {"content": ""}, "finish_reason": "stop"}]}
+    member(whole({**blank, "usage": {"prompt_tokens": 5, "completion_tokens": 1}}))
+    assert app.create(model="production", messages=HI).choices[0].message.content == ""
+
+
+def test_a_member_whose_stream_broke_off_is_asked_last(app, member):
+    member(stream(chunk("The three steps")))
+    with pytest.raises(openai.APIError):
+        streamed(app, "production")
+    assert streamed(app, "production") == "From the spare"
+
+
+@pytest.mark.parametrize(
+    ("said", "told"),
+    [
+        ({"message": "temperature is over 2 for org-secret at 10.0.0.7"}, "invalid. Check temperature."),
+        ({"message": "Unsupported value for org-secret", "param": "temperature"}, "invalid. Check temperature."),
+        ({"message": "The context length of org-secret/model is 8"}, "too long"),
+    ],
+)
+def test_an_app_learns_what_was_wrong_in_none_of_the_hosts_words(app, member, said, told, caplog):
+    with pytest.raises(openai.BadRequestError, match=told) as refusal:
+        app.create(model=member(whole({"error": said}, 400)), messages=HI, temperature=9)
+    assert ("secret" in str(refusal.value), "org-secret" in caplog.text) == (False, True)
+
+
+@pytest.mark.parametrize(
     "end", [[], ['{"choi'], [chunk("", "error"), "[DONE]"], [{"error": "No open-sesame"}, "[DONE]"]]
 )
 def test_a_stream_that_breaks_off_ends_with_an_error_event(app, member, end, caplog):
-    for model in (member(stream(chunk("The three steps"), *end)), "production"):
+    for model in ("production", member(stream(chunk("The three steps"), *end))):
         chunks = app.create(model=model, messages=HI, stream=True)
         assert next(chunks).choices[0].delta.content == "The three steps"
         with pytest.raises(openai.APIError, match="gave no reply"):
@@ -126,7 +172,7 @@ def test_a_refusal_is_the_reply(app, member, door, host):
 
 def test_a_filtered_chat_is_refused_and_so_passes_to_the_next_member(app, member, door):
     name = member(FILTERED)
-    with pytest.raises(openai.BadRequestError, match="Your input was flagged"):
+    with pytest.raises(openai.BadRequestError, match="content filter blocked this chat"):
         app.create(model=name, messages=HI)
     assert "content filter" in door.refusal("POST", f"/models/{name}/chat", "admin", json=HELLO)
     assert door.json("POST", "/models/production/chat", "admin", json=HELLO)["model_output"] == "From the spare"
@@ -135,6 +181,6 @@ def test_a_filtered_chat_is_refused_and_so_passes_to_the_next_member(app, member
 def test_a_query_is_sent_to_the_host_and_shown_to_nobody(app, member, door, host):
     name = member(says("Hi"))
     app.create(model=name, messages=HI)
-    assert host.paths[-2:] == ["/v1beta/openai/chat/completions?key=open-sesame"] * 2
+    assert host.paths[-1] == "/v1beta/openai/chat/completions?key=open-sesame"
     shown = door.site.command("show", name).stdout + door.call("GET", f"/models/{name}", "admin").text
     assert (shown.count("/v1beta/openai"), "sesame" in shown) == (2, False)

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from guanaco_assets.errors import TransientError
+from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.background import PROGRESS, PROGRESS_SECONDS, Ask, Report, run_coroutine
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.conversations import stress_conversations
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.reply import Reply, error_in, replies_in
+from guanaco_assets.submission.reply import Reply, replies_in
 from guanaco_assets.submission.results import StressReport, StressRound
 
 PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
@@ -28,13 +28,14 @@ def briefly(client: EndpointClient, max_output_tokens: int) -> Ask:
 def _start_of_reply(client: EndpointClient, conversation: Conversation, timeout: float) -> Reply:
     async def ask() -> Reply:
         request = {"messages": as_messages(conversation), "max_tokens": BRIEF_TOKENS}
-        async with client.openai_request("/v1/chat/completions", request, (), timeout) as (status, body):
+        async with client.openai_request("/v1/chat/completions", request, (), timeout) as body:
             assert isinstance(body, bytes)
-            if replies := replies_in(body):
-                return replies[0]
-            raise TransientError(f"The endpoint answered {status}: {error_in(body) or 'It gave no reason.'}")
+            return replies_in(body)[0]
 
-    return run_coroutine(ask())
+    try:
+        return run_coroutine(ask())
+    except RefusedError as refusal:
+        raise TransientError(f"The endpoint answered 400: {refusal}") from None
 
 
 def run_stress(reply: Ask, settings: Settings, report: Report) -> StressReport:

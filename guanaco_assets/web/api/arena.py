@@ -1,7 +1,7 @@
 """Blind votes, for anyone: two unnamed replies to one conversation, and a choice between them."""
 
-import asyncio
 import random
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request
@@ -10,6 +10,9 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.arena.votes.vote import identifier, vote_text
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.lifecycle.chat.gate import QueueFullError
+from guanaco_assets.lifecycle.chat.pulse import Condition
+from guanaco_assets.lifecycle.chat.race import Race
 from guanaco_assets.lifecycle.competition.battles import Ballot
 from guanaco_assets.lifecycle.competition.gate import next_pair
 from guanaco_assets.registry.submissions import Submitter
@@ -17,6 +20,7 @@ from guanaco_assets.submission.chat_forms import OpenAiChat, as_conversation, as
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.access import Anyone
 from guanaco_assets.web.bodies import Receipt, ignored_fields, read_object, takes, validated
+from guanaco_assets.web.leaving import unless_client_leaves
 from guanaco_assets.web.rate_limit import network_of
 from guanaco_assets.web.state import ServerState, State
 
@@ -33,40 +37,62 @@ class Duel(NamedTuple):
 
 
 async def hold_duel(state: ServerState, conversation: Conversation) -> Duel:
-    """A model that gives no reply is left out, and loses no battle by it. No error names a model."""
-    replies: dict[str, str] = {}
-    faults: dict[str, Exception] = {}
+    """A model that gives no reply, or hangs, is left out, and loses no battle by it. No error names a model."""
+    pairs: list[tuple[str, str]] = []
+    with Race[str](state.chats.pulse) as race:
+        while len(race.answers) < 2:
+            if len(race.answers) + len(hopeful := race.hopeful()) < 2:
+                spent = race.asked_at.keys() - {*race.answers, *hopeful}
+                if len(pairs) < _PAIRS_TRIED and (pair := await _next_pair(state, spent)):
+                    pairs.append(pair)
+                    for name in [name for name in pair if name not in race.asked_at]:
+                        race.ask(name, _reply(state, name, conversation))
+                elif len(race.answers) + len(race.running) < 2:
+                    raise _no_duel(conversation, list(race.faults.values()))
+            await race.wait()
+    replies = race.answers
+    a, b = pairs[-1] if set(pairs[-1]) <= set(replies) else random.sample(sorted(replies), 2)
+    text = _text_to_keep(conversation, replies[a], replies[b]) if state.settings.keep_chats else None
+    return Duel(await run_in_threadpool(_issue_ticket, state, a, b, text), replies[a], replies[b])
 
-    async def ask(name: str) -> None:
-        try:
-            replies[name] = (await state.relay.exchange(name, conversation)).reply.shown
-        except (TransientError, RefusedError, HTTPException) as fault:
-            faults[name] = fault
 
-    for _ in range(_PAIRS_TRIED):
-        if not (pair := await run_in_threadpool(_choose, state, set(faults))):
-            break
-        await asyncio.gather(*(ask(name) for name in pair if name not in replies))
-        if len(replies) >= 2:
-            a, b = pair if set(pair) <= set(replies) else random.sample(sorted(replies), 2)
-            text = _text_to_keep(conversation, replies[a], replies[b]) if state.settings.keep_chats else None
-            return Duel(await run_in_threadpool(_issue_ticket, state, a, b, text), replies[a], replies[b])
-    if faults and all(isinstance(fault, RefusedError) for fault in faults.values()):
+async def _reply(state: ServerState, name: str, conversation: Conversation) -> str:
+    try:
+        return (await state.relay.exchange(name, conversation)).reply.shown
+    except HTTPException as gone:
+        raise TransientError(gone.detail) from None
+
+
+def _no_duel(conversation: Conversation, faults: list[Exception]) -> Exception:
+    if waits := [fault.retry_after for fault in faults if isinstance(fault, QueueFullError)]:
+        return QueueFullError("The arena", max(waits))
+    if faults and all(isinstance(fault, RefusedError) for fault in faults):
         fix = (
             f"Leave out {' and '.join(conversation.options)}"
             if conversation.options
             else "Shorten its names, and give it some text"
         )
-        raise RefusedError(f"The models cannot take this conversation. {fix}.")
-    raise TransientError("Too few models answered in time. Nothing was counted; try again in a moment.")
+        return RefusedError(f"The models cannot take this conversation. {fix}.")
+    return TransientError("Too few models answered in time. Nothing was counted; try again in a moment.")
 
 
-def _choose(state: ServerState, besides: set[str]) -> tuple[str, str] | None:
+async def _next_pair(state: ServerState, spent: set[str]) -> tuple[str, str] | None:
+    """A model that hangs is not drawn. One that has just failed is, only if there are not two others."""
+    conditions = {name: pulse.condition() for name, pulse in state.chats.known_pulses().items()}
+    hung = {name for name, one in conditions.items() if one is Condition.HUNG}
+    unfit = {name for name, one in conditions.items() if one is not Condition.READY}
+    return await run_in_threadpool(_choose, state, spent | hung, unfit)
+
+
+def _choose(state: ServerState, spent: set[str], unfit: set[str]) -> tuple[str, str] | None:
     with state.registry.read() as registry:
+        if unfit:
+            with suppress(RefusedError):
+                return next_pair(registry, state.settings, random.SystemRandom(), spent | unfit)
         try:
-            return next_pair(registry, state.settings, random.SystemRandom(), besides)
+            return next_pair(registry, state.settings, random.SystemRandom(), spent)
         except RefusedError as too_few:
-            if besides:
+            if spent:
                 return None
             raise HTTPException(409, str(too_few)) from None
 
@@ -105,7 +131,7 @@ async def pair(request: Request, state: State, caller: Anyone) -> Pair:
     """Two unnamed models' replies to a conversation, and a ticket that is good for one vote within an hour."""
     state.rate_limit.admit("pairs", request, caller)
     given = await read_object(request)
-    duel = await hold_duel(state, as_conversation(validated(given, form_of(given))))
+    duel = await unless_client_leaves(request, hold_duel(state, as_conversation(validated(given, form_of(given)))))
     return Pair(**duel._asdict(), ignored_fields=ignored_fields(given, form_of(given).model_fields))
 
 

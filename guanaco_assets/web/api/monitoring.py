@@ -3,15 +3,16 @@
 from contextlib import suppress
 from functools import partial
 
+from anyio import to_thread
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
-from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.views.fleet import read_fleet
 from guanaco_assets.registry.moments import Moment
+from guanaco_assets.web.alias_metrics import AliasMetrics, read_aliases
 from guanaco_assets.web.api.shapes import Healthy, gives
 from guanaco_assets.web.state import State
 
@@ -30,8 +31,11 @@ async def health(state: State) -> Response:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(state: State) -> Response:
-    """Submissions, places and the daemon's last tick, for Prometheus."""
-    text = await run_in_threadpool(exposition, state.installation, await state.health.registry_is_up())
+    """Submissions, places, aliases and the daemon's last tick, for Prometheus. It needs no key, so names no model."""
+    registry_up, threads = await state.health.registry_is_up(), state.metrics_threads
+    text = await to_thread.run_sync(exposition, state.installation, registry_up, limiter=threads)
+    aliases = await to_thread.run_sync(read_aliases, state.installation, limiter=threads)
+    text += generate_latest(AliasMetrics(state, aliases))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

@@ -1,21 +1,21 @@
-"""The one path for a chat with a competitor: finding it, waiting for its slots, and counting its timeouts."""
+"""Calls a competitor: finding it, waiting for its slots, counting its timeouts, and hiding a host's words."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
 from anyio import CapacityLimiter, to_thread
 
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.lifecycle.chat.gate import Gate
+from guanaco_assets.lifecycle.chat.pulse import Pulse
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import endpoint_of, of_kind
 from guanaco_assets.measurement.competitors import Competitor, EndpointClient, HostedClient
-from guanaco_assets.measurement.openai_client import ReplyTimeoutError, while_it_works
+from guanaco_assets.measurement.openai_client import BadRequestError, ReplyTimeoutError
 from guanaco_assets.measurement.relayed import Relayed
 from guanaco_assets.predictor.bodies import SamplingBody
 from guanaco_assets.predictor.plan import EndpointInfo
@@ -24,11 +24,14 @@ from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.conversation import Conversation
-from guanaco_assets.submission.reply import Ending, Exchange
+from guanaco_assets.submission.reply import Ending, Exchange, Reply
 from guanaco_assets.submission.status import Status
 
 Found = TypeVar("Found")
 _LOOKUPS_AT_ONCE = 4
+_QUEUE_SHARE = 0.5  # Of the reply timeout. A client that waits as long as that then has half left for its reply.
+_HEALTH_SECONDS = 5
+_NOTE_SECONDS = 1
 _log = logging.getLogger(__name__)
 
 
@@ -69,65 +72,6 @@ def find_endpoint(installation: Installation, submission_id: str) -> Reachable:
     return Reachable(submission, endpoint)
 
 
-@dataclass(eq=False)
-class Turn:
-    slots: int
-    alone: bool = True  # No other chat was let through while it lasted.
-    waited: bool = False
-
-
-class Gate:
-    """A crowd waits here, where waiting is not held against the endpoint."""
-
-    def __init__(self, submission_id: str, slots: int) -> None:
-        self._submission_id = submission_id
-        self._slots = self._width = slots
-        self._turns: set[Turn] = set()
-        self._first_in_line = asyncio.Lock()
-        self._freed = asyncio.Event()
-
-    @property
-    def is_narrowed(self) -> bool:
-        return self._width < self._slots
-
-    def narrow(self) -> None:
-        """Lets one chat through at a time."""
-        self._width = 1
-
-    def widen(self) -> None:
-        self._width = min(self._width + 1, self._slots)
-
-    @asynccontextmanager
-    async def turn(self, slots: int, patience: AbstractAsyncContextManager[object]) -> AsyncIterator[Turn]:
-        """`patience` ends the wait with a `TimeoutError`."""
-        turn = Turn(slots, waited=self._first_in_line.locked())
-        try:
-            async with patience, self._first_in_line:
-                while self._turns and not self._has_room_for(turn):
-                    turn.waited = True
-                    self._freed.clear()
-                    await self._freed.wait()
-        except TimeoutError:
-            raise TransientError(f"{self._submission_id} is busy with other chats. Try again.") from None
-        for other in self._turns:
-            other.alone = turn.alone = False
-        self._turns.add(turn)
-        try:
-            yield turn
-        finally:
-            self._turns.remove(turn)
-            self._freed.set()
-
-    def _has_room_for(self, turn: Turn) -> bool:
-        return len(self._turns) < self._width and sum(one.slots for one in (turn, *self._turns)) <= self._slots
-
-
-@dataclass
-class _Call:
-    competitor: Competitor
-    succeeded: bool = True
-
-
 class Chats:
     """One process's chats, on one event loop."""
 
@@ -136,16 +80,35 @@ class Chats:
         self._installation = installation
         self._for_others = for_others
         self._timeout = installation.settings.reply_timeout_seconds
-        self._gates: WeakValueDictionary[str, Gate] = WeakValueDictionary()
-        self._narrowed: dict[str, Gate] = {}  # These are kept even while nobody waits at them.
+        self._gates: dict[str, tuple[str, Gate]] = {}  # Each model's, with the lease of the endpoint that it is for.
+        self._pulses: dict[str, Pulse] = {}
+        self._timed_out: set[str] = set()  # A chat that waited read its lease too early to see these.
         self._lookups = CapacityLimiter(_LOOKUPS_AT_ONCE)  # Threads of their own, since a lookup may ask the cluster.
+        self._noting, self._notes = CapacityLimiter(1), set[asyncio.Task[None]]()
 
     async def look_up(self, finder: Callable[[Installation, str], Found], name: str) -> Found:
         return await to_thread.run_sync(finder, self._installation, name, limiter=self._lookups)
 
+    def pulse(self, name: str) -> Pulse:
+        if name not in self._pulses:
+            self._pulses[name] = Pulse(partial(self._probe, name), self._timeout)
+        return self._pulses[name]
+
+    def known_pulses(self) -> dict[str, Pulse]:
+        return dict(self._pulses)
+
+    def discreetly(self, name: str, fault: TransientError) -> TransientError:
+        """The fault, for someone who may not know what stands behind the model's name."""
+        if not self._for_others or isinstance(fault, _HiddenError):
+            return fault
+        _log.warning("%s gave no reply. %s", name, redact(f"{fault} {fault.__cause__ or ''}"))
+        return _HiddenError(f"{name} gave no reply. Try again; the server's log has the cause.")
+
     async def exchange(self, model: Reachable, conversation: Conversation) -> Exchange:
-        async with self._calling(model, SamplingBody()) as call:
-            exchange = await call.competitor.exchange(conversation, self._timeout)
+        async with self._calling(model, SamplingBody()) as competitor:
+            exchange = await competitor.exchange(conversation, self._timeout)
+            if not model.endpoint and _is_blank(exchange.reply):
+                raise TransientError(f"The host of {model.submission.id} sent an empty reply.")
         if exchange.reply.ending is Ending.FILTERED and not exchange.reply.shown:
             raise RefusedError(f"The content filter at the host of {model.submission.id} blocked this chat. Reword it.")
         return exchange
@@ -156,56 +119,96 @@ class Chats:
     ) -> AsyncIterator[Relayed]:
         """A call that lasts until its context ends. `sampling` is the body's own."""
         async with (
-            self._calling(model, sampling) as call,
-            call.competitor.openai_request(route, body, sampling.unset, self._timeout) as response,
+            self._calling(model, sampling) as competitor,
+            competitor.openai_request(route, body, sampling.unset, self._timeout) as answer,
         ):
-            call.succeeded = response.status < 400
-            yield response
+            yield answer
 
-    def _calling(self, model: Reachable, sampling: SamplingBody) -> AbstractAsyncContextManager[_Call]:
-        submission, endpoint = model
-        return self._calling_endpoint(submission, endpoint, sampling) if endpoint else self._calling_host(submission)
+    async def _probe(self, name: str) -> bool:
+        """It is looked up anew, since a restart gives it another address."""
+        try:
+            submission, endpoint = await self.look_up(find_endpoint, name)
+            client = EndpointClient(str(endpoint.url), name) if endpoint else _client_of_host(submission)
+        except RefusedError:
+            return True  # It has been stopped, so it hangs no longer.
+        except TransientError:
+            return False
+        return await client.is_responsive(_HEALTH_SECONDS if endpoint else self._timeout)
 
     @asynccontextmanager
-    async def _calling_host(self, submission: Submission) -> AsyncIterator[_Call]:
-        assert submission.hosted
+    async def _calling(self, model: Reachable, sampling: SamplingBody) -> AsyncIterator[Competitor]:
+        submission, endpoint = model
+        calling = self._calling_endpoint(submission, endpoint, sampling) if endpoint else self._calling_host(submission)
+        with self.pulse(submission.id).call(is_paid=not endpoint):
+            async with calling as competitor:
+                yield competitor
+
+    @asynccontextmanager
+    async def _calling_host(self, submission: Submission) -> AsyncIterator[Competitor]:
+        host = f"The host of {submission.id}"
         try:
-            yield _Call(HostedClient(submission.hosted))
-        except TransientError as error:
+            yield _client_of_host(submission)
+        except BadRequestError as refusal:
             if not self._for_others:
                 raise
-            _log.warning("%s gave no reply. %s", submission.id, redact(f"{error} {error.__cause__ or ''}"))
-            raise TransientError(
-                f"The host of {submission.id} gave no reply. Try again; the server's log has the cause."
-            ) from None
+            _log.warning("%s refused a chat. %s", host, redact(str(refusal)))
+            raise RefusedError(f"{host} refused the request. {refusal.gist}") from None
+        except TransientError as error:
+            raise self.discreetly(host, error) from None
 
     @asynccontextmanager
     async def _calling_endpoint(
         self, submission: Submission, endpoint: Lease, sampling: SamplingBody
-    ) -> AsyncIterator[_Call]:
+    ) -> AsyncIterator[Competitor]:
         assert endpoint.url
-        client = EndpointClient(endpoint.url, submission.id)
-        params, call = submission.spec.generation_params, _Call(client)
-        gate = self._gates.setdefault(submission.id, Gate(submission.id, endpoint.conditions["slots"]))
-        patience = while_it_works(partial(client.progress, self._timeout), self._timeout)
-        async with gate.turn(sampling.candidates(params), patience) as turn:
+        params, gate = submission.spec.generation_params, self._gate(submission.id, endpoint)
+        async with gate.turn(sampling.candidates(params)) as turn:
             try:
-                yield call
+                yield EndpointClient(endpoint.url, submission.id)
             except ReplyTimeoutError:
                 # The stress check vouched only for one chat at a time, at the submission's own best_of. So other
                 # timeouts prove nothing, and the next chat goes alone to tell a busy endpoint from one that hangs.
                 gate.narrow()
-                self._narrowed[submission.id] = gate
                 if turn.alone and turn.slots <= params.best_of:
-                    await to_thread.run_sync(note_timeout, self._installation, endpoint)
+                    self._timed_out.add(endpoint.id)
+                    await self._note(note_timeout, endpoint)
                 raise
-            if call.succeeded:
-                gate.widen()
-            if not gate.is_narrowed:
-                self._narrowed.pop(submission.id, None)
-        # One that waited at the gate may follow a timeout that its lease, read earlier, does not show.
-        if call.succeeded and (endpoint.timeouts or turn.waited):
-            await to_thread.run_sync(_note_reply, self._installation, endpoint)
+            gate.widen()
+        if endpoint.timeouts or endpoint.id in self._timed_out:
+            self._timed_out.discard(endpoint.id)
+            await self._note(_note_reply, endpoint)
+
+    def _gate(self, name: str, endpoint: Lease) -> Gate:
+        if name not in self._gates or self._gates[name][0] != endpoint.id:
+            self._gates[name] = endpoint.id, Gate(name, endpoint.conditions["slots"], _QUEUE_SHARE * self._timeout)
+        return self._gates[name][1]
+
+    async def _note(self, write: Callable[[Installation, Lease], None], endpoint: Lease) -> None:
+        """A registry that is locked or full holds up no chat: the write goes on without it."""
+
+        async def note() -> None:
+            with suppress(RegistryUnavailableError):
+                await to_thread.run_sync(write, self._installation, endpoint, limiter=self._noting)
+
+        self._notes.add(task := asyncio.create_task(note()))
+        task.add_done_callback(self._notes.discard)
+        if len(self._notes) == 1:
+            await asyncio.wait([task], timeout=_NOTE_SECONDS)
+
+
+class _HiddenError(TransientError):
+    """Only the log has its cause."""
+
+
+def _client_of_host(submission: Submission) -> HostedClient:
+    assert submission.hosted
+    return HostedClient(submission.hosted)
+
+
+def _is_blank(reply: Reply) -> bool:
+    """With nothing to show that the model ran."""
+    is_counted = reply.tokens and reply.tokens.completion
+    return not (reply.shown or reply.thinking or is_counted) and reply.ending in (None, Ending.FINISHED)
 
 
 def note_timeout(installation: Installation, endpoint: Lease) -> None:
@@ -218,6 +221,6 @@ def note_timeout(installation: Installation, endpoint: Lease) -> None:
 
 
 def _note_reply(installation: Installation, endpoint: Lease) -> None:
-    """Ends a row of timeouts. The reply is no worse for a full disk."""
-    with suppress(RegistryUnavailableError), installation.registry.write() as registry:
+    """Ends a row of timeouts."""
+    with installation.registry.write() as registry:
         registry.leases.update(endpoint, timeouts=0)
