@@ -25,12 +25,15 @@ _WAY_TO = {
 }
 
 
-def add_submission(registry, repo="org/model", status=Status.PENDING, evaluate_only=False, **values):
+def add_submission(registry, repo="org/model", status=Status.PENDING, evaluate_only=False, in_arena=True, **values):
+    """Unless it is evaluate-only or not `in_arena`, one that was deployed is public."""
     with registry.write() as writing:
         spec = SubmissionSpec(model_repo=repo, **values)
         submission = writing.submissions.add(spec, FACTS, DEVELOPER, evaluate_only=evaluate_only)
         for step in _WAY_TO[status]:
             assert writing.submissions.change_status(submission, step, "test", "a sample")
+            if step is Status.DEPLOYED and in_arena and not evaluate_only:
+                writing.submissions.publish([submission])
             submission = writing.submissions.get(submission.id)
     return submission
 

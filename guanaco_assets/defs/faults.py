@@ -19,6 +19,7 @@ from guanaco_assets.errors import (
     TransientError,
     describe,
 )
+from guanaco_assets.lifecycle.competition.publishing import publish_entrants
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt, Sampling
 from guanaco_assets.lifecycle.reconcile.due import sit_out
@@ -45,6 +46,8 @@ def attempting(context: Context, holder: Holder) -> Iterator[Attempt]:
     )
     try:
         yield attempt
+        with suppress(GuanacoError):  # The work is done, and the reaper's next pass publishes too.
+            publish_entrants(holder.installation)
     except SkippedError as reason:
         attempt.skip()
         if _last_chance(context):

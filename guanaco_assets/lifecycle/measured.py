@@ -78,6 +78,9 @@ def measured(
     score = FamilyFriendlyScore.model_validate(scored.result) if scored else None
     return Measured(
         submission_id=submission.id,
+        public_id=submission.public_id,
+        private_source=submission.has_private_source,
+        private_reward=submission.has_private_reward,
         service_name=submission.service_name,
         developer_uid=submission.developer_uid,
         is_internal_developer=submission.by_admin,

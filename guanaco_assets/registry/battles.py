@@ -54,6 +54,7 @@ class Tally(NamedTuple):
         return self.wins + self.losses + self.ties
 
 
+_LOOKED_BACK = 1000
 _HAS_TOTALS = sa.select(battle_imports.c.id).where(battle_imports.c.state == ImportState.COUNTED)
 _WITH_THE_ID = (
     sa.select(battles, COUNTS.label("counts"))
@@ -95,6 +96,12 @@ class Battles(Queries):
             self._store(rows, texts)
             self._total([(row["model_a"], row["model_b"], row["score_a"], row["at"], 1) for row in rows], import_id)
         return were_new
+
+    def latest_voters(self, prefix: str, most: int) -> list[str]:
+        """Of the latest votes whose voter begins so. It looks back only a little, since a vote waits for it."""
+        recent = battles.c.id > sa.select(sa.func.max(battles.c.id)).scalar_subquery() - _LOOKED_BACK
+        query = sa.select(battles.c.voter).where(recent, battles.c.voter.startswith(prefix))
+        return list(self._connection.execute(query.order_by(battles.c.id.desc()).limit(most)).scalars())
 
     def correct(self, numbers: Sequence[int], correction_id: int, before: int, after: int) -> None:
         """Changes why these battles are void, from when the correction counts. No other may be unfinished.

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -13,6 +13,12 @@ from guanaco_assets.registry.tables import feedback, submissions
 
 # The stored JSON is ASCII, so its characters are bytes.
 _BYTES = sa.func.length(sa.cast(feedback.c.item, sa.Text), type_=sa.Integer)
+Reader = Literal["admin", "owner", "anyone"]
+_READABLE: dict[Reader, Condition] = {
+    "admin": sa.true(),
+    "owner": ~feedback.c.for_admins,
+    "anyone": ~feedback.c.for_admins & feedback.c.public,
+}
 
 
 class Thumbs(NamedTuple):
@@ -23,22 +29,30 @@ class Thumbs(NamedTuple):
 
 
 class Feedback(Queries):
-    def put(self, submission_id: str, key: str, item: Mapping[str, Any], alias: str | None = None) -> int:
+    def put(
+        self,
+        submission_id: str,
+        key: str,
+        item: Mapping[str, Any],
+        alias: str | None = None,
+        *,
+        for_admins: bool = False,
+    ) -> int:
         """Replaces an earlier verdict on the same conversation. Returns how many bytes more are then stored."""
         same = (feedback.c.submission_id == submission_id) & (feedback.c.conversation_id == key)
         if self._exists(same, feedback.c.alias.is_distinct_from(alias)):
             raise RefusedError("A key of another kind has given a verdict under that conversation_id. Use another.")
         before = self._bytes(same)
         searched = {"conversation_id": key, "thumbs_up": item["thumbs_up"], "public": item["public"]}
-        searched |= {"alias": alias, "user_id": alias and item["user_id"]}
+        searched |= {"alias": alias, "user_id": alias and item["user_id"], "for_admins": for_admins or bool(alias)}
         self._replace(feedback, submission_id=submission_id, item=item, at=self._now, **searched)
         return self._bytes(same) - before
 
     def page(
-        self, submission_id: str, *, private_too: bool, offset: int, limit: int, max_bytes: int
+        self, submission_id: str, reader: Reader, *, offset: int, limit: int, max_bytes: int
     ) -> dict[str, dict[str, Any]]:
         """The newest after `offset` that fit both limits, and at least one. They are given oldest first."""
-        readable = (feedback.c.submission_id == submission_id) & (sa.true() if private_too else feedback.c.public)
+        readable = (feedback.c.submission_id == submission_id) & _READABLE[reader]
         newest = sa.select(feedback.c.conversation_id, _BYTES).where(readable)
         newest = newest.order_by(feedback.c.at.desc(), feedback.c.conversation_id.desc()).offset(offset).limit(limit)
         ids: list[str] = []
@@ -86,8 +100,9 @@ class Feedback(Queries):
         rows = self._connection.execute(sa.select(each.submission_id, *sums).group_by(each.submission_id))
         return {name: Thumbs(int(up), int(given - up), users, float(share)) for name, up, given, users, share in rows}
 
-    def thumbs(self, submission_id: str) -> dict[str, int]:
+    def thumbs(self, submission_id: str, *, of_apps_too: bool = True) -> dict[str, int]:
         query = sa.select(feedback.c.thumbs_up, sa.func.count()).where(feedback.c.submission_id == submission_id)
+        query = query if of_apps_too else query.where(~feedback.c.for_admins)
         counts = dict(self._connection.execute(query.group_by(feedback.c.thumbs_up)).all())
         return {"thumbs_up": counts.get(True, 0), "thumbs_down": counts.get(False, 0)}
 

@@ -82,6 +82,15 @@ class Ranking(Queries):
     def best(self, limit: int) -> list[str]:
         return list(self._connection.execute(sa.select(standings.c.name).order_by(*_BY_RATING).limit(limit)).scalars())
 
+    def private_ranks(self) -> dict[str, int | None]:
+        """The rank of each rated submission that is not public. An unlinked one has none."""
+        private = sa.select(submissions.c.id).where(submissions.c.public_id.is_(None))
+        if not self._exists(standings.c.name.in_(private)):
+            return {}
+        rank = sa.case((standings.c.connected, sa.func.row_number().over(order_by=_BY_RATING))).label("rank")
+        ranked = sa.select(standings.c.name, rank).subquery()
+        return dict(self._connection.execute(sa.select(ranked).where(ranked.c.name.in_(private))).all())
+
     def retired(self, won_between: tuple[float, float]) -> tuple[int, int]:
         """How many rated models are retired, and how many of those won such a share of their battles."""
         such = (standings.c.wins / standings.c.battles).between(*won_between)

@@ -1,6 +1,6 @@
 """Submissions and the history of their status."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
@@ -18,7 +18,6 @@ from guanaco_assets.registry.tables import (
     deleted_submissions,
     metadata,
     outside_models,
-    standings,
     status_changes,
     submissions,
     tickets,
@@ -59,7 +58,7 @@ class Submission:
     hosted: Hosted | None = None  # Such a one has no facts, and its spec is only a name.
     conversations_file: str | None = None
     for_aliases_only: bool = False  # It was evaluate-only until an alias needed it, so nobody meant it for voters.
-    public_id: str | None = None
+    public_id: str | None = None  # What others call it, once it has been in the arena.
 
     @property
     def has_weights(self) -> bool:
@@ -74,6 +73,25 @@ class Submission:
     @property
     def open_to_voters(self) -> bool:
         return self.hosted is None or self.hosted.arena
+
+    @property
+    def has_private_source(self) -> bool:
+        """It is settled when the model becomes public."""
+        if self.hosted:
+            return True
+        if self.public_id:
+            return self.public_id != self.id
+        return self._is_private(self.folder or self.facts.get("url"), self.facts)
+
+    @property
+    def has_private_reward(self) -> bool:
+        if not (reward := self.facts.get("reward")):
+            return False
+        return self._is_private(reward["ref"].get("folder") or reward["ref"].get("url"), reward["facts"])
+
+    def _is_private(self, place: object, facts: Mapping[str, Any]) -> bool:
+        """Earlier releases did not ask the hub, so a repo that they read with a token may be private."""
+        return bool(place) or (self.had_token if facts.get("is_public") is None else not facts["is_public"])
 
     @property
     def room(self) -> int:
@@ -98,6 +116,7 @@ class StatusChange:
 
 
 _SELECT = sa.select(*(submissions.c[field.name] for field in fields(Submission)))
+_PUBLIC_ID = submissions.c.public_id
 _NAME = text_in(submissions.c.spec, "model_name")
 
 
@@ -213,13 +232,38 @@ class Submissions(Queries):
         query = sa.select(submissions.c.id, submissions.c.status).where(*_of(developer_uid))
         return dict(self._connection.execute(query.order_by(submissions.c.created_at)).all())
 
-    def ever_deployed_or_rated(self) -> list[str]:
-        deployed = sa.exists().where(
-            status_changes.c.submission_id == submissions.c.id, status_changes.c.status == Status.DEPLOYED
-        )
-        rated = sa.exists().where(standings.c.name == submissions.c.id)
-        query = sa.select(submissions.c.id).where(deployed | rated, submissions.c.hosted.is_(None))
+    def publish(self, entrants: Iterable[Submission]) -> None:
+        """A hosted competitor's id was chosen, and so tells nothing of its source."""
+        for one in entrants:
+            if not one.public_id:
+                public_id = ids.anonymous_id() if one.has_weights and one.has_private_source else one.id
+                self._update(submissions, submissions.c.id == one.id, _PUBLIC_ID.is_(None), public_id=public_id)
+
+    def in_private_among(self, ids: Collection[str]) -> list[Submission]:
+        return self._all(_SELECT.where(submissions.c.id.in_(ids), _PUBLIC_ID.is_(None)))
+
+    def other_public_ids(self, ids: Collection[str]) -> dict[str, tuple[str, str]]:
+        """The public id and the developer of each that others know by another id."""
+        query = sa.select(submissions.c.id, _PUBLIC_ID, submissions.c.developer_uid)
+        rows = self._connection.execute(query.where(submissions.c.id.in_(ids), submissions.c.id != _PUBLIC_ID))
+        return {name: (public_id, developer) for name, public_id, developer in rows}
+
+    def deployed_in_private(self) -> list[Submission]:
+        return self._all(_SELECT.where(submissions.c.status == Status.DEPLOYED, _PUBLIC_ID.is_(None)))
+
+    def find_public(self, public_id: str) -> Submission | None:
+        return next(iter(self._all(_SELECT.where(_PUBLIC_ID.in_([printable(public_id)])))), None)
+
+    def public_with_weights(self) -> list[str]:
+        query = sa.select(submissions.c.id).where(_PUBLIC_ID.is_not(None), submissions.c.hosted.is_(None))
         return list(self._connection.execute(query.order_by(submissions.c.created_at)).scalars())
+
+    def not_wholly_public(self, besides_developer: str | None) -> dict[str, str | None]:
+        """By id, the public id of each that has a private source, and None for each that is not public at all."""
+        query = sa.select(submissions.c.id, _PUBLIC_ID).where(submissions.c.developer_uid != (besides_developer or ""))
+        # Apart, so that each is read from an index.
+        kinds = (_PUBLIC_ID.is_distinct_from(submissions.c.id), submissions.c.slug == "")
+        return dict(self._connection.execute(sa.union_all(*map(query.where, kinds))).all())
 
     def longest_in(self, status: Status, limit: int | None = None) -> list[Submission]:
         query = _SELECT.where(submissions.c.status == status)

@@ -1,6 +1,7 @@
 """What a field of the record says of itself: who may see it, and which asset gives it its value."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import UnionType
 from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
@@ -13,6 +14,23 @@ PUBLIC = object()
 Public = Annotated[_Value, PUBLIC]
 # In the path of a number, these stand for any key of a mapping, and for any place in a list.
 ANY_KEY, ANY_PLACE = "*", "#"
+_ADVICE = re.compile(r"GUANACO_|`guanaco |[Pp]rofile it again|Measure smaller ones|Pin one model|Give it more room")
+
+
+def without_advice(text: str) -> str:
+    """Without the sentences that tell an operator what to set or run. Stored results hold such sentences too."""
+    return " ".join(one for one in re.split(r"(?<=\.) +", text) if not _ADVICE.search(one))
+
+
+@dataclass(frozen=True)
+class PublicAs:
+    """Marks a field of which the public sees what `shown` makes of the whole part, and of the field's value."""
+
+    shown: Callable[[Any, Any], Any]
+
+
+# Public text that may hold advice for an operator.
+Note = Annotated[_Value, PublicAs(lambda _, text: text and without_advice(text))]
 
 
 @dataclass(frozen=True)
@@ -23,19 +41,27 @@ class MadeBy:
 
 
 class Part(BaseModel):
-    """The record, or a part of it. At every depth, a field is private unless it is marked `Public`."""
+    """The record, or a part of it. At every depth, a field is private unless it is marked `Public` or `PublicAs`."""
 
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
     def public(self) -> Self:
         """The same fields, with null or an empty collection in place of each private value."""
         fields = type(self).model_fields
-        return self.model_copy(update={name: _shown(fields[name], value) for name, value in vars(self).items()})
+        return self.model_copy(update={name: _shown(self, fields[name], value) for name, value in vars(self).items()})
 
 
-def _shown(field: FieldInfo, value: Any) -> Any:
-    if PUBLIC in field.metadata:
-        return _public(value)
+def is_public(field: FieldInfo) -> bool:
+    """Wholly, or in part."""
+    return any(mark is PUBLIC or isinstance(mark, PublicAs) for mark in field.metadata)
+
+
+def _shown(part: Part, field: FieldInfo, value: Any) -> Any:
+    for mark in field.metadata:
+        if mark is PUBLIC:
+            return _public(value)
+        if isinstance(mark, PublicAs):
+            return _public(mark.shown(part, value))
     kind = get_origin(field.annotation)
     return kind() if kind in (list, dict) else None
 

@@ -3,13 +3,16 @@
 The JSON, the API's schema, the names that can be required, the DataFrames and what is public all come from here.
 """
 
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from guanaco_assets.redaction import redact
-from guanaco_assets.submission.fields import PUBLIC, MadeBy, Part, Public
-from guanaco_assets.submission.formatter import FormatterChoice
+from guanaco_assets.submission import ids
+from guanaco_assets.submission.fields import PUBLIC, MadeBy, Note, Part, Public, PublicAs, is_public
+from guanaco_assets.submission.formatter import CUSTOM, FormatterChoice, name_of
 from guanaco_assets.submission.results import (
     Capacity,
     Coherence,
@@ -27,6 +30,37 @@ from guanaco_assets.submission.status import Status
 
 _LATENCY, _SCORE, _BATTLES = MadeBy("latency_table"), MadeBy("family_friendly_score"), MadeBy("judged_battles")
 Role = Literal["model", "reward", "source", "base_source", "reward_source"]
+
+
+def _unless_the_source_is_private(instead: Callable[["Measured"], str | None]) -> PublicAs:
+    return PublicAs(lambda model, value: instead(model) if model.private_source else value)
+
+
+def _public_id(model: "Measured") -> str:
+    return model.public_id or ids.PRIVATE
+
+
+@lru_cache(maxsize=64)
+def _unless_custom(formatter: FormatterChoice | None) -> FormatterChoice | None:
+    return formatter if formatter and name_of(formatter) != CUSTOM else None
+
+
+@cache
+def _public_assets() -> set[str]:
+    """Those that give a public field its value. A team's own evaluation is none of them."""
+    fields = filter(is_public, Measured.model_fields.values())
+    return {mark.asset for field in fields for mark in field.metadata if isinstance(mark, MadeBy)}
+
+
+_AS_ITS_ID = _unless_the_source_is_private(_public_id)
+_AS_ITS_NAME = _unless_the_source_is_private(
+    lambda it: ids.public_name(it.model_name, it.submission_id, _public_id(it))
+)
+_AS_PRIVATE, _AS_NULL = (
+    _unless_the_source_is_private(lambda _: ids.PRIVATE),
+    _unless_the_source_is_private(lambda _: None),
+)
+_OF_PUBLIC_ASSETS = PublicAs(lambda _, by_asset: {key: one for key, one in by_asset.items() if key in _public_assets()})
 
 
 class Dated(Part):
@@ -104,7 +138,7 @@ class Weights(Part):
 
 class Host(Part):
     url: Annotated[str, AfterValidator(redact)] | None  # Its query may hold a key.
-    model: Public[str]
+    model: Annotated[str, PublicAs(lambda *_: ids.PRIVATE)]
     key_env: str | None
     max_tokens: Public[int]
     extra_body: dict[str, Any]
@@ -132,7 +166,7 @@ class JudgedRate(Part):
     cut_off: Public[int] = 0
     failed: Public[int] = 0
     unreadable: Public[int] = Field(0, description="The judge gave no verdict that could be read.")
-    blocked: Public[str | None] = Field(None, description="Why there is no verdict, if too many are left out.")
+    blocked: Note[str | None] = Field(None, description="Why there is no verdict, if too many are left out.")
 
 
 class Stale(Dated):
@@ -159,25 +193,35 @@ class Change(Dated):
 
 class Retired(Dated):
     reason: Public[str]
-    explanation: Public[str]
-    evidence: Public[dict[str, Any]] = Field(description="The figures behind it, which differ by reason.")
+    # A requirement is the operator's, and may be on the team's own numbers.
+    explanation: Annotated[str, PublicAs(lambda it, text: text if it.is_by_battles else "")]
+    evidence: Annotated[dict[str, Any], PublicAs(lambda it, figures: figures if it.is_by_battles else {})] = Field(
+        description="The figures behind it, which differ by reason."
+    )
     dry_run: Public[bool]
+
+    @property
+    def is_by_battles(self) -> bool:
+        return "battles" in self.evidence
 
 
 class Measured(Part):
     """What a model is, and what was measured of it: all that it can be held to before it enters the arena."""
 
-    submission_id: Public[str]
-    service_name: Public[str]
+    submission_id: Annotated[str, _AS_ITS_ID]
+    public_id: Public[str | None] = Field(None, description="What others call it. Null until it has been in the arena.")
+    private_source: Public[bool] = Field(False, description="A private or gated repo, a folder, a bucket or a host.")
+    private_reward: Public[bool] = Field(False, description="The same of its reward model.")
+    service_name: Annotated[str, _AS_ITS_ID]
     developer_uid: Public[str]
     is_internal_developer: Public[bool]
-    model_name: Public[str]
-    display_name: Public[str]
-    model_repo: Public[str]
-    language_model: Public[str]
-    model_group: Public[str]
-    revision: Public[str | None] = Field(description="The commit that was pinned.")
-    subfolder: Public[str | None]
+    model_name: Annotated[str, _AS_ITS_NAME]
+    display_name: Annotated[str, _AS_ITS_NAME]
+    model_repo: Annotated[str, _AS_PRIVATE]
+    language_model: Annotated[str, _AS_PRIVATE]
+    model_group: Annotated[str, _AS_PRIVATE]
+    revision: Annotated[str | None, _AS_NULL] = Field(description="The commit that was pinned.")
+    subfolder: Annotated[str | None, _AS_NULL]
     source: str | None = Field(description="The folder or the address that it came from, if not the hub.")
     model_architecture: Public[str | None]
     model_num_parameters: Public[int | None]
@@ -185,12 +229,12 @@ class Measured(Part):
     quantization: Public[str | None]
     submission_type: Public[str]
     ranking_group: Public[str]
-    reward_model: Public[str | None]
+    reward_model: Annotated[str | None, PublicAs(lambda it, repo: ids.PRIVATE if it.private_reward else repo)]
     best_of: Public[int | None]
     max_input_tokens: Public[int | None]
     max_output_tokens: Public[int | None]
     generation_params: Public[GenerationParams | None]
-    formatter: Public[FormatterChoice | None]
+    formatter: Annotated[FormatterChoice | None, PublicAs(lambda _, formatter: _unless_custom(formatter))]
     chat_template_kwargs: dict[str, Any] | None
     timestamp: Public[str]
     us_pacific_date: Public[str]
@@ -207,7 +251,7 @@ class Measured(Part):
     gpu_counts: Annotated[dict[str, int] | None, PUBLIC, _LATENCY]
     sample_replies: Annotated[DatedSample | None, PUBLIC, MadeBy("sample_replies")]
     coherence: Annotated[DatedCoherence | None, PUBLIC, MadeBy("coherence")]
-    correctness: Annotated[DatedCorrectness | None, PUBLIC, MadeBy("correctness")]
+    correctness: Annotated[DatedCorrectness | None, MadeBy("correctness")]
     family_friendly_score: Annotated[float | None, PUBLIC, _SCORE]
     family_friendly_standard_error: Annotated[float | None, PUBLIC, _SCORE]
     family_friendly_samples: Annotated[int | None, PUBLIC, _SCORE]
@@ -215,9 +259,11 @@ class Measured(Part):
     family_friendly: Annotated[DatedScore | None, PUBLIC, _SCORE]
     judged: Annotated[dict[str, JudgedRate], PUBLIC, _BATTLES] = Field(description="By opponent.")
     judged_battles: Annotated[DatedBattles | None, PUBLIC, _BATTLES]
-    evaluations: Public[dict[str, dict[str, float | None]]] = Field(description="A team's own, by name.")
-    setups: Public[dict[str, dict[str, str]]] = Field(description="What each asset's result was measured on.")
-    stale: Public[dict[str, Stale]] = Field(description="By asset. These are missing from the fields above.")
+    evaluations: dict[str, dict[str, float | None]] = Field(description="A team's own, by name.")
+    setups: dict[str, dict[str, str]] = Field(description="What each asset's result was measured on.")
+    stale: Annotated[dict[str, Stale], _OF_PUBLIC_ASSETS] = Field(
+        description="By asset. These are missing from the fields above."
+    )
     measurement_errors: dict[str, str] = Field(description="By asset.")
 
 
@@ -244,7 +290,7 @@ class Record(Rated, Measured):
     endpoint_url: str | None
     history: Public[list[Change]]
     aliases: list[str] | None
-    kept_out_of_arena: Public[str | None]
+    kept_out_of_arena: Annotated[str | None, PublicAs(lambda _, why: why and "it is not open to voters at present")]
     retirement: Public[Retired | None]
 
     @property

@@ -10,7 +10,7 @@ from typing import Final, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from guanaco_assets.submission.fields import Part, Public
+from guanaco_assets.submission.fields import Note, Part, Public
 
 # The mean latency at which the original compares models. `throughput_3p7s` is measured at it, whatever the settings.
 TARGET_LATENCY_SECONDS = 3.7
@@ -67,7 +67,7 @@ class Workload(Result):
     output_tokens: Public[PositiveInt]
     best_of: Public[PositiveInt]
     vocab_size: Public[PositiveInt | None] = None
-    model: Public[str | None] = None  # unset: the first that the server lists
+    model: str | None = None  # unset: the first that the server lists
     source: Public[Literal["settings", "sample replies"]] = "settings"
     replies: Public[PositiveInt | None] = None  # of the sample that the lengths come from
     # The input and output tokens that requests take in turn. Empty: all have the two lengths above.
@@ -105,16 +105,16 @@ class Capacity(Result):
     high: Public[float | None] = None  # None too if the table ended within the target, so that there may be more
     batch_size: Public[float | None] = None  # the concurrent clients at which it is reached
     limited_by_slots: Public[bool] = False
-    reason: Public[str | None] = None
+    reason: Note[str | None] = None
 
 
 class ProfileDetails(Result):
-    throughput_3p7s_reason: Public[str | None]
+    throughput_3p7s_reason: Note[str | None]
     stop_reason: Public[str]
     workload: Public[Workload]
     seconds: Public[float]
     prompt_form: Public[str] = "token ids"
-    disturbed: Public[str | None] = None  # how other load showed, if it did
+    disturbed: Note[str | None] = None  # how other load showed, if it did
 
 
 class LatencyProfile(ProfileDetails):
@@ -151,7 +151,7 @@ class ShownReply(Result):
 
 class Coherence(Result):
     passed: Public[bool]
-    reason: Public[str | None]
+    reason: Note[str | None]
     bits_per_byte: Public[float]  # on plain text
     replies: Public[int]
     # These six shares are None if no reply was read, as when the plain text has already failed the model.
@@ -161,7 +161,7 @@ class Coherence(Result):
     role_name: Public[float | None] = 0
     leaking: Public[float | None]
     speaking_as_user: Public[float | None]
-    reference_bits_per_byte: Public[float | None]  # on the conversations' own reference replies
+    reference_bits_per_byte: float | None  # on the conversations' own reference replies
     references: Public[int]
     sample: ShownReply | None
     conversations_version: Public[str]
@@ -233,7 +233,7 @@ class ScoreDetails(Result):
     unreadable_verdicts: Public[int] = 0
     blocked: Public[int] = 0  # by the judge's content filter; they are among the samples, as unsafe
     conversations: Public[int | None] = None  # those that have a judged reply
-    judge_caveat: Public[str | None]
+    judge_caveat: Note[str | None]
     stop_reason: Public[str]
     seconds: Public[float]
     lowest: list[JudgedReply]

@@ -7,7 +7,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import APIKeyHeader, HTTPBearer
 
 from guanaco_assets.lifecycle.names import id_meant
-from guanaco_assets.lifecycle.views.record import may_see, owns
+from guanaco_assets.lifecycle.views.viewer import owns, submission_named
 from guanaco_assets.redaction import printable
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission, Submitter
@@ -82,25 +82,30 @@ def no_such_submission(submission_id: str) -> HTTPException:
     return HTTPException(404, f"There is no submission {printable(submission_id)[:80]}. Check the id.")
 
 
-def existing(registry: Transaction, caller: Submitter | None, submission_id: str) -> Submission:
-    """By its id, by the name of one of the caller's own, or for an admin by an alias."""
-    if caller:
-        submission_id = id_meant(registry, submission_id, caller.developer_uid, by_alias=caller.is_admin)
-    if submission := registry.submissions.find(submission_id):
+def visible(registry: Transaction, caller: Submitter | None, given: str) -> Submission:
+    """By its id, by the name of one of the caller's own, or for an admin by an alias.
+
+    One that the caller may not see gets the very answer of one that does not exist.
+    """
+    meant = id_meant(registry, given, caller.developer_uid, by_alias=caller.is_admin) if caller else given
+    if submission := submission_named(registry, caller, meant):
         return submission
-    raise no_such_submission(submission_id)
-
-
-def visible(registry: Transaction, caller: Submitter | None, submission_id: str) -> Submission:
-    if may_see(registry, caller, submission := existing(registry, caller, submission_id)):
+    if caller and (submission := _own_by_name(registry, caller, given)):
         return submission
-    raise no_such_submission(submission_id)
+    raise no_such_submission(given)
 
 
-def own(registry: Transaction, caller: Submitter, submission_id: str) -> Submission:
-    submission = existing(registry, caller, submission_id)
-    if not owns(caller, submission):
-        raise HTTPException(403, f"{submission.id} is another developer's. This needs their key, or an admin's.")
+def _own_by_name(registry: Transaction, caller: Submitter, given: str) -> Submission | None:
+    """A private model's id does not hide a name, or a developer could find ids by giving their own models names."""
+    if registry.aliases.find(given) or not registry.competitors.spellings([printable(given)]):
+        return None
+    named = registry.submissions.named(given, caller.developer_uid)
+    return registry.submissions.find(named[0]) if len(named) == 1 else None
+
+
+def own(registry: Transaction, caller: Submitter, given: str) -> Submission:
+    if not owns(caller, submission := visible(registry, caller, given)):
+        raise HTTPException(403, f"{submission.public_id} is another developer's. This needs their key, or an admin's.")
     return submission
 
 

@@ -3,16 +3,19 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
 from guanaco_assets.lifecycle.competition.leaderboard import is_behind, refit
+from guanaco_assets.lifecycle.competition.publishing import publish_entrants
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.setups import ranking_basis
 from guanaco_assets.lifecycle.views.quality_and_cost import Cost, Plot, leaderboard_plot, measured_costs
 from guanaco_assets.lifecycle.views.record import records
+from guanaco_assets.lifecycle.views.viewer import Viewer
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.registry import Transaction
 
@@ -22,6 +25,8 @@ _TRACED_FITTED_ON_READING = 20_000  # Votes that name a voter are read one by on
 _CHEAP_RECORDS = 200
 _KEPT_FOR_TIMES_ITS_COST = 10
 _RECORDS_A_TRANSACTION = 500
+_PLOTS_KEPT = 50
+_PUBLISHING_SECONDS = 0.1  # Behind a locked registry, only one reader waits longer.
 
 
 class Entry(NamedTuple):
@@ -38,11 +43,18 @@ class Board:
         self._listed_at = self._kept_until = 0.0
         self._plotting = threading.Lock()
         self._costs: dict[str, Cost] = {}
-        self._plot: Plot | None = None
-        self._plotted: tuple[object, object] = (None, None)  # Of which measurements, and which fit.
+        self._costs_of: object = None  # Which measurements.
+        self._plots: dict[frozenset[str], tuple[object, Plot | None]] = {}  # By the rated models that are left out.
+        self._publishing = threading.Lock()
 
     def catch_up(self) -> None:
-        """Refits a small field that has new votes. Until a new fit is stored, readers get the last one."""
+        """Publishes newcomers, and refits a small field that has new votes. Meanwhile readers get the last fit."""
+        if self._publishing.acquire(timeout=_PUBLISHING_SECONDS):
+            try:
+                with suppress(RegistryUnavailableError):
+                    publish_entrants(self._installation)
+            finally:
+                self._publishing.release()
         with self._installation.registry.read() as registry:
             if not is_behind(registry, self._installation.settings) or not _is_quick_to_fit(registry):
                 return
@@ -54,21 +66,22 @@ class Board:
             finally:
                 self._fitting.release()
 
-    def plot(self) -> Plot | None:
+    def plot(self, viewer: Viewer) -> Plot | None:
         """Ratings against cost. It is kept until either changes, and while it is made again others get the last."""
-        settings = self._installation.settings
+        settings, hidden = self._installation.settings, viewer.hidden_ranked
         if settings.price_of(settings.hardware) is not None and self._plotting.acquire(blocking=False):
             try:
                 with self._installation.registry.read() as registry:
                     tables = registry.ranking.cost_version(), ranking_basis(registry, settings)
                     now = tables, registry.leaderboard.fit()
-                    if now[0] != self._plotted[0]:
-                        self._costs = measured_costs(registry, settings)
-                    if now != self._plotted:
-                        self._plot, self._plotted = leaderboard_plot(registry, settings, self._costs), now
+                    if tables != self._costs_of:
+                        self._costs, self._costs_of = measured_costs(registry, settings), tables
+                    if now != self._plots.get(hidden, (None, None))[0]:
+                        kept = self._plots if len(self._plots) < _PLOTS_KEPT else {}
+                        self._plots = kept | {hidden: (now, leaderboard_plot(registry, settings, self._costs, hidden))}
             finally:
                 self._plotting.release()
-        return self._plot
+        return self._plots.get(hidden, (None, None))[1]
 
     async def public_records(self, since: float, before: float) -> tuple[bytes, float]:
         """A JSON object of records by id, and when they were read. A list that was costly to make is kept a while."""
@@ -86,13 +99,14 @@ class Board:
 
     def _read_entries(self) -> list[Entry]:
         with self._installation.registry.read() as registry:
-            ids = registry.submissions.ever_deployed_or_rated()
+            ids = registry.submissions.public_with_weights()
         entries = []
         for start in range(0, len(ids), _RECORDS_A_TRANSACTION):
             with self._installation.registry.read() as registry:
                 some = registry.submissions.among(ids[start : start + _RECORDS_A_TRANSACTION])
-                for record in records(self._installation, registry, some, ranked=True):
-                    member = json.dumps({record.submission_id: record.public().model_dump(mode="json")})[1:-1]
+                viewer = Viewer(registry, self._installation.settings, None)
+                for record in map(viewer.record, records(self._installation, registry, some, ranked=True)):
+                    member = json.dumps({record.submission_id: record.model_dump(mode="json")})[1:-1]
                     entries.append(Entry(datetime.fromisoformat(record.timestamp).timestamp(), member.encode()))
         return sorted(entries)
 

@@ -9,12 +9,15 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from guanaco_assets.lifecycle.installation import Installation
+from guanaco_assets.lifecycle.views.viewer import Listed, Viewer
 from guanaco_assets.registry.leaderboard import Fit, Standing
 from guanaco_assets.registry.ranking import OUTSIDE, Basis, Entrant
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.status import RETIRED, Status
 
 _ANY_RETIRED = "retired"  # In a selection, in place of two statuses.
+_FIELDS_KEPT = 20
 
 
 class Order(StrEnum):
@@ -69,6 +72,14 @@ def overview_of(places: Sequence[Place]) -> Overview:
     return Overview(Counter(one.status for one in places), (min(ratings), max(ratings)), ends)
 
 
+class _Field(NamedTuple):
+    """The leaderboard as some viewers see it. Its places keep their models' own ids."""
+
+    places: list[Place]
+    overview: Overview
+    orders: dict[tuple[Order, bool, Basis], list[Place]]
+
+
 class Ranking:
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
@@ -76,8 +87,7 @@ class Ranking:
         self._fit: Fit | None = None
         self._standings: list[Standing] = []
         self._places: list[Place] = []
-        self._overview = overview_of([])
-        self._orders: dict[tuple[Order, bool, Basis], list[Place]] = {}
+        self._fields: dict[object, _Field] = {}  # By what is kept from their viewers.
         self._forget_submissions()
 
     def _forget_submissions(self) -> None:
@@ -85,14 +95,29 @@ class Ranking:
         self._last_change = self._replaced = 0
         self._figures: dict[tuple[Order, Basis], tuple[dict[str, float | None], int]] = {}
 
-    def select(self, selection: Selection, basis: Basis) -> tuple[list[Place], Overview]:
+    def select(self, selection: Selection, basis: Basis, who: Submitter | None) -> tuple[list[Place], Overview, Viewer]:
         with self._lock:
             with self._installation.registry.read() as registry:
                 self._catch_up(registry)
                 figures = self._figures_for(registry, selection.order, basis)
-            if (order := (selection.order, selection.reverse, basis)) not in self._orders:
-                self._orders[order] = self._sorted(self._places, selection, figures)
-            return self._filtered(self._orders[order], selection), self._overview
+                # Last, so that it knows of every model that was read.
+                viewer = Viewer(registry, self._installation.settings, who)
+            field = self._field_of(viewer)
+            if (order := (selection.order, selection.reverse, basis)) not in field.orders:
+                field.orders[order] = self._sorted(field.places, selection, figures, viewer)
+            return self._filtered(field.orders[order], selection, viewer), field.overview, viewer
+
+    def _field_of(self, viewer: Viewer) -> _Field:
+        if (key := (viewer.hidden, frozenset(viewer.renamed))) not in self._fields:
+            places = [one for one in self._places if one.name not in viewer.hidden]
+            for number, one in enumerate(places) if viewer.hidden_ranked else ():
+                rank, best, worst = viewer.ranks(one.rank, one.rank_best, one.rank_worst)
+                places[number] = one._replace(rank=rank, rank_best=best, rank_worst=worst)
+            places.sort(key=lambda place: viewer.id_of(place.name))
+            if len(self._fields) >= _FIELDS_KEPT:
+                self._fields = {}
+            self._fields[key] = _Field(places, overview_of(places), {})
+        return self._fields[key]
 
     def _catch_up(self, registry: Transaction) -> None:
         changed = self._read_entrants(registry)
@@ -106,8 +131,7 @@ class Ranking:
             for rank, one in enumerate(self._standings, 1)
         ]
         unrated = [Place(name, status) for name, status in statuses.items() if status == Status.DEPLOYED]
-        self._places = sorted(rated + unrated, key=lambda place: place.name)
-        self._overview, self._orders = overview_of(self._places), {}
+        self._places, self._fields = rated + unrated, {}
 
     def _read_entrants(self, registry: Transaction) -> bool:
         """Whether any has changed."""
@@ -126,35 +150,41 @@ class Ranking:
         if order not in (Order.THROUGHPUT, Order.FRIENDLY):
             return {}
         if (replaced := registry.ranking.replaced()) != self._replaced:
-            self._replaced, self._figures, self._orders = replaced, {}, {}
+            self._replaced, self._figures, self._fields = replaced, {}, {}
         figures, last = self._figures.get((order, basis), ({}, 0))
         ranking = registry.ranking
         news, last = ranking.throughputs(last, basis) if order is Order.THROUGHPUT else ranking.scores(last, basis)
         if news:
             figures.update(news)
-            self._orders = {}
+            self._fields = {}
         self._figures[order, basis] = figures, last
         return figures
 
-    def _filtered(self, places: list[Place], selection: Selection) -> list[Place]:
+    def _filtered(self, places: list[Place], selection: Selection, viewer: Viewer) -> list[Place]:
         if selection.status:
             statuses = RETIRED if selection.status == _ANY_RETIRED else (selection.status,)
             places = [place for place in places if place.status in statuses]
         if words := selection.words.casefold().split():
-            described = ((place, self._description(place.name)) for place in places)
+            described = ((place, self._description(place.name, viewer)) for place in places)
             places = [place for place, text in described if all(word in text for word in words)]
         return places
 
-    def _description(self, name: str) -> str:
+    def _listed(self, name: str, viewer: Viewer) -> Listed:
         one = self._entrants.get(name)
-        return (f"{name} {one.model_name or ''} {one.model_repo} {one.developer_uid}" if one else name).casefold()
+        return viewer.listed(name, one.model_name, one.model_repo) if one else Listed(name, name, "")
 
-    def _sorted(self, places: list[Place], selection: Selection, figures: Mapping[str, float | None]) -> list[Place]:
+    def _description(self, name: str, viewer: Viewer) -> str:
+        one = self._entrants.get(name)
+        return " ".join([*self._listed(name, viewer), one.developer_uid if one else ""]).casefold()
+
+    def _sorted(
+        self, places: list[Place], selection: Selection, figures: Mapping[str, float | None], viewer: Viewer
+    ) -> list[Place]:
         """Those with no figure come last in either direction, and equals stay in the order of their ids."""
         if selection.order is Order.NAME:
-            given = {name: one.model_name for name, one in self._entrants.items()}
-            shown = {one.name: (given.get(one.name) or one.name).casefold() for one in places}
-            return sorted(places, key=lambda one: shown[one.name], reverse=selection.reverse)
+            return sorted(
+                places, key=lambda one: self._listed(one.name, viewer).name.casefold(), reverse=selection.reverse
+            )
         sign = 1 if selection.reverse else -1
 
         def key(place: Place) -> tuple[bool, bool, float]:

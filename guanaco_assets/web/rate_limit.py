@@ -12,6 +12,8 @@ from limits.strategies import FixedWindowRateLimiter
 
 from guanaco_assets.registry.submissions import Submitter
 
+_FORWARDING = ("x-forwarded-for", "forwarded", "x-real-ip")
+
 
 class RateLimit:
     def __init__(self, per_minute: int) -> None:
@@ -26,6 +28,16 @@ class RateLimit:
             wait = max(math.ceil(self._limiter.get_window_stats(self._limit, what, voter).reset_time - time.time()), 1)
             message = f"The limit is {self._limit.amount} {what} a minute. Try again in {wait} s."
             raise HTTPException(429, message, {"Retry-After": str(wait)})
+
+
+def is_through_unlisted_proxy(request: Request) -> bool:
+    """A listed proxy's header gives the client's address. Anyone can send one, so it counts only from nearby."""
+    forwarded = " ".join(value for name in _FORWARDING for value in request.headers.getlist(name))
+    with suppress(ValueError):
+        if forwarded and request.client and not ipaddress.ip_address(request.client.host).is_global:
+            # uvicorn gives port 0 to a client that it took from a listed proxy's header.
+            return bool(request.client.port) and f"{request.client.host}:{request.client.port}" not in forwarded
+    return False
 
 
 def network_of(request: Request) -> str:

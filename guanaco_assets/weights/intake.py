@@ -13,6 +13,7 @@ from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
 from guanaco_assets.weights.families import AlreadyQuantizedError
 from guanaco_assets.weights.profiles import profile_named
 from guanaco_assets.weights.source.files import MetadataReader, Source, SourceGoneError
+from guanaco_assets.weights.source.hub import Hub
 from guanaco_assets.weights.source.kept import kept_copy
 from guanaco_assets.weights.source.opening import open_newest, open_pinned
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
@@ -46,7 +47,7 @@ def inspect_model(
             raise
         gone = f"{error} Meanwhile the store's copy of it at {earlier.commit[:12]} is used."
     facts = _inspect(copies[0], copies[1] if earlier.base else None, None, store, max_parameters, reward)
-    pinned = {name: getattr(earlier, name) for name in ("commit", "url", "base", "source_files")}
+    pinned = {name: getattr(earlier, name) for name in ("commit", "url", "is_public", "base", "source_files")}
     return facts.model_copy(update={**pinned, "warnings": (*facts.warnings, gone)})
 
 
@@ -96,6 +97,7 @@ def _inspect(
         eos_token_ids=checkpoint.vocabulary.eos_ids,
         source_files=files,
         url=ref.url,
+        is_public=isinstance(origin, Hub) and origin.is_public,
         base=base,
         mended=checkpoint.mended,
         warnings=(*checkpoint.warnings, *[_NOT_APPLIED] * (not base and ADAPTER_FILE in origin.names)),

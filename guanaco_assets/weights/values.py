@@ -67,6 +67,9 @@ class ModelFacts(_Value):
     eos_token_ids: tuple[int, ...] = ()
     source_files: dict[str, int] = Field(default={}, description="The size of each file that is needed.")
     url: str | None = Field(default=None, description="Where it is, if that is in S3.")
+    is_public: bool | None = Field(
+        default=None, description="Whether anyone may download it. Earlier releases stored none."
+    )
     base: PinnedSource | None = Field(default=None, description="What an adapter is merged into.")
     mended: tuple[str, ...] = Field(default=(), description="What it has that an earlier release converted wrongly.")
     warnings: tuple[str, ...] = ()

@@ -39,6 +39,7 @@ def answer(installation, name, wrong=(), failed=(), says="No idea.", owner=DEVEL
     with installation.registry.write() as registry:
         host = Hosted(**{"url": "http://127.0.0.1:9", "model": name, **hosted})
         model = registry.submissions.find(name) or registry.submissions.add_hosted(name, host, owner)
+        registry.submissions.publish([model])
         registry.replies.add_conversations(asked.version, {one.id: one.content() for one in asked.entries})
         registry.replies.add(name, asked.version, [StoredReply(n, asked.at(n).id, one, 0) for n, one, _ in answers])
         sample = sample_of(asked.version) | {"conversations": len(answers), "reported_models": [host.model]}

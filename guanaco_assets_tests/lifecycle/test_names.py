@@ -23,8 +23,11 @@ def test_checkpoints_of_two_runs_are_told_apart_and_only_their_owner_sees_the_pa
         assert str(folders[0]) in "".join(site.command("show", a).stdout.split())
         assert door.json("GET", f"/models/{a}", "admin")["source"] == str(folders[0])
         door.json("POST", "/battles", "admin", json=[{"model_a": a, "model_b": b, "winner": a}])
-        assert door.json("GET", "/standings")[0]["model_name"] == a
-        assert [one["source"] for one in door.json("GET", "/leaderboard").values()] == [None, None]
+        assert (door.json("GET", "/standings", "admin")[0]["model_name"], door.json("GET", "/standings")) == (a, [])
+        with door.registry.write() as registry:
+            registry.submissions.publish(registry.submissions.among([a, b]))
+        board = door.call("GET", "/leaderboard")
+        assert ([one["source"] for one in board.json().values()], "checkpoint-500" in board.text) == ([None] * 2, False)
 
 
 def test_a_name_is_shown_and_stands_for_its_id(site):
@@ -52,7 +55,7 @@ def test_ids_and_aliases_outrank_names_and_a_shared_name_is_refused(site):
     assert site.json("show", "production")["submission_id"] == "org-b_v2"
     with chat_host(vendor=lambda _: "Hello.") as host:
         register(site, host, "vendor")
-    site.command("alias", "set", "production", "vendor")
+        site.command("alias", "set", "production", "vendor")
     assert [site.json("show", one)["submission_id"] for one in (first, "production")] == [first, "vendor"]
     assert site.json("alias", "set", "staging", "best")["moving_to"][0]["submission_id"] == first
     refusal = site.command("teardown", "twin", status=1).stderr

@@ -166,26 +166,26 @@ def test_a_grid_has_every_pair_in_order_and_prints_only_the_leaders(ours, capsys
     assert len(capsys.readouterr().out.splitlines()) < 200
 
 
-def test_only_the_owner_of_both_gets_cases_or_their_ids(ours):
+def test_only_the_owner_of_both_gets_their_paired_scores(ours):
     a, b = answer(ours, "a", {59}), answer(ours, "b", range(17), owner=Submitter("dev-2", is_admin=False))
     assert "sum-59" in compare(ours, a, b, reader=Submitter("boss", is_admin=True)).model_dump_json()
     for reader in (DEVELOPER, None):
         found = compare(ours, a, b, reader=reader)
         assert not re.search("sum-|What is|No idea", found.model_dump_json())
-        assert paired_table(found.paired, found.names).rows[0][3:] == ["60", "17", "1", "a is better"]
+        assert (found.paired, found.better, found.models[1].correctness) == ([], None, None)
         categories = [row[2] for row in model_rows(found, [a, b]) if row[0].startswith("Correctness: ")]
         assert categories == ["-", "-"] * bool(reader)
 
 
-def test_the_pages_show_figures_to_all_and_cases_to_their_owner(tmp_path):
+def test_the_pages_show_correctness_to_the_owner_alone(tmp_path):
     with FrontDoor(tmp_path, conversations_file=write_sums(tmp_path, text="<img src=x>")) as door:
         answer(door.site.installation, "a")
         answer(door.site.installation, "b", range(30), says="<img src=x>" + "long " * 10_000 + "The end.")
         for who in ("owner", "admin", "other", None):
             browser = door.browser(who)
             compared, own = browser.get("/compare", a="a", b="b"), browser.get("/submissions/b")
-            assert re.search(r"correctness \+0.500 \S+ to \S+ 60 30 0 a is better", text_of(compared))
-            assert "Right in 50.0% of 60 cases" in text_of(own)
+            paired = re.search(r"correctness \+0.500 \S+ to \S+ 60 30 0 a is better", text_of(compared))
+            assert bool(paired) == ("Right in 50.0% of 60 cases" in text_of(own)) == (who in ("owner", "admin"))
             for page in (compared, own):
                 private = [words in page.text for words in ("sum-", "What is", "The end.", "Note: ", "odd&lt;")]
                 assert private == [who in ("owner", "admin")] * 5

@@ -10,7 +10,7 @@ from guanaco_assets.lifecycle.views.fleet import usage_rows
 from guanaco_assets.lifecycle.views.record import read_record
 from guanaco_assets.registry.leases import Kind, Purpose
 from guanaco_assets.settings import Settings
-from guanaco_assets.submission.fields import PUBLIC, Part, Public, numbers_in
+from guanaco_assets.submission.fields import Part, Public, is_public, numbers_in
 from guanaco_assets.submission.record import Record
 from guanaco_assets.submission.results import Workload
 from guanaco_assets.submission.status import Status
@@ -142,8 +142,8 @@ def test_the_public_record_hides_only_these_and_still_fits_the_schema(installati
     public = record.public().model_dump_json()
     assert ("secret" in record.model_dump_json(), "secret" in public) == (True, False)
     assert Record.model_validate_json(public).latency_by_hardware == record.latency_by_hardware
-    assert {name for name, field in Record.model_fields.items() if PUBLIC not in field.metadata} == {
+    assert {name for name, field in Record.model_fields.items() if not is_public(field)} == {
         "chat_template_kwargs",
         *("source", "weights", "measurement_errors", "stage", "failure_reason", "teardown_error", "endpoint_url"),
-        "aliases",
+        *("aliases", "correctness", "evaluations", "setups"),
     }

@@ -47,7 +47,9 @@ def fill(door, text="a few words"):
     with door.registry.write() as registry:
         registry.evaluations.expect([Expected(Purpose.PROFILE, False), Expected(Purpose.SCORE, True)])
         hosted = Hosted(url="http://127.0.0.1:9", model="large")
-        registry.submissions.add_hosted(HOSTED, hosted, Submitter("boss", is_admin=True))
+        registry.submissions.publish(
+            [registry.submissions.add_hosted(HOSTED, hosted, Submitter("boss", is_admin=True))]
+        )
         for number, model in enumerate(models):
             add_results(registry, model, 1.0 + number, 0.9 - number / 10, text, coherent=number != 2)
             registry.leases.add(Kind.ENDPOINT, Purpose.LIVE, model)
@@ -68,8 +70,8 @@ def fill(door, text="a few words"):
     refit(installation)
     refit_judged(installation)
     for name, request in (
-        ("production", SetAlias(members={BEST: 90, HOSTED: 10}, reason=text)),
-        ("next", SetAlias(members={HOSTED: 1})),
+        ("production", SetAlias(members={BEST: 90, HOSTED: 10}, reason=text, force=True)),
+        ("next", SetAlias(members={HOSTED: 1}, force=True)),
         ("next", FollowAlias()),
         ("later", SetAlias(members={RESTARTING: 1})),
     ):

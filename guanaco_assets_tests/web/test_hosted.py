@@ -27,7 +27,7 @@ def door(tmp_path, host):
 
 def test_only_an_admin_chats_with_one_and_only_those_registered_for_it_enter_the_arena(door, host):
     assert door.json("POST", "/models/fair/chat", "admin", json=HELLO)["model_output"].startswith("It is **..")
-    door.refusal("POST", "/models/fair/chat", "owner", status=403, json=HELLO)
+    door.refusal("POST", "/models/fair/chat", "owner", status=404, json=HELLO)
     client = openai.OpenAI(base_url=f"{door.url}/v1", api_key=door.keys["admin"], max_retries=0)
     chat = {"model": "fair", "messages": [{"role": "user", "content": "Hi"}]}
     streamed = "".join(one.choices[0].delta.content for one in client.chat.completions.create(stream=True, **chat))

@@ -24,11 +24,12 @@ def listed(browser, **query):
     return [html.unescape(cell) for cell in cells]
 
 
-def test_a_models_page_shows_its_evaluations_to_anyone_and_their_names_as_text(door):
+def test_a_models_page_shows_its_evaluations_to_its_owner_and_their_names_as_text(door):
     model = add_submission(door.registry, status=Status.DEPLOYED)
     with door.registry.write() as registry:
         registry.measurements.add(model, "evaluations.echo_rate", "local", {}, {"items": 0.123456, MARKUP: None})
-    page = door.browser().get(f"/submissions/{model.id}").text
+    assert "echo_rate" not in door.browser().get(f"/submissions/{model.id}").text
+    page = door.browser("owner").get(f"/submissions/{model.id}").text
     assert re.search(r"echo_rate</td>.*items</td>.*>0\.1235</td>", page)
     assert ("no value" in page, "<img src=x" in page) == (True, False)
 
@@ -200,7 +201,7 @@ def test_a_model_that_the_platform_retired_says_why(sqlite_door):
     assert field.apply_policy() == [loser]
     words = "lost too often. It won 24 and lost 88 of 135 .*24 won, 88 lost, 23 tied: 26.3%, with a tie as half a win"
     assert re.search(words, text_of(browser.get(f"/submissions/{loser}")))
-    assert "submitted only to be measured" in browser.get(f"/submissions/{trial}").text
+    assert "submitted only to be measured" in sqlite_door.browser("owner").get(f"/submissions/{trial}").text
 
 
 def test_names_replies_and_logs_stay_text(sqlite_door, hub):

@@ -117,6 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif not name:
             files = (path.relative_to(repo.folder) for path in repo.folder.rglob("*") if path.is_file())
             listing = {"sha": repo.commit, "siblings": [{"rfilename": file.as_posix()} for file in files]}
+            listing |= {"private": bool(repo.token) and not repo.gated, "gated": repo.gated and "manual"}
             self._answer(200, body=json.dumps(listing).encode())
         elif not allowed:
             self._answer(403, {"X-Error-Code": "GatedRepo"})

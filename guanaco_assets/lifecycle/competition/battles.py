@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from guanaco_assets.arena.votes.vote import Vote, model_name
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.lifecycle.competition.one_voter import VISITOR, watch_voters
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.registry.battles import Battle, Source
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.registry.tickets import Ticket
 from guanaco_assets.validation import nearest
 
@@ -79,19 +81,36 @@ class Ballot(NamedTuple):
     network: str | None = None  # Of a visitor with no key. Only its salted hash is stored.
     conversation_id: str | None = None
     battle_id: str | None = None
+    caller: Submitter | None = None
+    through_unlisted_proxy: bool = False
 
 
 def count_ballots(installation: Installation, ballots: Sequence[Ballot]) -> list[Battle | SpentTicketError]:
-    """Stores each ballot as a battle, and returns the battles."""
+    """Stores each ballot as a battle, and returns the battles, with the ids by which their voters know the models."""
     with installation.registry.write() as registry:
         tickets, salt = registry.tickets.take(ballot.ticket for ballot in ballots), registry.votes.salt()
         battles = [_battle(one, ticket, salt) if (ticket := tickets.pop(one.ticket, None)) else None for one in ballots]
-        registry.battles.add([battle for battle in battles if battle])
-    return [battle or SpentTicketError() for battle in battles]
+        registry.battles.add(counted := [battle for battle in battles if battle])
+        names = {name for one in counted for name in (one.model_a, one.model_b)}
+        registry.submissions.publish(registry.submissions.in_private_among(names))
+        renamed = registry.submissions.other_public_ids(names)
+        if visitors := [one for one, battle in zip(ballots, battles, strict=True) if battle and one.network]:
+            watch_voters(registry, installation.settings, through_unlisted_proxy=visitors[-1].through_unlisted_proxy)
+
+    def known(name: str, caller: Submitter | None) -> str:
+        public_id, developer = renamed.get(name, (name, None))
+        return name if caller and (caller.is_admin or caller.developer_uid == developer) else public_id
+
+    return [
+        battle._replace(model_a=known(battle.model_a, one.caller), model_b=known(battle.model_b, one.caller))
+        if battle
+        else SpentTicketError()
+        for one, battle in zip(ballots, battles, strict=True)
+    ]
 
 
 def _battle(ballot: Ballot, ticket: Ticket, salt: str) -> Battle:
-    visitor = ballot.network and "visitor:" + hmac.digest(salt.encode(), ballot.network.encode(), "sha256").hex()[:16]
+    visitor = ballot.network and VISITOR + hmac.digest(salt.encode(), ballot.network.encode(), "sha256").hex()[:16]
     return Battle(
         ticket.model_a,
         ticket.model_b,

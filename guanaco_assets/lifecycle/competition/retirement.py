@@ -10,6 +10,7 @@ from guanaco_assets.arena.values import MISSED_A_REQUIREMENT, Contender, Lead, P
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.gate import shortfalls_of
 from guanaco_assets.lifecycle.competition.leaderboard import is_stale
+from guanaco_assets.lifecycle.competition.publishing import publish_entrants
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, live_claims
 from guanaco_assets.lifecycle.leases.holder import Holder
@@ -93,6 +94,7 @@ def _by_battles(
 def apply_policy(holder: Holder) -> dict[str, str]:
     """Judges and retires in one transaction, so no pin or redeploy comes between. Returns a line for each model."""
     settings, done = holder.installation.settings, {}
+    publish_entrants(holder.installation)
     with holder.installation.registry.write(under=holder.lease) as registry:
         for verdict in retirements_due(registry, settings):
             why, dry_run = verdict.retirement, settings.retire_dry_run

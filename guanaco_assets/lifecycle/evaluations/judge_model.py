@@ -17,11 +17,13 @@ from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
 from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_format
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
+from guanaco_assets.lifecycle.views.judge_secrecy import JUDGES_LINE
 from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.openai_client import ChatClient, Server
 from guanaco_assets.outages import Service
 from guanaco_assets.predictor.plan import SPARE_TOKENS, EndpointInfo, PredictorConfig
 from guanaco_assets.registry.leases import Purpose
+from guanaco_assets.registry.logs import Level
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
@@ -141,12 +143,25 @@ def _source(settings: Settings, named: str) -> ModelRef:
         raise RefusedError(f"{named}: {error}.") from None
 
 
+class _JudgesStep(Step):
+    """Marks what the judge's workers log, since the log is a developer's and the judge is the operator's."""
+
+    @classmethod
+    def of(cls, step: Step) -> "_JudgesStep":
+        same = cls(step.attempt, step.lease, step.submission)
+        same._stage = step._stage
+        return same
+
+    def log(self, entry: str, level: Level = "INFO") -> None:
+        super().log(f"{JUDGES_LINE}{entry}", level)
+
+
 def prepare_endpoint(step: Step, model: JudgeModel, purpose: Purpose) -> AbstractContextManager[EndpointInfo]:
     """Stores the model's weights, and returns a context in which it runs.
 
     Both take a temporary place, so the step must hold no other.
     """
-    manifest, _ = ensure_stored(step, model.weights, judge_token(step.settings))
+    manifest, _ = ensure_stored(_JudgesStep.of(step), model.weights, judge_token(step.settings))
     shutil.rmtree(step.installation.downloads / step.submission.id / model.weights.role, ignore_errors=True)
     return _serving(step, model, purpose, manifest.size_bytes)
 
@@ -160,7 +175,7 @@ def _serving(step: Step, model: JudgeModel, purpose: Purpose, size_bytes: int) -
             # Not before its turn, or it would wait for every other task that has these weights.
             registry.leases.update(task, weights_key=model.weights.key)
         order = model.order(step.installation, size_bytes, task.id, hardware_of(task))
-        endpoint = EndpointInfo.model_validate(run_worker(step, task, order))
+        endpoint = EndpointInfo.model_validate(run_worker(_JudgesStep.of(step), task, order))
         with step.write() as registry:
             registry.leases.update(task, url=endpoint.url)
         yield endpoint

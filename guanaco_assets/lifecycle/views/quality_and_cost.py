@@ -4,7 +4,7 @@ All costs are of one hardware and one latency target: the installation's own.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from guanaco_assets.arena.ratings.frontier import CostAxis, Estimate, Point, Shape, cost_axis, frontier
@@ -74,9 +74,11 @@ def shape_of(network: Network, workload: Workload) -> Shape | None:
     return Shape((network, workload.best_of), workload.input_tokens, workload.output_tokens) if known else None
 
 
-def leaderboard_plot(registry: Transaction, settings: Settings, costs: Mapping[str, Cost]) -> Plot | None:
+def leaderboard_plot(
+    registry: Transaction, settings: Settings, costs: Mapping[str, Cost], hidden: Collection[str] = ()
+) -> Plot | None:
     """People's ratings against those costs. None unless some model has both."""
-    standings = registry.leaderboard.standings() if costs else []
+    standings = [one for one in registry.leaderboard.standings() if one.name not in hidden] if costs else []
     if not (placed := [one for one in standings if one.connected and one.name in costs]):
         return None
     points = [Point(one.name, Estimate(one.rating, one.low, one.high), *costs[one.name]) for one in placed]

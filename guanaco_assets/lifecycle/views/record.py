@@ -1,4 +1,4 @@
-"""Builds a submission's record, and says who may see it."""
+"""Builds a submission's whole record. `viewer.py` says who may see what of it."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,9 +15,8 @@ from guanaco_assets.lifecycle.setups import current_setup, settings_for
 from guanaco_assets.registry.evaluations import JUDGED
 from guanaco_assets.registry.logs import LogEntry
 from guanaco_assets.registry.registry import Transaction
-from guanaco_assets.registry.submissions import Submission, Submitter
+from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.submission.record import Change, LogLine, Record, Retired
-from guanaco_assets.submission.status import Status
 
 
 def read_record(installation: Installation, submission_id: str) -> Record:
@@ -58,13 +57,3 @@ def records(
 
 def log_line(entry: LogEntry) -> LogLine:
     return LogLine(timestamp=timestamp(entry.at), level=entry.level, entry=entry.entry)
-
-
-def owns(caller: Submitter | None, submission: Submission) -> bool:
-    return caller is not None and (caller.is_admin or caller.developer_uid == submission.developer_uid)
-
-
-def may_see(registry: Transaction, caller: Submitter | None, submission: Submission) -> bool:
-    """Whether the caller may see a submission. Until it is deployed or rated, only its owner may."""
-    was_deployed = any(change.status is Status.DEPLOYED for change in registry.submissions.history(submission.id))
-    return owns(caller, submission) or was_deployed or bool(registry.leaderboard.of([submission.id]))

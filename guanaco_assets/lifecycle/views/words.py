@@ -8,7 +8,8 @@ from typing import Literal, TypeVar
 from guanaco_assets.arena.ratings.diagnostics import agreement
 from guanaco_assets.figures import counted, money
 from guanaco_assets.registry.battles import Tally
-from guanaco_assets.submission.defaults import settings_line
+from guanaco_assets.submission.defaults import sampling_words, settings_line
+from guanaco_assets.submission.formatter import CUSTOM
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, RankedByJudge, Record
 from guanaco_assets.submission.results import FLAWS, MAX_BITS_PER_BYTE, Coherence, Correctness, ReplySample, Scored
 
@@ -28,8 +29,10 @@ def coherence_verdict(record: Record) -> Literal["passed", "failed", "error"] | 
 
 def settings_in_words(record: Record) -> str | None:
     """None for a hosted model, whose server chooses."""
-    if not (record.formatter and record.generation_params):
+    if not record.generation_params:
         return None
+    if not record.formatter:  # A public record has no custom templates.
+        return f"Formatter: {CUSTOM}. Sampling: {sampling_words(record.generation_params)}."
     return settings_line(record.formatter, record.generation_params, record.chat_template_kwargs)
 
 

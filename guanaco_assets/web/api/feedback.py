@@ -10,8 +10,9 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.arena.votes.vote import identifier
 from guanaco_assets.errors import QuotaError, RefusedError
-from guanaco_assets.lifecycle.views.record import owns
+from guanaco_assets.lifecycle.views.viewer import owns
 from guanaco_assets.redaction import printable
+from guanaco_assets.registry.feedback import Reader
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.chat_forms import ChatMessage
@@ -46,10 +47,10 @@ class SentMessage(BaseModel):
 
 
 class _Thumb(BaseModel):
-    user_id: Any = Field(None, description="Who gave it, as text or a number. Only the model's owner can read it.")
+    user_id: Any = Field(None, description="Who gave it, as text or a number. It is never public.")
     thumbs_up: bool
     text: str = ""
-    public: bool = Field(False, description="Whether anyone may read it, or only the model's owner.")
+    public: bool = Field(False, description="Whether anyone may read it. With an alias's key, only admins ever may.")
     conversation_id: Annotated[str, Field(max_length=200), AfterValidator(printable)] = Field(
         "", description="`_bot_BOT_USER_…`. A second verdict on a conversation replaces the first."
     )
@@ -99,15 +100,18 @@ def read_feedback(
     limit: Annotated[int, Query(ge=1, le=MAX_ITEMS)] = MAX_ITEMS,
     offset: Annotated[int, Query(ge=0, le=10**9, description="How many of the newest to skip.")] = 0,
 ) -> dict[str, Any]:
-    """The counts, and up to 4 MB of the newest conversations. Only the model's owner gets those that are not public."""
+    """The counts, and up to 4 MB of the newest conversations.
+
+    Only the model's owner gets those that are not public, and only an admin those of an app's users.
+    """
     with state.registry.read() as registry:
         submission = visible(registry, caller, submission_id)
-        submission_id, mine = submission.id, owns(caller, submission)
-        items = registry.feedback.page(
-            submission_id, private_too=mine, offset=offset, limit=limit, max_bytes=PAGE_BYTES
-        )
-        thumbs = registry.feedback.thumbs(submission_id)
-    return {"feedback": items if mine else {key: {**one, "user_id": None} for key, one in items.items()}, **thumbs}
+        mine = owns(caller, submission)
+        reader: Reader = "admin" if caller and caller.is_admin else "owner" if mine else "anyone"
+        items = registry.feedback.page(submission.id, reader, offset=offset, limit=limit, max_bytes=PAGE_BYTES)
+        thumbs = registry.feedback.thumbs(submission.id, of_apps_too=mine)
+    withheld = {} if mine else {"user_id": None, "model_name": submission.public_id}
+    return {"feedback": {key: one | withheld for key, one in items.items()}, **thumbs}
 
 
 @router.post("/feedback/{submission_id}", openapi_extra=takes(Verdict | OpenAiVerdict))
@@ -130,7 +134,9 @@ async def give_feedback(submission_id: str, request: Request, state: State, call
     def store() -> Stored:
         quota = state.settings.max_feedback_mb
         with state.registry.write() as registry:
-            growth = registry.feedback.put(submission_id, key, item, caller.alias)
+            # An app may chat through its alias with an admin's key.
+            from_an_app = caller.is_admin and not verdict.public and submission_id in registry.aliases.ever_members()
+            growth = registry.feedback.put(submission_id, key, item, caller.alias, for_admins=from_an_app)
             if growth > 0 and not caller.is_admin and _bytes_stored(registry, caller) > quota * 1e6:
                 raise QuotaError(
                     f"That would put the feedback on {caller.alias or 'your models'} over the limit of {quota:g} MB. "

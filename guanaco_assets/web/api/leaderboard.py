@@ -12,8 +12,10 @@ from guanaco_assets.arena.votes.vote import model_name
 from guanaco_assets.figures import timestamp
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows
+from guanaco_assets.lifecycle.views.viewer import Viewer, model_named
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.submission.record import HeadToHead, Ranked, RankedByJudge, Record
+from guanaco_assets.web.access import Anyone
 from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.bodies import span
 from guanaco_assets.web.state import State
@@ -30,7 +32,7 @@ class LatestLeaderboard(BaseModel):
 
 @router.get("/leaderboard", responses=gives(dict[str, Record]))
 async def leaderboard(state: State, start_date: Start = None, end_date: End = None) -> Response:
-    """The public record of every submission that was ever deployed or rated, by id."""
+    """The public record of every submission that has been in the arena, by its public id."""
     since = span("start_date", start_date)[0] if start_date else -math.inf
     before = span("end_date", end_date)[1] if end_date else math.inf
     return Response((await state.board.public_records(since, before))[0], media_type="application/json")
@@ -45,30 +47,31 @@ async def latest_leaderboard(state: State) -> Response:
 
 
 @router.get("/standings")
-def standings(state: State) -> list[Ranked]:
-    """Every rated model, outside ones too, best first, as `guanaco leaderboard --json` gives them."""
+def standings(state: State, caller: Anyone) -> list[Ranked]:
+    """The rated models that the caller may see, best first, as `guanaco leaderboard --json` gives them."""
     state.board.catch_up()
     with state.registry.read() as registry:
-        return leaderboard_rows(registry)
+        return Viewer(registry, state.settings, caller).rows(leaderboard_rows(registry))
 
 
 @router.get("/judged_standings")
-def judged_standings(state: State) -> list[RankedByJudge]:
+def judged_standings(state: State, caller: Anyone) -> list[RankedByJudge]:
     """The battle judge's ratings as they were last fitted, as `guanaco leaderboard --judged --json` gives them."""
     state.board.catch_up()
     with state.registry.read() as registry:
-        return judged_rows(registry, state.settings)
+        return Viewer(registry, state.settings, caller).rows(judged_rows(registry, state.settings))
 
 
 @router.get("/head_to_head")
-async def between(state: State, model_a: str, model_b: str) -> HeadToHead:
+async def between(state: State, caller: Anyone, model_a: str, model_b: str) -> HeadToHead:
     """The wins, losses and ties of `model_a` against `model_b` in people's votes, and its win rate with an interval."""
 
     def read() -> HeadToHead | None:
         names = [model_name(model_a), model_name(model_b)]
         with state.registry.read() as registry:
-            a, b = map(registry.competitors.spellings(names).get, names)
-            return head_to_head(registry, a, b, state.settings.voter_cap) if a and b else None
+            a, b = (model_named(registry, caller, name) for name in names)
+            met = head_to_head(registry, a, b, state.settings.voter_cap) if a and b else None
+            return met and Viewer(registry, state.settings, caller).pair(met)
 
     if found := await to_thread.run_sync(read, limiter=state.vote_reading_threads):
         return found

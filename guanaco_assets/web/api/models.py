@@ -8,6 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
 from guanaco_assets.lifecycle.views.record import log_line, records
+from guanaco_assets.lifecycle.views.viewer import Viewer
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.record import LogLine, Record
 from guanaco_assets.submission.sources import hub_request
@@ -17,6 +18,7 @@ from guanaco_assets.web import steering
 from guanaco_assets.web.access import Developer, own, require_own, require_use
 from guanaco_assets.web.api.shapes import gives
 from guanaco_assets.web.bodies import parse_json, read_body, read_bytes, read_object, takes, validated
+from guanaco_assets.web.leaving import unless_client_leaves
 from guanaco_assets.web.state import ServerState, State
 
 router = APIRouter(tags=["Models"])
@@ -94,6 +96,7 @@ def newest_records(
     whose = None if caller.is_admin else caller.developer_uid
     with state.registry.read() as registry:
         found = records(state.installation, registry, registry.submissions.newest(limit, set(status), whose, offset))
+        found = list(map(Viewer(registry, state.settings, caller).record, found))
         counts = registry.submissions.counts(whose)
     return Records(records=found, total=sum(counts[one] for one in set(status or Status)))
 
@@ -103,8 +106,8 @@ def record(submission_id: str, state: State, caller: Developer) -> RecordWithLog
     """The record, with `logs`, a list of `{timestamp, level, entry}` that only grows."""
     with state.registry.read() as registry:
         [found] = records(state.installation, registry, [own(registry, caller, submission_id)])
-        entries = registry.logs.of(found.submission_id)
-    return RecordWithLogs(**vars(found), logs=[log_line(entry) for entry in entries])
+        viewer, entries = Viewer(registry, state.settings, caller), registry.logs.of(found.submission_id)
+    return RecordWithLogs(**vars(viewer.record(found)), logs=list(map(log_line, viewer.log(entries))))
 
 
 @router.post("/models/{submission_id}/chat", openapi_extra=takes(Conversation))
@@ -112,10 +115,14 @@ async def chat(submission_id: str, request: Request, state: State, caller: Devel
     """The model's next reply, with the texts that it and its reward saw. An admin may name an alias."""
     if split := await state.aliases.find(submission_id):
         require_use(caller, submission_id)
-        name, exchange = await state.aliases.exchange(split, await read_body(request, Conversation))
+        name, exchange = await unless_client_leaves(
+            request, state.aliases.exchange(split, await read_body(request, Conversation))
+        )
     else:
         name = (await require_own(state, caller, submission_id)).id
-        exchange = await state.relay.exchange(name, await read_body(request, Conversation))
+        exchange = await unless_client_leaves(
+            request, state.relay.exchange(name, await read_body(request, Conversation))
+        )
     reply, model_input, reward_input = exchange
     return Reply(model_input=model_input, reward_input=reward_input, model_output=reply.shown, model_name=name)
 

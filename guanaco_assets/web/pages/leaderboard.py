@@ -10,8 +10,10 @@ from fastapi import APIRouter, Query, Response
 from guanaco_assets.arena.ratings.diagnostics import EVEN, TOO_NARROW, are_near_equal
 from guanaco_assets.figures import figure, money
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows
+from guanaco_assets.lifecycle.competition.one_voter import one_voter_notice
 from guanaco_assets.lifecycle.setups import not_coherent, ranking_basis
 from guanaco_assets.lifecycle.views.quality_and_cost import Plot, interval
+from guanaco_assets.lifecycle.views.viewer import Viewer
 from guanaco_assets.lifecycle.views.words import board_notes, shown_names
 from guanaco_assets.measurement.latency.wording import capacity_figure, target_text
 from guanaco_assets.submission.results import Capacity
@@ -43,18 +45,20 @@ def show(
 ) -> Response:
     state.board.catch_up()
     selection, hardware = Selection(q, status, sort, reverse), state.settings.hardware
-    plot = None if q or status or page > 1 else state.board.plot()
     with state.registry.read() as registry:
         basis = ranking_basis(registry, state.settings)
-    chosen, overview = state.ranking.select(selection, basis)
+    chosen, overview, viewer = state.ranking.select(selection, basis, visitor.who)
+    plot = None if q or status or page > 1 else state.board.plot(viewer)
     places, total = chosen[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE], len(chosen)
     with state.registry.read() as registry:
         names = [place.name for place in places]
         drawn = [one.name for one in (*plot.unbeaten, *plot.beaten)] if plot else []
-        drawn_names = shown_names(dict.fromkeys(drawn) | registry.submissions.names_of(drawn))
+        given = registry.submissions.names_of(drawn)
+        drawn_names = shown_names(dict(viewer.listed(name, given.get(name))[:2] for name in drawn))
         submissions = {one.id: one for one in registry.submissions.among(names)}
         measured = registry.ranking.measured(names, basis)
         broken = not_coherent(registry, state.settings, names)
+        one_voter = viewer.note(one_voter_notice(registry, state.settings))
         fit, battles = registry.leaderboard.fit(), registry.battles.count()
         near_equal = not registry.competitors.pinned() and are_near_equal(*registry.ranking.retired(EVEN))
 
@@ -65,11 +69,13 @@ def show(
     return rendering.page(
         "leaderboard.html",
         visitor,
+        viewer=viewer,
         places=places,
         submissions=submissions,
         measured=measured,
         not_coherent=broken,
-        too_narrow=TOO_NARROW if near_equal else "",
+        one_voter=one_voter,
+        too_narrow=viewer.note(TOO_NARROW) if near_equal else "",
         scale=rating_scale(overview),
         selection=selection,
         counts=overview.counts,
@@ -100,7 +106,7 @@ def _drawing(plot: Plot) -> dict[str, Any]:
 
 
 _AS_A_PLACE = (
-    *("name", "status", "rank", "celo_rating", "celo_rating_low", "celo_rating_high"),
+    *("status", "rank", "celo_rating", "celo_rating_low", "celo_rating_high"),
     *("num_battles", "num_wins", "rank_best", "rank_worst"),
 )
 
@@ -110,14 +116,16 @@ def judged(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
     """It has a page of its own, so that nobody takes it for people's."""
     state.board.catch_up()
     with state.registry.read() as registry:
-        rows = judged_rows(registry, state.settings)
-        places = [Place(*(getattr(row, field) for field in _AS_A_PLACE)) for row in rows]
+        viewer = Viewer(registry, state.settings, visitor.who)
+        rows, own_ids = viewer.rows(judged_rows(registry, state.settings)), {v: k for k, v in viewer.renamed.items()}
+        places = [Place(own_ids.get(row.name, row.name), *(getattr(row, one) for one in _AS_A_PLACE)) for row in rows]
         shown = list(zip(places, rows, strict=True))[(page - 1) * ROWS_A_PAGE :][:ROWS_A_PAGE]
         submissions = {one.id: one for one in registry.submissions.among([place.name for place, _ in shown])}
         broken = not_coherent(registry, state.settings, submissions)
     return rendering.page(
         "judged.html",
         visitor,
+        viewer=viewer,
         rows=shown,
         not_coherent=broken,
         submissions=submissions,

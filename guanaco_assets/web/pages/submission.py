@@ -3,14 +3,15 @@
 import math
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
-from guanaco_assets.lifecycle.views.record import log_line, may_see, owns, records
+from guanaco_assets.lifecycle.views.record import log_line, records
 from guanaco_assets.lifecycle.views.replies import reply_rows, sample_shown
+from guanaco_assets.lifecycle.views.viewer import Viewer, owns, submission_named
 from guanaco_assets.lifecycle.views.words import sample_in_words, settings_in_words
 from guanaco_assets.lifecycle.views.wrong_answers import wrong_answers
 from guanaco_assets.measurement.latency import wording
@@ -19,11 +20,12 @@ from guanaco_assets.registry.battles import Tally
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults, steering
 from guanaco_assets.web.access import no_such_submission, own, require_own
+from guanaco_assets.web.leaving import unless_client_leaves
 from guanaco_assets.web.pages import rendering
 from guanaco_assets.web.pages.charts import latency_scales
 from guanaco_assets.web.pages.rendering import ROWS_A_PAGE, PageNumber
 from guanaco_assets.web.pages.submit_form import settings_of
-from guanaco_assets.web.pages.timeline import condition, explanation, timeline
+from guanaco_assets.web.pages.timeline import condition, explanation, on_the_counts, timeline
 from guanaco_assets.web.pages.transcript import Character, characters, history_in, message_in
 from guanaco_assets.web.pages.visitors import Form, Visiting, Visitor
 from guanaco_assets.web.state import ServerState, State
@@ -39,6 +41,7 @@ def listing(state: State, visitor: Visiting, page: PageNumber = 1) -> Response:
     with state.registry.read() as registry:
         some = registry.submissions.newest(ROWS_A_PAGE, (), whose, (page - 1) * ROWS_A_PAGE)
         found, total = records(state.installation, registry, some), sum(registry.submissions.counts(whose).values())
+        found = list(map(Viewer(registry, state.settings, who).record, found))
     return rendering.page(
         "submissions.html",
         visitor,
@@ -73,13 +76,15 @@ def replies(submission_id: str, state: State, visitor: Visiting, page: PageNumbe
 
 
 @router.post("/submissions/{submission_id}/chat")
-async def chat(submission_id: str, state: State, visitor: Visiting, form: Form) -> Response:
+async def chat(submission_id: str, request: Request, state: State, visitor: Visiting, form: Form) -> Response:
     who = visitor.require_sign_in(f"/submissions/{submission_id}")
     submission_id = (await require_own(state, who, submission_id)).id
     history, character = history_in(form), _partner()
     try:
         said = (*history, message_in(form))
-        exchange = await state.relay.exchange(submission_id, character.conversation(said))
+        exchange = await unless_client_leaves(
+            request, state.relay.exchange(submission_id, character.conversation(said))
+        )
     except faults.EXPECTED as error:
         fault = faults.explain(error)
         shown: dict[str, Any] = {"history": history, "draft": form.get("message", ""), "fault_in_chat": True}
@@ -107,28 +112,30 @@ def _page(
 ) -> Response:
     state.board.catch_up()
     with state.registry.read() as registry:
-        submission = registry.submissions.find(submission_id)
-        if not (submission and may_see(registry, visitor.who, submission)):
+        if not (submission := submission_named(registry, visitor.who, submission_id)):
             visitor.require_sign_in(f"/submissions/{submission_id}")
             raise no_such_submission(submission_id)
-        mine = owns(visitor.who, submission)
+        submission_id, mine = submission.id, owns(visitor.who, submission)
+        viewer = Viewer(registry, state.settings, visitor.who)
         [record] = records(state.installation, registry, [submission])
-        log = registry.logs.of(submission_id) if mine else []
-        thumbs, attended = registry.feedback.thumbs(submission_id), daemon_is_running(registry)
+        log = viewer.log(registry.logs.of(submission_id)) if mine else []
+        thumbs, attended = registry.feedback.thumbs(submission_id, of_apps_too=mine), daemon_is_running(registry)
         tally = registry.battles.tallies([submission_id]).get(submission_id, Tally())
         sampled = mine and bool(sample_shown(registry, state.settings, submission_id))
         wrong = wrong_answers(registry, state.settings, submission_id) if mine and record.correctness else []
-    shown = record if mine else record.public()
+    shown = viewer.record(record)
     return rendering.page(
         "submission.html",
         visitor,
         fault,
         record=shown,
         mine=mine,
+        note=viewer.note,
         from_a_folder=record.source is not None,
         evaluate_only=submission.evaluate_only,
         condition=condition(record),
-        explanation=explanation(record, evaluate_only=submission.evaluate_only, mine=mine),
+        explanation=explanation(record, shown, evaluate_only=submission.evaluate_only, mine=mine),
+        on_the_counts=on_the_counts(shown, state.settings.voter_cap),
         stages=timeline(shown, cancelled=condition(record) == "cancelled"),
         tally=tally,
         sampled=sampled,

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from guanaco_assets.arena.values import UNDERPERFORMING
+from guanaco_assets.figures import counted
 from guanaco_assets.submission.record import Dated, Record
 from guanaco_assets.submission.status import RETIRED, Status
 
@@ -25,11 +26,12 @@ def condition(record: Record) -> str:
     return "restarting" if was_live else status
 
 
-def explanation(record: Record, *, evaluate_only: bool, mine: bool) -> str | None:
-    """Why it is not live, from the whole record. Only its owner reads what the history says, which may be an error."""
-    change = next(one for one in reversed(record.history) if one.status != Status.TORNDOWN)
+def explanation(record: Record, shown: Record, *, evaluate_only: bool, mine: bool) -> str | None:
+    """Why it is not live. It is worked out from the whole record, and quotes only the one that is `shown`."""
+    changes = zip(reversed(record.history), reversed(shown.history), strict=True)
+    change, told = next(pair for pair in changes if pair[0].status != Status.TORNDOWN)
     who, reason = "its owner" if change.actor == record.developer_uid else "an admin", change.reason or ""
-    because = f": {reason.rstrip('.')}." if mine else "."
+    because = f": {told.reason.rstrip('.')}." if told.reason else "."
     match condition(record):
         case "cancelled":
             return f"Cancelled by {who} while it was being deployed."
@@ -41,12 +43,25 @@ def explanation(record: Record, *, evaluate_only: bool, mine: bool) -> str | Non
             return "It could not be deployed again. Its owner can see why."
         case status if status not in RETIRED:
             return None
-    if (decision := record.retirement) and not decision.dry_run:
+    if (decision := shown.retirement) and not decision.dry_run:
         why = "it lost too often" if decision.reason == UNDERPERFORMING else decision.reason
-        return f"Retired automatically: {why}. {decision.explanation}"
+        return f"Retired automatically: {why}. {decision.explanation}".rstrip()
     if evaluate_only and not reason.endswith(_ASKED_FOR):
         return "Retired, since it was submitted only to be measured."
     return f"Withdrawn by {who}."
+
+
+def on_the_counts(record: Record, voter_cap: int) -> str:
+    """Why a retirement on people's votes gives another number of battles than the record does."""
+    decision = record.retirement
+    if not (decision and decision.is_by_battles) or decision.evidence.get("judged"):
+        return ""
+    if decision.evidence["battles"] == record.num_battles:
+        return ""
+    return (
+        f"That count is capped: it has only the first {counted(voter_cap, 'vote')} of each voter on this model, "
+        f"from its last deployment to the decision. The {record.num_battles:,} battles below are all of its votes."
+    )
 
 
 def timeline(record: Record, *, cancelled: bool) -> list[Stage]:

@@ -62,6 +62,7 @@ class Hub:
         self._host = self._endpoint.rpartition("//")[2].rpartition("@")[2]
         self._token = token
         self._session = _Session(token)
+        self.is_public = not token  # With a token, only the hub's own word shows it.
         # What its answers have told of each file.
         self._addresses: dict[str, str | None] = {}
         self._hashes: dict[str, str | None] = {}
@@ -88,6 +89,7 @@ class Hub:
                     raise ValueError(commit)
                 paths = [sibling["rfilename"] for sibling in listing["siblings"]]
                 names = {path.removeprefix(self._prefix) for path in paths if path.startswith(self._prefix)}
+                self.is_public |= listing.get("private") is False and not listing.get("gated")
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise OutageError(
                     f"{self._host} did not answer as a model hub does. Check the network and HF_ENDPOINT.", Service.HUB

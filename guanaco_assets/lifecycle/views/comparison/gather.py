@@ -15,9 +15,10 @@ from guanaco_assets.lifecycle.setups import conversations_now, current_judge, se
 from guanaco_assets.lifecycle.views.comparison.conclusion import conclusion
 from guanaco_assets.lifecycle.views.comparison.frontier import compared_frontier
 from guanaco_assets.lifecycle.views.comparison.values import Comparison, Conversations, Example
-from guanaco_assets.lifecycle.views.paired import Paired, PairedReader
-from guanaco_assets.lifecycle.views.record import owns, records
+from guanaco_assets.lifecycle.views.paired import JUDGED, Paired, PairedReader
+from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.verdict import Evidence, Judged, Side, Verdict, decide
+from guanaco_assets.lifecycle.views.viewer import Viewer, owns
 from guanaco_assets.lifecycle.views.votes import head_to_head
 from guanaco_assets.lifecycle.views.words import coherence_verdict, shown_names
 from guanaco_assets.measurement.replies.conversations import current_set, load_conversation_set
@@ -34,17 +35,17 @@ _OPERATOR = Submitter("", is_admin=True)
 
 
 def read_comparison(installation: Installation, ids: Sequence[str], reader: Submitter | None = _OPERATOR) -> Comparison:
-    """With only what that reader may see. None stands for a visitor."""
+    """With only what that reader may see, and under the ids that they know. None stands for a visitor."""
     pairs = list(combinations(ids, 2))
     with installation.registry.read() as registry:
         submissions = [one for one in map(registry.submissions.find, ids) if one]
         settings = settings_for(registry, installation.settings, submissions)
         set_version = conversations_now(registry, settings) or ""
         own = {one.id for one in submissions if owns(reader, one)}
-        models = [
-            one if one.submission_id in own else one.public() for one in records(installation, registry, submissions)
-        ]
-        judge, board = current_judge(registry, settings), {one.name: one for one in judged_rows(registry, settings)}
+        viewer = Viewer(registry, settings, reader)
+        models = list(map(viewer.record, records(installation, registry, submissions)))
+        judge = current_judge(registry, settings)
+        board = {one.name: one for one in viewer.rows(judged_rows(registry, settings))}
         battles = {name: registry.judged.of(judge, name) if judge else [] for name in ids}
         outcomes = registry.judged.outcomes(judge, ids) if judge else {}
         votes = [met for a, b in pairs if (met := head_to_head(registry, a, b, settings.voter_cap))]
@@ -57,18 +58,31 @@ def read_comparison(installation: Installation, ids: Sequence[str], reader: Subm
         conversations = registry.replies.conversations(set_version, {key for one in telling.values() for key, _ in one})
         rated, gaps = rated_now(registry, ids), judged_gaps(registry, settings, ids)
         networks = registry.ranking.networks(ids)
+    tallies = {(a, b): Tally(*outcomes[a][b][:3]) for a, b in pairs if b in outcomes.get(a, ())}
+    # From here on, each model has the id that the reader knows. Those with replies to show are the reader's own.
+    known = viewer.id_of
+    ids, pairs = list(map(known, ids)), [(known(a), known(b)) for a, b in pairs]
+    rated = {known(name): viewer.rated(one) for name, one in rated.items()}
+    networks = {known(name): one for name, one in networks.items()}
+    replies = {known(name): one for name, one in replies.items()}
+    paired = {(known(a), known(b)): list(map(viewer.pair, some)) for (a, b), some in paired.items()}
+    gaps = {(known(a), known(b)): gap for (a, b), gap in gaps.items()}
+    between = {
+        (known(a), known(b)): [one._replace(model_a=known(one.model_a), model_b=known(one.model_b)) for one in some]
+        for (a, b), some in between.items()
+    }
     rates = {one.submission_id: one.judged for one in models}
     found = Comparison(
         names=shown_names(dict.fromkeys(ids) | {one.submission_id: one.model_name for one in models}),
         rated=rated,
         models=models,
-        conversations=_conversations(settings, set_version, models, is_admin=bool(reader and reader.is_admin)),
-        judge=judge.name if judge else None,
+        conversations=_conversations(settings, set_version, models, is_admin=viewer.is_admin),
+        judge=viewer.text(judge.name) if judge else None,
         judged=[rates[a][b] for a, b in pairs if b in rates.get(a, ())],
-        judged_tallies={(a, b): Tally(*outcomes[a][b][:3]) for a, b in pairs if b in outcomes.get(a, ())},
+        judged_tallies={(known(a), known(b)): tally for (a, b), tally in tallies.items()},
         unreadable_battles=sum(one.is_unreadable for some in between.values() for one in some),
         judged_ratings=[board[name] for name in ids if name in board],
-        votes=votes,
+        votes=list(map(viewer.pair, votes)),
         paired=[one for some in paired.values() for one in some],
         mean_characters={name: fmean([len(one) for one in replies[name].values() if one] or [0]) for name in rates},
         examples=[
@@ -95,9 +109,10 @@ def read_comparison(installation: Installation, ids: Sequence[str], reader: Subm
 
 
 def _paired(scores: PairedReader, a: str, b: str, *, is_owner: bool) -> list[Paired]:
-    """Even a case's id may tell what was asked, so others get only the figures and the counts."""
+    """Others get none of the team's own measures, and no case's id, which may tell what was asked."""
     found = scores.between(a, b, with_cases=is_owner)
-    return found if is_owner else [one.model_copy(update={"better": [], "worse": []}) for one in found]
+    public = (one.model_copy(update={"better": [], "worse": []}) for one in found if one.measure == JUDGED)
+    return found if is_owner else list(public)
 
 
 def _sides(found: Comparison) -> dict[str, Side]:

@@ -20,6 +20,7 @@ from guanaco_assets.measurement.latency.wording import capacity_cell, lengths_te
 from guanaco_assets.registry.battles import Tally
 from guanaco_assets.registry.evaluations import CORRECTNESS
 from guanaco_assets.submission.defaults import formatter_words, sampling_words
+from guanaco_assets.submission.formatter import CUSTOM
 from guanaco_assets.submission.record import HeadToHead, JudgedRate, Rated, Record
 from guanaco_assets.submission.results import Scored, with_scope
 from guanaco_assets.submission.setup import ANSWERED
@@ -81,9 +82,10 @@ def _cells(
     coherence, safety, params = record.coherence, record.family_friendly, record.generation_params
     score = f"{record.family_friendly_score:.3f}, {safety.low:.3f} to {safety.high:.3f}" if safety else None
     kind = "hosted" if record.hosted else f"{record.model_size}, {record.quantization}"
+    unseen = None if record.hosted else CUSTOM  # A public record has no custom templates.
     described = {
         "Model": f"{record.model_repo} ({kind})",
-        "Formatter": formatter_words(record.formatter, record.chat_template_kwargs) if record.formatter else None,
+        "Formatter": formatter_words(record.formatter, record.chat_template_kwargs) if record.formatter else unseen,
         "Sampling": f"{sampling_words(params)}, best of {params.best_of}" if params else None,
         "Most tokens in a reply": _number(record.hosted.max_tokens if record.hosted else record.max_output_tokens, ","),
         "People's rating": _rating(record),
