@@ -42,14 +42,13 @@ spec:
           # Not /health, which fails with the database: a restart would not mend that, and with a full disk the
           # pages are still served, so the Pod must stay behind its Service.
           startupProbe:
-            tcpSocket: {port: http}
+            # The port opens before the registry is migrated, and only an answer shows that the server serves.
+            httpGet: {path: /static/icon.svg, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 90
           readinessProbe:
-            # Only a server that has opened the registry answers. The port opens before that.
-            httpGet: {path: /static/icon.svg, port: http}
-            periodSeconds: 5
+            tcpSocket: {port: http}
             timeoutSeconds: 5
           livenessProbe:
             tcpSocket: {port: http}

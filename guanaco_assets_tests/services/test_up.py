@@ -1,6 +1,7 @@
 """`guanaco up`: starting, stopping, capacity and the order of the queue."""
 
 import json
+import socket
 
 import pytest
 import requests
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from guanaco_assets.registry.tables import leases
 from guanaco_assets.registry.weights import MODEL
 from guanaco_assets.submission.status import Status
+from guanaco_assets.web.handover import predecessor_at
 from guanaco_assets_tests.harness import SMALL, Site, eventually, free_port
 from guanaco_assets_tests.samples import add_submission
 from guanaco_assets_tests.weights.tiny_models import write_llama
@@ -43,6 +45,43 @@ def test_a_restart_adopts_running_endpoints_and_brings_back_dead_ones(tmp_path, 
         assert second.returncode == 0
         assert f"Still serving: {kept}, {lost}" in site.up_log.read_text()
         assert len(site.processes()) == len(site.workers()) == 4
+
+
+def test_the_server_answers_while_dagster_is_still_loading(site):
+    (site.folder / "slow.py").write_text("import time\ntime.sleep(600)\n")
+    up = site.start("up", "--port", port := free_port(), env={"GUANACO_DEFINITIONS": "slow.py"})
+    assert "Serving chats" in up.stderr.readline()
+    assert requests.get(f"http://127.0.0.1:{port}/health", timeout=120).ok
+    up.terminate()
+    assert (up.communicate(timeout=120)[1], up.returncode) == ("Stopped.\n", 0)
+
+
+@pytest.mark.soak
+def test_a_replacement_that_goes_wrong_leaves_a_server_and_in_the_end_one_daemon(site):
+    def read_until(process, words):
+        assert any(words in line for line in process.stderr)
+
+    with site.up() as old, socket.create_server(("127.0.0.1", taken := free_port())) as squatter:
+        same_port, health = ["up", "--port", site.port], f"http://127.0.0.1:{site.port}/health"
+        site.command(*same_port, "--replace", env={"GUANACO_DEFINITIONS": "missing.py"}, status=1)
+        assert "Give its --port" in site.command("up", "--replace", "--port", free_port(), status=1).stderr
+        assert site.up_log.read_text().count("is up") == 1
+
+        with predecessor_at(site.home, "127.0.0.1", site.port) as offered:  # A new server that ends as it starts.
+            assert site.processes("launching.service") == []
+            offered.listener.close()
+        eventually(lambda: site.up_log.read_text().count("is up") == 2, site.up_log.read_text)
+
+        new = site.start(*same_port, "--replace", "--dagster-port", taken)
+        read_until(new, "Chats go on")
+        assert (old.wait(120), requests.get(health, timeout=120).ok) == (0, True)
+        squatter.close()
+        read_until(new, "is up")
+
+        new.terminate()  # The next one does not wait for its end.
+        last = site.start(*same_port, "--dagster-port", taken)
+        read_until(last, "is up")
+        assert (new.wait(120), len(site.processes("launching.service", "dagster._daemon"))) == (0, 1)
 
 
 @pytest.mark.parametrize(

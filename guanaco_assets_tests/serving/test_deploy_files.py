@@ -27,4 +27,4 @@ def test_a_rollout_of_the_api_keeps_a_ready_pod_and_lets_the_old_one_drain(tmp_p
     drain = int(container["command"][container["command"].index("--drain-seconds") + 1])
     assert pod["terminationGracePeriodSeconds"] > pause + drain
     with FrontDoor(tmp_path) as door:
-        assert door.call("GET", container["readinessProbe"]["httpGet"]["path"]).status_code == 200
+        assert door.call("GET", container["startupProbe"]["httpGet"]["path"]).status_code == 200
