@@ -7,7 +7,7 @@ import dagster as dg
 
 from guanaco_assets.defs import metadata
 from guanaco_assets.defs.faults import attempting
-from guanaco_assets.defs.jobs import NO_OUTPUT, asset_job, observe_status, op_job
+from guanaco_assets.defs.jobs import NO_OUTPUT, asset_job, op_job
 from guanaco_assets.defs.names import EVERY_OTHER_ROUND, EVERY_THIRD_ROUND, RETIRED_TAG
 from guanaco_assets.defs.sensors import Installed, one_run, running_sensor
 from guanaco_assets.lifecycle.aliases.promotion import contests, promote, promotion_in
@@ -85,8 +85,6 @@ def apply_retirement_rule(context: dg.OpExecutionContext, holder: dg.ResourcePar
         context.log.info("\n".join(f"{name}: {line}" for name, line in decided.items()) or "No retirement is due.")
         if decided and not holder.installation.settings.retire_dry_run:
             context.instance.add_run_tags(context.run.run_id, {RETIRED_TAG: ", ".join(decided)})
-            for name in decided:
-                observe_status(context, holder, name)
 
 
 @op_job(Priority.TEARDOWN)

@@ -14,7 +14,6 @@ from guanaco_assets.lifecycle.leases.capacity import Priority
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.teardown import redeploy as queue_for_deployment
 from guanaco_assets.lifecycle.leases.teardown import tear_down
-from guanaco_assets.lifecycle.views.fleet import reasons_of
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.formatter import NAMES
 from guanaco_assets.submission.sources import hub_request
@@ -86,10 +85,7 @@ class TeardownConfig(dg.Config):
 @dg.op(out=NO_OUTPUT)
 def remove_endpoint(context: dg.OpExecutionContext, config: TeardownConfig, holder: dg.ResourceParam[Holder]) -> None:
     with attempting(context, holder) as attempt:
-        submission_id = submission_of(context)
-        status = tear_down(attempt, submission_id, config.reason, config.generation, force=config.force)
-        if status in (Status.TORNDOWN, Status.FAILED):
-            observe_status(context, holder, submission_id)
+        tear_down(attempt, submission_of(context), config.reason, config.generation, force=config.force)
 
 
 @dg.op(out=NO_OUTPUT)
@@ -98,17 +94,8 @@ def queue_again(context: dg.OpExecutionContext, holder: dg.ResourceParam[Holder]
         submission_id = submission_of(context)
         if not queue_for_deployment(holder.installation, submission_id, holder.actor):
             raise RefusedError(f"{submission_id} is {attempt.submission(submission_id).status} already.")
-        observe_status(context, holder, submission_id)
         if attempt.submission(submission_id).status is Status.PENDING:
             context.log.info(f"{submission_id} is queued. The new_submissions sensor takes it from here.")
-
-
-def observe_status(context: dg.OpExecutionContext, holder: Holder, submission_id: str) -> None:
-    """Puts a model's status, and the reason for it, on its partition of `live_endpoint`."""
-    with holder.installation.registry.read() as registry:
-        status = registry.submissions.get(submission_id).status
-        seen = {"status": status.value, "reason": reasons_of(registry, [submission_id])[submission_id]}
-    context.log_event(dg.AssetObservation(assets.live_endpoint.key, partition=submission_id, metadata=seen))
 
 
 @op_job(Priority.DEPLOYMENT)

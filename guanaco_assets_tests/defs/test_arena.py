@@ -3,6 +3,7 @@ import pytest
 
 from guanaco_assets.definitions import defs
 from guanaco_assets.defs.arena import leaderboard_policy, new_battles
+from guanaco_assets.defs.assets import live_endpoint, observe_statuses
 from guanaco_assets.lifecycle.competition.leaderboard import refit
 from guanaco_assets_tests.defs.driving import add_run
 from guanaco_assets_tests.lifecycle.arena_field import RIVAL, Field
@@ -48,7 +49,8 @@ def test_votes_lead_to_a_refresh_and_only_then_to_a_retirement(field, instance):
     assert "frontier" not in made.metadata
     assert asking() == ["leaderboard_policy"]
     retiring = run("retire", instance)
-    [seen] = retiring.asset_observations_for_node("apply_retirement_rule")
+    observe_statuses(instance, field.installation, [loser])
+    seen = instance.fetch_observations(live_endpoint.key, 1).records[0].asset_observation
     assert (seen.partition, instance.get_run_by_id(retiring.run_id).tags["guanaco/retired"]) == (loser, loser)
     assert field.record(loser)["retirement"]["explanation"] in seen.metadata["reason"].value
     assert (field.record(loser)["status"], asking()) == ("inactive", ["new_battles"])

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from guanaco_assets.definitions import defs
-from guanaco_assets.defs import assets, jobs
+from guanaco_assets.defs import jobs
 from guanaco_assets.defs.names import OWN_ASSETS, OWN_JOBS
 from guanaco_assets.lifecycle.leases.teardown import deactivate
 from guanaco_assets.submission.status import Status
@@ -84,9 +84,7 @@ def test_materializing_again_is_harmless_and_brings_no_retired_model_back(site, 
     assert (len(urls), len(site.workers()), site.statuses(model)) == (1, 2, ["pending", "deployed"])
 
     deactivate(site.installation, model, "ada", "resting")
-    teardown = defs.resolve_job_def(jobs.teardown.name).execute_in_process(instance=instance, partition_key=model)
-    [seen] = teardown.asset_observations_for_node("remove_endpoint")
-    assert (seen.asset_key, seen.metadata["reason"].value) == (assets.live_endpoint.key, "resting")
+    defs.resolve_job_def(jobs.teardown.name).execute_in_process(instance=instance, partition_key=model)
     result, made = materialize(instance, model, PER_MODEL)
     assert (result.success, made) == (True, everything - {"live_endpoint", "stress_report"})
     assert materialize(instance, model, ["family_friendly_score"])[1] == {"family_friendly_score"}
