@@ -10,12 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from guanaco_assets.arena.votes.vote import Vote
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.battles import record_votes
 from guanaco_assets.lifecycle.competition.leaderboard import refit, refresh_is_due
+from guanaco_assets.lifecycle.competition.long_writes import tidy_imports
 from guanaco_assets.lifecycle.competition.retirement import retirements_due
 from guanaco_assets.lifecycle.competition.voiding import void_votes
 from guanaco_assets.lifecycle.competition.vote_import import import_votes
@@ -52,6 +54,17 @@ def main() -> None:
         print(f"Peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:,} (kB on Linux)")
         with timed("The same file again"):
             import_votes(installation, file, "benchmark")
+        with file.open() as votes, (cleaned := Path(home, "cleaned.csv")).open("w") as kept:
+            kept.writelines(line for line in votes if "spammer" not in line)
+        with timed("The file without its spammer"), suppress(RefusedError):
+            print(f"It added {import_votes(installation, cleaned, 'benchmark').added:,}.")
+        tidy_imports(installation)
+        with (small := Path(home, "small.csv")).open("w") as votes:
+            print("model_a,model_b,winner", file=votes)
+            for _ in range(1000):
+                print(*rng.sample(names, 2), rng.choice(["left", "right", "tie"]), sep=",", file=votes)
+        with timed("A further 1,000 votes"):
+            import_votes(installation, small, "benchmark")
         with timed("Refit"):
             refit(installation)
         with another_writer(installation), timed(f"Voiding {options.rows // 10:,} votes, and the refit"):
