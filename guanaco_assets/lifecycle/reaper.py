@@ -13,6 +13,7 @@ from pathlib import Path
 from guanaco_assets.errors import GuanacoError, SkippedError, describe
 from guanaco_assets.lifecycle.aliases.fallback import fall_back
 from guanaco_assets.lifecycle.aliases.moves import settle_moves
+from guanaco_assets.lifecycle.competition.publishing import publish_entrants
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import being_worked_on, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.failures import record_failure
@@ -44,6 +45,7 @@ def reap(
         store_is_away = any(one.service is Service.STORE for one in registry.waits.recent())
     done = _end_lost_holders(installation, trust_expiry, cancelled_runs or {})
     _end_orphans(installation)
+    publish_entrants(installation)
     done += restart_unhealthy(installation)
     done += settle_moves(installation)
     done += fall_back(installation)
