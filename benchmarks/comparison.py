@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 from guanaco_assets.lifecycle.views.comparison.gather import read_comparison
-from guanaco_assets.measurement.replies.conversations import current_set
 from guanaco_assets_tests.lifecycle.answered import answer, write_sums
 from guanaco_assets_tests.web.front_door import FrontDoor
 
@@ -31,10 +30,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         file = write_sums(Path(name), CASES)
         with FrontDoor(Path(name), conversations_file=file) as door:
-            installation, version = door.site.installation, current_set(file).version
+            installation = door.site.installation
             for model, every in (("a", 3), ("b", 4)):
                 answer(installation, model, range(0, CASES, every), says="Let me think about it. " * 20)
-            print(f"comparison: {cpu_seconds(partial(read_comparison, installation, ['a', 'b'], version)):.2f} CPU s")
+            print(f"comparison: {cpu_seconds(partial(read_comparison, installation, ['a', 'b'])):.2f} CPU s")
             browser = door.browser("owner")
             for path in ("/compare?a=a&b=b", "/submissions/a"):
                 seconds, size = cpu_seconds(partial(browser.get, path)), len(browser.get(path).content)

@@ -45,6 +45,13 @@ def _unless_custom(formatter: FormatterChoice | None) -> FormatterChoice | None:
     return formatter if formatter and name_of(formatter) != CUSTOM else None
 
 
+def _public_params(model: "Measured", params: GenerationParams | None) -> GenerationParams | None:
+    """The words that end a custom template's turns are a part of it."""
+    return (
+        params.model_copy(update={"stopping_words": ()}) if params and not _unless_custom(model.formatter) else params
+    )
+
+
 @cache
 def _public_assets() -> set[str]:
     """Those that give a public field its value. A team's own evaluation is none of them."""
@@ -233,7 +240,7 @@ class Measured(Part):
     best_of: Public[int | None]
     max_input_tokens: Public[int | None]
     max_output_tokens: Public[int | None]
-    generation_params: Public[GenerationParams | None]
+    generation_params: Annotated[GenerationParams | None, PublicAs(_public_params)]
     formatter: Annotated[FormatterChoice | None, PublicAs(lambda _, formatter: _unless_custom(formatter))]
     chat_template_kwargs: dict[str, Any] | None
     timestamp: Public[str]

@@ -86,7 +86,8 @@ def _add_models(registry, url):
 
     private, custom = {"commit": COMMIT, "is_public": False}, {"memory_template": "A secret template {memory}"}
     reward = {"ref": {"repo": "acme/secret-reward"}, "facts": {**FACTS, **private}}
-    add("org/open", {"reward": reward}, formatter=custom, reward_repo="acme/secret-reward")
+    stops = {"stopping_words": ["</secret>"]}
+    add("org/open", {"reward": reward}, formatter=custom, generation_params=stops, reward_repo="acme/secret-reward")
     add("org/retired")
     add("org/mine", by=OTHER)
     add("acme/secret-trial", evaluate_only=True, model_name="Secret trial", formatter=custom)

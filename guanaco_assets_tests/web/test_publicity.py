@@ -126,6 +126,7 @@ def test_a_proxy_that_is_not_listed_is_on_the_leaderboard_and_in_one_alert(tmp_p
         assert (shown, ["GUANACO_TRUSTED_PROXIES" in one for one in alerts]) == (is_unlisted, [True] * is_unlisted)
         advised = ["GUANACO_TRUSTED_PROXIES" in door.browser(who).get("/").text for who in (None, "admin")]
         assert advised == [False, is_unlisted]
+        assert ("one voter" in " ".join(door.site.command("leaderboard").stderr.split())) == is_unlisted
 
 
 def test_a_proxy_that_adds_no_header_is_known_by_its_votes_until_they_come_from_others(tmp_path, database):

@@ -18,6 +18,7 @@ from guanaco_assets.cli.printing.output import progress, say
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.lifecycle.competition.judged_board import judged_rows, refit_judged
 from guanaco_assets.lifecycle.competition.leaderboard import leaderboard_rows, refit
+from guanaco_assets.lifecycle.competition.one_voter import one_voter_notice
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.names import id_meant, ids_meant
 from guanaco_assets.lifecycle.reconcile.daemon import daemon_is_running
@@ -136,6 +137,8 @@ class LocalPlatform:
         refit(self._installation)
         with self._registry.read() as registry:
             rows = leaderboard_rows(registry)
+            if notice := one_voter_notice(registry, self._installation.settings):
+                say(notice, "yellow")
         anchor = self._installation.settings.anchor_model
         if rows and anchor and anchor.lower() not in {row.name.lower() for row in rows}:
             say(f"The anchor, {anchor}, has no battles, so the mean is 1000. Check GUANACO_ANCHOR_MODEL.", "yellow")

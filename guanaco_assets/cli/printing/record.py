@@ -97,6 +97,8 @@ def _failures(record: Record) -> Iterator[str]:
 def _model(record: Record) -> Iterator[str]:
     if record.model_name != record.submission_id:
         yield f"Named {record.model_name}"
+    if record.public_id not in (None, record.submission_id):
+        yield f"Its source is private, so others know it as {record.public_id}"
     if aliases := record.aliases:
         yield f"Answers for {', '.join(aliases)}"
     if hosted := record.hosted:

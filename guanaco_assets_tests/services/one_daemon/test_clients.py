@@ -47,7 +47,7 @@ def frameworks_chat_and_stream(url, key):
 
 def test_the_clients_take_the_real_model_from_submission_to_teardown(site, model_folder):
     assert PYTHON.is_file(), "The clients are not installed. Run: make services"
-    others = {one["submission_id"] for one in site.json("list") if one["status"] == "torndown"}
+    others = {one["public_id"] for one in site.json("list") if one["status"] == "torndown"} - {None}
     key = site.command("keys", "create", "ada").stdout.strip()
     url = f"http://127.0.0.1:{site.port}"
 
