@@ -21,7 +21,7 @@ from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.web.access import Anyone
 from guanaco_assets.web.bodies import Receipt, ignored_fields, read_object, takes, validated
 from guanaco_assets.web.leaving import unless_client_leaves
-from guanaco_assets.web.rate_limit import network_of
+from guanaco_assets.web.rate_limit import is_through_unlisted_proxy, network_of
 from guanaco_assets.web.state import ServerState, State
 
 router = APIRouter(tags=["Votes"])
@@ -152,5 +152,6 @@ async def vote(request: Request, state: State, caller: Anyone) -> Revealed:
 
 def ballot_of(request: Request, caller: Submitter | None, ticket: str, winner: str) -> Ballot:
     if caller:
-        return Ballot(ticket, SCORES[winner], voter=f"key:{caller.developer_uid}")
-    return Ballot(ticket, SCORES[winner], network=network_of(request))
+        return Ballot(ticket, SCORES[winner], voter=f"key:{caller.developer_uid}", caller=caller)
+    proxied = is_through_unlisted_proxy(request)
+    return Ballot(ticket, SCORES[winner], network=network_of(request), through_unlisted_proxy=proxied)
