@@ -33,7 +33,14 @@ def change(state: State, visitor: Visiting, _: Admin, form: Form) -> Response:
 def _create(registry: Transaction, form: Mapping[str, str]) -> dict[str, Any]:
     role, _, alias = form.get("role", "").partition(":")
     limit = registry.aliases.get(alias).name if role == "alias" else None
-    return {"made": registry.keys.create(form.get("name", "").strip(), is_admin=role == "admin", alias=limit)}
+    name, is_admin, seen = form.get("name", "").strip(), role == "admin", form.get("seen", "")
+    for key in registry.keys.all()[int(seen[:9]) :] if seen.isdecimal() else ():  # Those made since the form was shown.
+        if (key.name, key.is_admin, key.alias, key.revoked_at) == (name, is_admin, limit, None):
+            raise RefusedError(
+                f"Key {key.id} was just made for {name}, so no second one was. If you did not get to see it, "
+                "revoke it and make another."
+            )
+    return {"made": registry.keys.create(name, is_admin=is_admin, alias=limit)}
 
 
 def _revoke(registry: Transaction, visitor: Visitor, key_id: str) -> dict[str, Any]:

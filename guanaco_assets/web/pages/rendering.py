@@ -107,11 +107,11 @@ def page(
 ) -> HTMLResponse:
     """A page with a fault shows it in place, and has its status.
 
-    The browser may not keep a signed-in page for its Back button, unless the page is the only copy of what was typed.
+    Someone else may press Back, so the browser may keep neither a signed-in page nor one that holds typing.
     """
     html = _TEMPLATES.get_template(template).render(visitor=visitor, fault=fault, **values)
     response = HTMLResponse(html, fault.status, fault.headers) if fault else HTMLResponse(html)
-    if visitor.who and not holds_typing:
+    if visitor.who or holds_typing:
         response.headers["Cache-Control"] = "no-store"
     return response
 

@@ -17,7 +17,7 @@ _OWN_PAGE = re.compile(r"(/[\w.-]+)+(\?[\w=&%+.-]*)?", re.ASCII)
 @router.get("/signin")
 def show(visitor: Visiting, link: str = "", then: str = "") -> Response:
     """A link is used up only by the button, so that a chat program's preview of it does no harm."""
-    return page("sign_in.html", visitor, link=link, then=then)
+    return page("sign_in.html", visitor, holds_typing=True, link=link, then=then)
 
 
 @router.post("/signin")
@@ -26,7 +26,7 @@ def sign_in(request: Request, state: State, visitor: Visiting, form: Form) -> Re
     try:
         visitor = open_session(state, visitor.path, secret=form.get("key", ""), link=form.get("link", ""))
     except HTTPException as refusal:
-        return page("sign_in.html", visitor, faults.explain(refusal), link="", then=then)
+        return page("sign_in.html", visitor, faults.explain(refusal), holds_typing=True, link="", then=then)
     response = RedirectResponse(then if _OWN_PAGE.fullmatch(then) else "/submissions", 303)
     set_cookie(request, response, visitor)
     return response

@@ -48,8 +48,9 @@ def show(state: State, visitor: Visiting, like: str = "") -> Response:
 
 @router.post("/submit")
 async def submit(request: Request, state: State, visitor: Visiting) -> Response:
-    """The form comes back filled in, whatever went wrong, even with the session."""
+    """The form comes back filled in, whatever went wrong, even with the session, but only to its author."""
     form, session = await read_form(request), visitor.session
+    visitor.require_author_of(form)
     try:
         if form.get("key"):
             visitor = await run_in_threadpool(open_session, state, visitor.path, secret=form["key"])
@@ -59,7 +60,7 @@ async def submit(request: Request, state: State, visitor: Visiting) -> Response:
     except faults.EXPECTED as error:
         fault = faults.explain(error)
         errors = submit_form.errors_by_field(fault.message, form) if fault.status == 400 else {}
-        response = _page(visitor, form, fault, errors=errors, holds_typing=True)
+        response = _page(visitor, form, fault, errors=errors)
     if visitor.session != session:
         set_cookie(request, response, visitor)
     return response
@@ -69,11 +70,11 @@ async def _answer(state: ServerState, visitor: Visitor, form: Mapping[str, str])
     if not visitor.who:
         raise HTTPException(401, _ENDED)
     if "customize" in form:
-        return _page(visitor, submit_form.customized(form), customizing=True, holds_typing=True)
+        return _page(visitor, submit_form.customized(form), customizing=True)
     earlier = await require_own(state, visitor.who, form["like"]) if form.get("like") else None
     wanted = hub_request(submit_form.values_in(form, earlier))
     if "check" in form:
-        return _page(visitor, form, intake=await steering.check(state, wanted), holds_typing=True)
+        return _page(visitor, form, intake=await steering.check(state, wanted))
     submission, _ = await steering.queue(
         state, visitor.who, wanted, evaluate_only="evaluate_only" in form, copy_of=earlier, once_since=_opened_at(form)
     )
@@ -109,6 +110,7 @@ def _page(visitor: Visitor, form: Mapping[str, str], fault: faults.Fault | None 
         "submit.html",
         visitor,
         fault,
+        holds_typing=True,
         form={**form, "hf_token": "", "key": ""},  # A secret is never sent back.
         fields=submit_form,
         settings_line=settings_line,

@@ -14,6 +14,8 @@ from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.web.bodies import read_form
 from guanaco_assets.web.state import ServerState, State
 
+_ANOTHERS_FORM = "That form is from another sign-in, or another site. Reload the page, and try again."
+
 
 @dataclass(frozen=True)
 class Visitor:
@@ -26,6 +28,11 @@ class Visitor:
         return self.key.submitter if self.key else None
 
     @property
+    def author(self) -> str:
+        """Whose drafts these are."""
+        return self.key.name if self.key else ""
+
+    @property
     def form_token(self) -> str:
         return hmac.new(self.session.encode(), b"form", hashlib.sha256).hexdigest() if self.key else ""
 
@@ -36,6 +43,12 @@ class Visitor:
 
     def was_given(self, form: Mapping[str, str]) -> bool:
         return not self.key or hmac.compare_digest(form.get("form_token", "").encode(), self.form_token.encode())
+
+    def require_author_of(self, form: Mapping[str, str]) -> None:
+        """Back can send an earlier person's form again. A sign-in that merely ran out still has its cookie."""
+        lapsed = self.session and not self.key
+        if not lapsed and form.get("author", self.author) != self.author:
+            raise HTTPException(403, _ANOTHERS_FORM)
 
 
 def cookie_name(request: Request) -> str:
@@ -59,8 +72,9 @@ def open_session(state: ServerState, path: str, *, secret: str = "", link: str =
 
 def set_cookie(request: Request, response: Response, visitor: Visitor) -> None:
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
-    name = cookie_name(request)
-    response.set_cookie(name, visitor.session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    # It outlasts the session, which tells a sign-in that ran out from a sign-out.
+    name, seconds = cookie_name(request), 2 * SESSION_SECONDS
+    response.set_cookie(name, visitor.session, seconds, secure=secure, httponly=True, samesite="lax")
 
 
 def visitor_of(request: Request, state: State) -> Visitor:
@@ -77,7 +91,8 @@ Visiting = Annotated[Visitor, Depends(visitor_of)]
 
 async def _form(request: Request, visitor: Visiting) -> dict[str, str]:
     if not visitor.was_given(form := await read_form(request)):
-        raise HTTPException(403, "That form is from another sign-in, or another site. Reload the page, and try again.")
+        raise HTTPException(403, _ANOTHERS_FORM)
+    visitor.require_author_of(form)
     return form
 
 

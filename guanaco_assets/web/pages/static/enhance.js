@@ -1,6 +1,6 @@
 // The pages work without this. It saves reloading them: it swaps in parts that the server has rendered.
 
-const POLL_MILLISECONDS = 2000;
+const POLL_MILLISECONDS = 2000, DRAFTS_KEPT = 20;
 const one = (selector, root = document) => root.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
@@ -11,6 +11,7 @@ const post = (url, form, button) => fetch(url, {
   body: new URLSearchParams(new FormData(form, button)),
 });
 const sessionOf = (page) => one("#account [name=form_token]", page)?.value ?? "";
+const authorOf = (page) => one("#account", page).dataset.author;
 
 const fieldsOf = (part) => all(":is(input, select, textarea)[id]", part);
 const slot = (field) => (field.type === "checkbox" ? "checked" : "value");
@@ -18,26 +19,44 @@ const valuesOf = (fields) => Object.fromEntries(fields.map((field) => [field.id,
 const fill = (part, values) => fieldsOf(part).forEach((field) => field.id in values && (field[slot(field)] = values[field.id]));
 const joined = (...texts) => texts.filter(Boolean).join(" ");
 
-// A part with data-keep outlives Reload and Back, in this tab's history: its fields, or with "whole" its content too.
+// Drafts are kept in this tab's storage, one for each entry of its history, and only while one person is at it.
+function stored(change) {
+  try {
+    const kept = JSON.parse(sessionStorage.getItem("drafts")), author = authorOf(document);
+    const drafts = (kept?.author === author ? kept.drafts : []).filter(({ entry }) => !change || entry !== change.entry);
+    sessionStorage.setItem("drafts", JSON.stringify({ author, drafts: [...drafts, ...(change ? [change] : [])].slice(-DRAFTS_KEPT) }));
+    return drafts;
+  } catch {
+    return []; // A browser may refuse storage.
+  }
+}
+const draftHere = () => stored().find(({ entry }) => entry === history.state?.entry);
+
+// A part with data-keep outlives Reload and Back: its fields, or with "whole" its content too.
 function remember(swappedIn) {
   const part = one("[data-keep]");
   if (!part) return;
-  const html = part === swappedIn && part.dataset.keep === "whole" ? part.outerHTML : history.state?.html;
-  history.replaceState({ html, values: valuesOf(fieldsOf(part).filter((field) => field.type !== "password")) }, "");
+  if (!history.state?.entry) history.replaceState({ entry: Math.random() }, "");
+  const html = part === swappedIn && part.dataset.keep === "whole" ? part.outerHTML : draftHere()?.html;
+  const values = valuesOf(fieldsOf(part).filter((field) => field.type !== "password"));
+  if ("message" in values) values.message = joined(one(".sending", part)?.textContent, values.message);
+  stored({ entry: history.state.entry, html, values });
 }
 
 function recall() {
-  if (!one("[data-keep]")) return;
-  if (history.state?.html) one("[data-keep]").replaceWith(one("[data-keep]", parse(history.state.html)));
+  const draft = draftHere(), blank = one("[data-keep]");
+  if (!draft || !blank) return;
+  const kept = draft.html && one("[data-keep]", parse(draft.html));
+  if (kept && kept.dataset.live === blank.dataset.live) blank.replaceWith(kept);
   const part = one("[data-keep]"), form = part.closest("form") ?? one("form", part);
-  form.autocomplete = "off"; // The browser's own memory mixes up the fields of a form that was swapped.
+  if (!form) return;
   one("[name=form_token]", form).value = sessionOf(document);
-  if (!history.state) return;
-  fill(part, history.state.values);
+  fill(part, draft.values);
   edited(form);
 }
 
 // A form with data-swap="ID" replaces that element with the one in its answer.
+let swaps = 0;
 document.addEventListener("submit", async (event) => {
   const form = event.target, button = event.submitter, id = form.dataset.swap;
   if (!id) return;
@@ -48,11 +67,15 @@ document.addEventListener("submit", async (event) => {
     const response = await answer;
     if (response.redirected) return location.assign(response.url);
     const page = parse(await response.text()), fresh = page.getElementById(id);
+    if (one("#account", page) && leftBehind(page) && !("key" in sent)) return startOver();
     if (!fresh) throw new Error(one("[role=alert]", page)?.textContent ?? "The server could not do that. Try again.");
     const changed = fieldsOf(form).filter((field) => field[slot(field)] !== sent[field.id]), typed = valuesOf(changed);
     if (typed.message) typed.message = joined(one("#message", fresh)?.value, typed.message);
     fill(fresh, { ...valuesOf(all("[type=password]", form)), ...typed }); // The server never sends a secret back.
+    swaps++;
+    noteServed(fresh);
     document.getElementById(id).replaceWith(fresh);
+    settle();
     if (fresh.matches("[data-keep]")) one("#account").replaceWith(one("#account", page));
     if (changed.length && fresh.matches("form")) edited(fresh);
     remember(fresh);
@@ -64,6 +87,7 @@ document.addEventListener("submit", async (event) => {
     one("[role=alert]", form)?.remove();
     (one("[data-outcome]", form) ?? form).prepend(alert);
     alert.focus();
+    settle();
   }
 });
 
@@ -98,32 +122,35 @@ async function edited(form, field) {
   if (turn === previewsAsked && !one("#verdict")) one("#preview").textContent = text;
 }
 
-let pause;
 document.addEventListener("change", () => remember());
 document.addEventListener("input", ({ target }) => {
-  clearTimeout(pause);
-  pause = setTimeout(remember, 400); // Safari limits how often the history may be written.
+  remember();
   if (target.form) edited(target.form, target);
 });
 
 // A part with data-live follows the server. If that has a value, the part holds input, and waits for the value to change.
-const served = new Map(all("[data-live]").map((part) => [part.id, part.outerHTML]));
+const served = new WeakMap();
+const noteServed = (root) => [root, ...all("[data-live]", root)].forEach((part) => served.set(part, part.outerHTML));
 async function refresh() {
-  const guarded = sessionOf(document) && !one("[data-keep]");
-  const source = one("[data-poll]")?.dataset.poll ?? (guarded && "/signin");
-  if (!source || document.hidden) return;
-  const response = await fetch(source, { headers: { Accept: "text/html" } }).catch(() => null);
+  const polled = one("[data-poll]")?.dataset.poll, draftsOnly = !polled && one("[data-keep]"), swapsBefore = swaps;
+  if (document.hidden || !one("main") || !(polled || draftsOnly || sessionOf(document))) return;
+  const response = await fetch(polled ?? "/signin", { headers: { Accept: "text/html" } }).catch(() => null);
   const page = parse(response?.status < 500 ? await response.text().catch(() => "") : "");
-  if (!one("#account", page)) return;
+  if (!one("#account", page) || !one("main") || swaps !== swapsBefore) return; // A form's answer is newer than this.
   // What the page shows may have been for the eyes of a session that has ended.
-  if (sessionOf(page) !== sessionOf(document)) return startOver();
+  if (draftsOnly ? leftBehind(page) : sessionOf(page) !== sessionOf(document)) return startOver();
   for (const fresh of all("[data-live]", page)) {
     const shown = document.getElementById(fresh.id);
-    const same = fresh.dataset.live ? fresh.dataset.live === shown?.dataset.live : fresh.outerHTML === served.get(fresh.id);
-    served.set(fresh.id, fresh.outerHTML);
-    if (!same) shown?.replaceWith(fresh);
+    const same = fresh.dataset.live ? fresh.dataset.live === shown?.dataset.live : fresh.outerHTML === served.get(shown);
+    if (same || !shown || shown === fresh) continue;
+    noteServed(fresh);
+    holdButtons(fresh);
+    shown.replaceWith(fresh);
   }
 }
+
+// Whether this page's author has signed out, or given way to another. One whose sign-in merely ran out keeps a draft.
+const leftBehind = (page) => authorOf(page) !== authorOf(document) && !("lapsed" in one("#account", page).dataset);
 
 async function follow() {
   await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS * (one("[data-busy]") ? 1 : 5)));
@@ -136,8 +163,10 @@ function startOver() {
   location.reload();
 }
 
-// Back may revive a page as it was left: in mid-submit, or signed in.
-addEventListener("pageshow", ({ persisted }) => persisted && (sessionOf(document) || one("button:disabled")) && startOver());
+// Back may revive a page as it was left, and for another person. So one that is private, or has a form, is left empty.
+addEventListener("pagehide", ({ persisted }) => persisted && one("form[method=post]") && document.body.replaceChildren());
+addEventListener("pageshow", ({ persisted }) => persisted && !one("main") && location.reload());
 document.addEventListener("visibilitychange", refresh);
+noteServed(one("main"));
 recall();
 follow();
