@@ -6,7 +6,9 @@ from itertools import count
 import pytest
 from playwright.sync_api import expect
 
+from guanaco_assets.lifecycle.aliases.changes import change_alias
 from guanaco_assets.registry.tables import tickets
+from guanaco_assets.submission.alias_requests import RemoveAlias, RollBackAlias, SetAlias
 from guanaco_assets.submission.reply import Exchange, Reply
 from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
@@ -232,5 +234,96 @@ def test_an_admin_makes_a_key_and_moves_an_alias_in_place(page, door):
     alias = page.get_by_role("region", name="next")
     alias.get_by_text("Roll back, or remove").click()
     press(alias, "Remove")
+    expect(page.get_by_role("status")).to_contain_text("next is removed")
+    page.reload()
     press(page, "Bring it back")
     expect(page.get_by_role("status")).to_contain_text(f"next is answered by {HOSTED}")
+
+
+def test_the_aliases_page_follows_what_others_do_and_a_phone_shows_whole_ids(page, door):
+    def change(name, request):
+        change_alias(door.site.installation, name, request, "boss")
+        page.clock.fast_forward(10_000)
+
+    page.set_viewport_size(PHONE)
+    page.clock.install()
+    sign_in(page, door, door.keys["admin"], "/admin/aliases")
+    alias, split = page.get_by_role("region", name="production"), page.get_by_text("25%").locator("visible=true")
+    alias.get_by_text("Move it").click()
+    alias.get_by_label("Model 3").fill(long := "huggingfacetb-smollm2-135m-instruct_v12")
+    for whole in (BEST, long):
+        expect(alias.locator("form").get_by_text(whole)).to_be_visible()
+    assert page.evaluate(OFF_SCREEN) == []
+    for label, value in (("Model 3", ""), ("Share 1", "75"), ("Share 2", "25")):
+        alias.get_by_label(label).fill(value)
+    press(alias, "Move")
+    expect(split).to_have_count(2)  # In the notice, and in the table.
+    change("production", RollBackAlias())
+    expect(split).to_have_count(0)
+    change("brief", SetAlias(members={BEST: 1}))
+    brief = page.get_by_role("region", name="brief")
+    expect(brief.get_by_role("table")).to_contain_text(BEST)
+    change("brief", RemoveAlias())
+    expect(brief.get_by_role("table")).to_have_count(0)
+    expect(brief.get_by_role("button", name="Bring it back")).to_be_enabled()
+
+
+@pytest.mark.parametrize(("path", "route"), [("/arena?character=cook", "say"), (f"/submissions/{HOSTED}", "chat")])
+def test_reload_while_waiting_keeps_the_message(page, door, path, route):
+    sign_in(page, door, door.keys["admin"], path)
+    held = []
+    page.route(f"**/{route}", lambda route: held.append(route))
+    with page.expect_request(f"**/{route}"):
+        say(page, "Eggs")
+    page.keyboard.type("and ham")
+    page.evaluate("addEventListener('beforeunload', () => sessionStorage.setItem = () => {})")  # As in a crash.
+    page.reload()
+    expect(page.get_by_label("Your message")).to_have_value("Eggs and ham")
+
+
+DRAFTS = {
+    "/arena?character=cook": "Your message",
+    "/submit": "Name to show",
+    f"/submissions/{HOSTED}": "Your message",
+    "/admin/keys": "Name",
+}
+TRACES = """() => JSON.stringify([
+    document.documentElement.outerHTML, [...document.querySelectorAll("input, textarea")].map((one) => one.value),
+    history.state, { ...sessionStorage }, { ...localStorage },
+])"""
+
+
+@pytest.mark.parametrize(("first", "then"), [("admin", "owner"), ("admin", None), (None, "owner")])
+def test_back_shows_the_next_person_no_draft_and_no_key(page, door, first, then):
+    paths = list(DRAFTS) if first else list(DRAFTS)[:1]
+    if first:
+        sign_in(page, door, door.keys[first], "/docs")
+    for path in paths:
+        page.goto(door.url + path)
+        if "arena" in path:
+            say(page, "A secret")
+            press(page, "It is a tie")
+            expect(page.get_by_role("status")).to_be_visible()
+        page.get_by_label(DRAFTS[path], exact=True).fill("A secret")
+    page.goto(f"{door.url}/docs")
+    if then:
+        sign_in(page, door, door.keys[then], "/docs")
+    else:
+        press(page, "Sign out")
+        expect(page.locator("a#account")).to_be_visible()
+    for _ in range(page.evaluate("navigation.currentEntry.index")):
+        arrived = f"navigation.currentEntry.index < {page.evaluate('navigation.currentEntry.index')}"
+        back(page)
+        page.wait_for_function(f"() => {arrived} && document.readyState == 'complete' && !!document.querySelector('h1')")
+        assert re.findall(r"A secret|gk_|boss \(admin\)", page.evaluate(TRACES)) == [], page.url
+
+
+def test_an_open_draft_goes_when_its_author_signs_out_in_another_tab(page, door):
+    page.clock.install()
+    sign_in(page, door, door.keys["owner"], "/submit")
+    page.get_by_label("Name to show").fill("A secret")
+    token = page.locator("#account [name=form_token]").input_value()
+    assert page.request.post(f"{door.url}/signout", form={"form_token": token}).ok
+    page.clock.fast_forward(10_000)
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert "A secret" not in page.evaluate(TRACES)

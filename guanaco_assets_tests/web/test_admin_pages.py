@@ -8,6 +8,8 @@ from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets_tests.web.reading import text_of
 
+SEEN = r'name="seen" value="([^"]+)"'
+
 
 def add_hosted(door, *names):
     """They answer for an alias with no endpoint. Nothing here calls them."""
@@ -41,6 +43,10 @@ def test_an_admin_who_came_by_the_link_is_told_to_make_a_key_and_revokes_others(
     for form, status in (({"name": "a b"}, 400), ({"name": "a", "role": "alias:x"}, 404), ({"revoke": "root"}, 400)):
         assert browser.post("/admin/keys", **form).status_code == status
 
+    form = {"name": "once", "seen": re.search(SEEN, browser.get("/admin/keys").text)[1]}
+    door.keys["new"] = secret_in(browser.post("/admin/keys", **form))
+    assert "no second one was" in browser.post("/admin/keys", **form).text
+
     newest = re.search(r'name="revoke" value="(\w+)"', browser.get("/admin/keys").text)[1]
     assert "is revoked" in browser.post("/admin/keys", revoke=newest).text
     assert [door.call("GET", "/v1/models", who).status_code for who in ("new", "root")] == [401, 200]
@@ -51,6 +57,8 @@ def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that
     browser = door.browser("admin")
 
     def press(action, *members, **form):
+        """On the alias's card, or with `seen=None` under "Make an alias"."""
+        form.setdefault("seen", next(iter(re.findall(SEEN, browser.get("/admin/aliases").text)), None))
         rows = {
             f"{field}-{n}": value
             for n, row in enumerate(members)
@@ -69,18 +77,32 @@ def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that
         ([("a", "x"), ("b", "1")], "its share"),
         ([("a", "1")] * 2, "twice"),
         ([("c", "")], "no sub"),
+        ([("b", "10")], "not 10% of them"),
+        ([("b", "1")], "not 1% of them"),
+        ([("b", "10"), ("a", "0")], "add up to 10%"),
     ):
         page = press("set", *members)
         assert (page.status_code, words in page.text, f'value="{members[0][0]}"' in page.text) == (400, True, True)
     assert press("set", ("a", "nan"), ("b", "1")).status_code == 400
-    press("set", ("b", ""))
+    page = press("set", ("b", ""), seen=None)
+    assert ("an alias production already" in page.text, shares()) == (True, {"a": 0.9, "b": 0.1})
+    with door.registry.write() as registry:
+        for number in range(7):
+            verdict = {"thumbs_up": number < 5, "public": False, "user_id": None}
+            registry.feedback.put("b", str(number), verdict, "production")
+    assert "Its members are in the arena: anyone" in press("set", ("b", "100"), arena="on").text
+    page = press("set", ("b", ""))
+    assert re.search(r"out of the arena.*thumbs of 1 earlier move.* b 10% 5 2 71%", text_of(page))
     page = press("follow", on="votes", dry_run="on")
     assert re.search(r"as a dry run.*Set to a \(90%\), b \(10%\).*by boss: <i>A/B", text_of(page))
 
-    seen = re.search(r'name="seen" value="([\d.]+)"', page.text)[1]
+    seen = re.search(SEEN, page.text)[1]
     assert [press("rollback", seen=seen).status_code for _ in range(2)] == [200, 400]
     assert shares() == {"a": 0.9, "b": 0.1}
-    assert ("Bring it back" in press("remove").text, shares()) == (True, {})
+    press("remove")
+    assert ("Bring it back" in browser.get("/admin/aliases").text, shares()) == (True, {})
+    press("rollback")
+    assert shares() == {"a": 0.9, "b": 0.1}
 
 
 def test_votes_are_voided_restored_and_erased(door, tmp_path):

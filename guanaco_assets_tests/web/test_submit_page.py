@@ -41,10 +41,8 @@ def test_resubmit_fills_the_form_in_and_an_admins_copy_stays_its_developers(door
     assert (door.browser("other").get(link).status_code, door.browser().get(link).status_code) == (403, 303)
     form = form_in(admin.get(link), "submit")
     assert form["formatter"] == (formatter if isinstance(formatter, str) else "custom")
-    assert (
-        door.browser("other").post("/submit", **{**form, "form_token": None, "key": door.keys["other"]}).status_code
-        == 403
-    )
+    as_another = {**form, "form_token": None, "author": None, "key": door.keys["other"]}
+    assert door.browser("other").post("/submit", **as_another).status_code == 403
 
     assert admin.post("/submit", **{**form, "top_k": "7"}).headers["Location"] == f"/submissions/{SECOND}"
     copy, wanted = stored(door, SECOND), stored(door, FIRST).spec.model_dump()
@@ -74,14 +72,20 @@ def test_a_double_click_makes_one_submission_and_a_change_or_a_new_form_another(
     assert submit(blank()) == "v4"
 
 
-def test_the_form_outlives_its_session(door):
+def test_the_form_outlives_its_session_but_is_shown_to_nobody_else(door):
     browser = door.browser("owner")
     form = {**form_in(browser.get("/submit"), "submit"), "model_repo": "org/tiny", "model_name": "Kept"}
     elsewhere = door.browser("owner").post("/submit", **form)
-    browser.post("/signout")
+    with door.registry.write() as registry:
+        registry.sessions.close(*browser.session.cookies.values())
     ended, wrong = browser.post("/submit", **form), browser.post("/submit", **form, key=door.keys["revoked"])
     for page, status in ((elsewhere, 403), (ended, 401), (wrong, 401)):
         assert (page.status_code, form_in(page, "submit")["model_name"]) == (status, "Kept")
+    for next_person in (door.browser("other"), door.browser()):  # Back sends the form again.
+        page = next_person.post("/submit", **form, key=door.keys["owner"])
+        assert (page.status_code, "Kept" in page.text, "Set-Cookie" in page.headers) == (403, False, False)
+    page = door.browser().post("/arena/say", author=form["author"], character="cook", message="Kept")
+    assert (page.status_code, "Kept" in page.text) == (403, False)
     assert (form_in(wrong, "submit")["key"], door.json("GET", "/models/", "owner")) == ("", {})
     done = browser.post("/submit", **{**form_in(ended, "submit"), "key": door.keys["owner"]})
     assert "Kept" in browser.get(done.headers["Location"]).text

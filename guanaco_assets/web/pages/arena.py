@@ -16,6 +16,7 @@ from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults
 from guanaco_assets.web.api.arena import SCORES, Duel, ballot_of, hold_duel
 from guanaco_assets.web.bodies import parse_json, validated
+from guanaco_assets.web.leaving import unless_client_leaves
 from guanaco_assets.web.pages.rendering import page
 from guanaco_assets.web.pages.transcript import Character, History, characters, history_in, message_in
 from guanaco_assets.web.pages.visitors import Form, Visiting, Visitor
@@ -48,7 +49,7 @@ async def say(request: Request, state: State, visitor: Visiting, form: Form) -> 
     try:
         said = (*history, message_in(form))
         state.rate_limit.admit("pairs", request, visitor.who)
-        duel = await hold_duel(state, character.conversation(said))
+        duel = await unless_client_leaves(request, hold_duel(state, character.conversation(said)))
     except faults.EXPECTED as error:
         return _chat(state, visitor, key, history, faults.explain(error), draft=form.get("message", ""))
     return _chat(state, visitor, key, said, duel=duel)

@@ -125,7 +125,9 @@ async function edited(form, field) {
 document.addEventListener("change", () => remember());
 document.addEventListener("input", ({ target }) => {
   remember();
-  if (target.form) edited(target.form, target);
+  if (!target.form) return;
+  edited(target.form, target);
+  all("[data-echo]", target.form).forEach((echo) => (echo.textContent = target.form.elements[echo.dataset.echo].value));
 });
 
 // A part with data-live follows the server. If that has a value, the part holds input, and waits for the value to change.
