@@ -12,11 +12,14 @@ from pathlib import Path
 import pytest
 
 from guanaco_assets.lifecycle.admin.sign_in import admin_link
+from guanaco_assets.lifecycle.aliases.changes import change_alias
+from guanaco_assets.submission.alias_requests import FollowAlias, SetAlias
 from guanaco_assets.submission.reply import Exchange, Reply
 from guanaco_assets.web import pages
 from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
+from guanaco_assets_tests.web.full_site import BEST, FAILED, HOSTED, SECOND
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("double clicks")]
 
@@ -46,14 +49,18 @@ class Tester:
         self.page.context.clear_cookies()
         assert self.page.request.post(f"{self.door.url}/signin", form={"key": self.door.keys["admin"]}).ok
 
-    def labels(self):
-        return [label.strip() for label in self.page.locator(CHANGERS).all_text_contents()]
+    def buttons(self):
+        """Each as its label and its form's hidden fields, which tell a voter's Void from a single vote's."""
+        describe = """(buttons) => buttons.map((button) => [
+            button.textContent.trim(), [...button.form.querySelectorAll("[type=hidden]")].map((one) => one.name).join(),
+        ])"""
+        return list(map(tuple, self.page.locator(CHANGERS).evaluate_all(describe)))
 
-    def ready(self, label):
+    def ready(self, which):
         """Unfolds the button, fills in its form, and returns it."""
         self.page.clock.run_for(1100)
-        button = self.page.locator(CHANGERS).nth(self.labels().index(label))
-        typed = {"message": "Hello", "name": next(self.names), "model-0": full_site.BEST, "model_repo": "org/tiny"}
+        button = self.page.locator(CHANGERS).nth(self.buttons().index(which))
+        typed = {"message": "Hello", "name": next(self.names), "model-0": BEST, "model_repo": "org/tiny"}
         button.evaluate(
             """(button, typed) => {
                 const fold = button.closest("details");
@@ -120,27 +127,28 @@ class Tester:
         for path in paths:
             page.goto(self.door.url + path)
             kind = re.sub(r"(?<=/submissions/).*|\?.*", "", path)
-            ways = deque([label] for label in self.labels())
+            ways = deque([one] for one in self.buttons())
             while ways:
-                *before, label = way = ways.popleft()
-                button = ("" if label == "Sign out" else kind, label)
-                if button in sent or not wanted(label):
+                *before, button = way = ways.popleft()
+                label = button[0]
+                name = ("" if label == "Sign out" else kind, *button)
+                if name in sent or not wanted(label):
                     continue
-                if label not in self.labels():
+                if button not in self.buttons():
                     page.goto(self.door.url + path)
-                while before and label not in self.labels() and before[0] in self.labels():
+                while before and button not in self.buttons() and before[0] in self.buttons():
                     self.ready(before.pop(0)).click()
                     self.wait_for_the_answer()
-                if label not in self.labels():
+                if button not in self.buttons():
                     continue  # An earlier press did away with it. Another page has it, or the caller will miss it.
                 self.sent.clear()
-                gesture(self, self.ready(label))
-                sent[button] = len(self.sent)
+                gesture(self, self.ready(button))
+                sent[name] = len(self.sent)
                 assert self.sent[0].response().status < 400, (path, label, page.get_by_role("alert").all_inner_texts())
                 if label == "Sign out":
                     self.sign_in()
                 elif page.url.startswith(self.door.url + kind):
-                    ways.extendleft([*way, revealed] for revealed in self.labels() if [revealed] not in ways)
+                    ways.extendleft([*way, one] for one in self.buttons() if [one] not in ways)
                     continue
                 page.goto(self.door.url + path)
         return sent
@@ -155,6 +163,14 @@ def door(tmp_path, monkeypatch, hub, tiny_model):
     hub.add("org/tiny", tiny_model)
     with FrontDoor(tmp_path, votes_per_minute=1000) as opened:
         full_site.fill(opened)
+        for name, request in (
+            ("production", SetAlias(members={BEST: 90, HOSTED: 10}, arena=True)),
+            ("trial", SetAlias(members={BEST: 1})),
+            ("trial", FollowAlias()),
+        ):
+            change_alias(opened.site.installation, name, request, "boss")
+        (file := tmp_path / "votes.csv").write_text(f"model_a,model_b,winner\n{BEST},{SECOND},tie\n")
+        opened.site.command("battles", "import", file)
         yield opened
 
 
@@ -178,14 +194,15 @@ def test_every_button_that_changes_something_does_one_thing(chromium, door, gest
     link = f"/signin?link={admin_link(door.site.installation, 'root')}"
     with chromium.new_page(**screen) as page:
         sent = Tester(page, door).press_all(gesture, [*full_site.PAGES, link], lambda _: True)
+    print(sent)
     assert {button: forms for button, forms in sent.items() if forms != 1} == {}
-    assert labels_in_the_templates() | WORST <= {label for _, label in sent}
+    assert labels_in_the_templates() | WORST <= {label for _, label, _ in sent}
 
 
 @pytest.mark.parametrize(("gesture", "screen"), [(Tester.tap, PHONE), (Tester.enter, DESKTOP)], ids=["tap", "enter"])
 def test_a_double_tap_or_a_held_enter_does_one_thing(chromium, door, gesture, screen):
-    models = [f"/submissions/{one}" for one in (full_site.SECOND, full_site.FAILED)]
+    models = [f"/submissions/{one}" for one in (SECOND, FAILED)]
     with chromium.new_page(**screen) as page:
         paths = ["/arena?character=cook", "/submit", *models, "/admin/votes"]
         sent = Tester(page, door).press_all(gesture, paths, WORST.__contains__)
-    assert ({label for _, label in sent}, set(sent.values())) == (WORST, {1})
+    assert ({label for _, label, _ in sent}, set(sent.values())) == (WORST, {1})

@@ -28,6 +28,7 @@ OFF_SCREEN = """() => [...document.querySelectorAll("main :is(td, th, p, input, 
 def door(tmp_path_factory):
     with FrontDoor(tmp_path_factory.mktemp("scripts"), price_per_hour=2, votes_per_minute=1000) as opened:
         full_site.fill(opened, "Unbroken" * 12)
+        change_alias(opened.site.installation, "production", SetAlias(members={BEST: 90, HOSTED: 10}, arena=True), "boss")
         yield opened
 
 

@@ -90,9 +90,9 @@ def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that
         for number in range(7):
             verdict = {"thumbs_up": number < 5, "public": False, "user_id": None}
             registry.feedback.put("b", str(number), verdict, "production")
-    assert "Its members are in the arena: anyone" in press("set", ("b", "100"), arena="on").text
+    assert 'name="arena" checked' in press("set", ("b", "100"), arena="on").text
     page = press("set", ("b", ""))
-    assert re.search(r"out of the arena.*thumbs of 1 earlier move.* b 10% 5 2 71%", text_of(page))
+    assert re.search(r"No member is in the arena.*thumbs of 1 earlier move.* b 10% 5 2 71%", text_of(page))
     page = press("follow", on="votes", dry_run="on")
     assert re.search(r"as a dry run.*Set to a \(90%\), b \(10%\).*by boss: <i>A/B", text_of(page))
 

@@ -37,7 +37,7 @@ def test_no_page_has_raw_wording_or_a_users_markup_and_none_is_kept_for_back(doo
         assert page.ok == (path in full_site.PAGES), path
         assert (page.text.count("<img"), "49" in re.findall(r"`(\d+)", page.text)) == (1, False), path
         assert path == "/docs" or re.findall(raw, text_of(page)) == [], path
-        assert (page.headers["Cache-Control"] == "no-store") == (path != "/arena?character=cook"), path
+        assert page.headers["Cache-Control"] == "no-store", path
         assert "boss (admin)" in page.text
 
 
