@@ -14,6 +14,7 @@ from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, HOSTED, SECOND
+from guanaco_assets_tests.web.test_admin_pages import add_hosted
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("page scripts")]
 
@@ -246,24 +247,27 @@ def test_the_aliases_page_follows_what_others_do_and_a_phone_shows_whole_ids(pag
         change_alias(door.site.installation, name, request, "boss")
         page.clock.fast_forward(10_000)
 
+    add_hosted(door, "challenger")
+    pair = SetAlias(members={HOSTED: 90, "challenger": 10}, force=True)
+    change_alias(door.site.installation, "pair", pair, "boss")
     page.set_viewport_size(PHONE)
     page.clock.install()
     sign_in(page, door, door.keys["admin"], "/admin/aliases")
-    alias, split = page.get_by_role("region", name="production"), page.get_by_text("25%").locator("visible=true")
+    alias, split = page.get_by_role("region", name="pair"), page.get_by_text("25%").locator("visible=true")
     alias.get_by_text("Move it").click()
     alias.get_by_label("Model 3").fill(long := "huggingfacetb-smollm2-135m-instruct_v12")
-    for whole in (BEST, long):
+    for whole in (HOSTED, long):
         expect(alias.locator("form").get_by_text(whole)).to_be_visible()
     assert page.evaluate(OFF_SCREEN) == []
     for label, value in (("Model 3", ""), ("Share 1", "75"), ("Share 2", "25")):
         alias.get_by_label(label).fill(value)
     press(alias, "Move")
     expect(split).to_have_count(2)  # In the notice, and in the table.
-    change("production", RollBackAlias())
+    change("pair", RollBackAlias())
     expect(split).to_have_count(0)
-    change("brief", SetAlias(members={BEST: 1}))
+    change("brief", SetAlias(members={HOSTED: 1}, force=True))
     brief = page.get_by_role("region", name="brief")
-    expect(brief.get_by_role("table")).to_contain_text(BEST)
+    expect(brief.get_by_role("table")).to_contain_text(HOSTED)
     change("brief", RemoveAlias())
     expect(brief.get_by_role("table")).to_have_count(0)
     expect(brief.get_by_role("button", name="Bring it back")).to_be_enabled()

@@ -15,7 +15,7 @@ def add_hosted(door, *names):
     """They answer for an alias with no endpoint. Nothing here calls them."""
     with door.registry.write() as registry:
         for name in names:
-            registry.submissions.add_hosted(name, Hosted(url=door.url, model=name), Submitter("boss", True))
+            registry.submissions.add_hosted(name, Hosted(url=door.url, model=name, arena=True), Submitter("boss", True))
 
 
 def secret_in(page):
@@ -90,9 +90,10 @@ def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that
         for number in range(7):
             verdict = {"thumbs_up": number < 5, "public": False, "user_id": None}
             registry.feedback.put("b", str(number), verdict, "production")
-    assert 'name="arena" checked' in press("set", ("b", "100"), arena="on").text
-    page = press("set", ("b", ""))
-    assert re.search(r"No member is in the arena.*thumbs of 1 earlier move.* b 10% 5 2 71%", text_of(page))
+    assert "No member is in the arena" in page.text
+    page = press("set", ("b", "100"), arena="on")
+    assert 'name="arena" checked' in page.text
+    assert re.search(r"prompt them with no key: b\..*thumbs of 1 earlier move.* b 10% 5 2 71%", text_of(page))
     page = press("follow", on="votes", dry_run="on")
     assert re.search(r"as a dry run.*Set to a \(90%\), b \(10%\).*by boss: <i>A/B", text_of(page))
 
