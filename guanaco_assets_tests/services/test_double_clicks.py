@@ -20,6 +20,7 @@ from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, FAILED, HOSTED, SECOND
+from guanaco_assets_tests.web.test_admin_pages import let_hosts_answer
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("double clicks")]
 
@@ -160,6 +161,7 @@ def door(tmp_path, monkeypatch, hub, tiny_model):
         return Exchange(Reply("A reply"), model_input="")
 
     monkeypatch.setattr(Relay, "exchange", exchange)
+    let_hosts_answer(monkeypatch)
     hub.add("org/tiny", tiny_model)
     with FrontDoor(tmp_path, votes_per_minute=1000) as opened:
         full_site.fill(opened)

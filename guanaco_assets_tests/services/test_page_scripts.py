@@ -14,7 +14,7 @@ from guanaco_assets.web.relay import Relay
 from guanaco_assets_tests.web import full_site
 from guanaco_assets_tests.web.front_door import FrontDoor
 from guanaco_assets_tests.web.full_site import BEST, HOSTED, SECOND
-from guanaco_assets_tests.web.test_admin_pages import add_hosted
+from guanaco_assets_tests.web.test_admin_pages import add_hosted, let_hosts_answer
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("page scripts")]
 
@@ -27,9 +27,13 @@ OFF_SCREEN = """() => [...document.querySelectorAll("main :is(td, th, p, input, 
 
 @pytest.fixture(scope="module")
 def door(tmp_path_factory):
-    with FrontDoor(tmp_path_factory.mktemp("scripts"), price_per_hour=2, votes_per_minute=1000) as opened:
+    folder = tmp_path_factory.mktemp("scripts")
+    with pytest.MonkeyPatch.context() as patch, FrontDoor(folder, price_per_hour=2, votes_per_minute=1000) as opened:
+        let_hosts_answer(patch)
         full_site.fill(opened, "Unbroken" * 12)
-        change_alias(opened.site.installation, "production", SetAlias(members={BEST: 90, HOSTED: 10}, arena=True), "boss")
+        change_alias(
+            opened.site.installation, "production", SetAlias(members={BEST: 90, HOSTED: 10}, arena=True), "boss"
+        )
         yield opened
 
 
@@ -248,7 +252,7 @@ def test_the_aliases_page_follows_what_others_do_and_a_phone_shows_whole_ids(pag
         page.clock.fast_forward(10_000)
 
     add_hosted(door, "challenger")
-    pair = SetAlias(members={HOSTED: 90, "challenger": 10}, force=True)
+    pair = SetAlias(members={HOSTED: 90, "challenger": 10})
     change_alias(door.site.installation, "pair", pair, "boss")
     page.set_viewport_size(PHONE)
     page.clock.install()
@@ -265,7 +269,7 @@ def test_the_aliases_page_follows_what_others_do_and_a_phone_shows_whole_ids(pag
     expect(split).to_have_count(2)  # In the notice, and in the table.
     change("pair", RollBackAlias())
     expect(split).to_have_count(0)
-    change("brief", SetAlias(members={HOSTED: 1}, force=True))
+    change("brief", SetAlias(members={HOSTED: 1}))
     brief = page.get_by_role("region", name="brief")
     expect(brief.get_by_role("table")).to_contain_text(HOSTED)
     change("brief", RemoveAlias())
@@ -319,7 +323,9 @@ def test_back_shows_the_next_person_no_draft_and_no_key(page, door, first, then)
     for _ in range(page.evaluate("navigation.currentEntry.index")):
         arrived = f"navigation.currentEntry.index < {page.evaluate('navigation.currentEntry.index')}"
         back(page)
-        page.wait_for_function(f"() => {arrived} && document.readyState == 'complete' && !!document.querySelector('h1')")
+        page.wait_for_function(
+            f"() => {arrived} && document.readyState == 'complete' && !!document.querySelector('h1')"
+        )
         assert re.findall(r"A secret|gk_|boss \(admin\)", page.evaluate(TRACES)) == [], page.url
 
 

@@ -4,6 +4,7 @@ import re
 
 from guanaco_assets.lifecycle.admin.sign_in import admin_link
 from guanaco_assets.lifecycle.aliases.view import read_alias
+from guanaco_assets.measurement.competitors import HostedClient
 from guanaco_assets.registry.submissions import Submitter
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets_tests.web.reading import text_of
@@ -12,10 +13,15 @@ SEEN = r'name="seen" value="([^"]+)"'
 
 
 def add_hosted(door, *names):
-    """They answer for an alias with no endpoint. Nothing here calls them."""
+    """They answer for an alias with no endpoint."""
     with door.registry.write() as registry:
         for name in names:
             registry.submissions.add_hosted(name, Hosted(url=door.url, model=name, arena=True), Submitter("boss", True))
+
+
+def let_hosts_answer(monkeypatch):
+    """A hosted model is asked for a reply before it joins an alias."""
+    monkeypatch.setattr(HostedClient, "reply", lambda *_: None)
 
 
 def secret_in(page):
@@ -36,7 +42,7 @@ def test_an_admin_who_came_by_the_link_is_told_to_make_a_key_and_revokes_others(
     page = door.browser("root").get("/admin/keys")
     assert (page.status_code, "gk_" in page.text, "Make yourself" in page.text) == (200, False, False)
     add_hosted(door, "a")
-    door.json("POST", "/aliases/production/set", "root", json={"members": {"a": 1}})
+    door.json("POST", "/aliases/production/set", "root", json={"members": {"a": 1}, "force": True})
     for role, status in (("developer", 200), ("alias:production", 403)):
         door.keys["new"] = secret_in(browser.post("/admin/keys", name="new", role=role))
         assert [door.call("GET", path, "new").status_code for path in ("/models/", "/aliases")] == [status, 403]
@@ -52,7 +58,8 @@ def test_an_admin_who_came_by_the_link_is_told_to_make_a_key_and_revokes_others(
     assert [door.call("GET", "/v1/models", who).status_code for who in ("new", "root")] == [401, 200]
 
 
-def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that_is_pressed(door):
+def test_an_alias_is_made_split_followed_and_rolled_back_once_however_often_that_is_pressed(door, monkeypatch):
+    let_hosts_answer(monkeypatch)
     add_hosted(door, "a", "b")
     browser = door.browser("admin")
 
