@@ -52,8 +52,8 @@ class Tester:
 
     def buttons(self):
         """Each as its label and its form's hidden fields, which tell a voter's Void from a single vote's."""
-        describe = """(buttons) => buttons.map((button) => [
-            button.textContent.trim(), [...button.form.querySelectorAll("[type=hidden]")].map((one) => one.name).join(),
+        describe = """(buttons) => buttons.map(({ textContent, form }) => [
+            textContent.trim(), [...form.querySelectorAll("[type=hidden]:not([id])")].map((one) => one.name).join(),
         ])"""
         return list(map(tuple, self.page.locator(CHANGERS).evaluate_all(describe)))
 
@@ -82,7 +82,8 @@ class Tester:
             polling=20,
         )
 
-    def middle_of(self, button):
+    @staticmethod
+    def middle_of(button):
         box = button.bounding_box()
         return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
@@ -196,7 +197,6 @@ def test_every_button_that_changes_something_does_one_thing(chromium, door, gest
     link = f"/signin?link={admin_link(door.site.installation, 'root')}"
     with chromium.new_page(**screen) as page:
         sent = Tester(page, door).press_all(gesture, [*full_site.PAGES, link], lambda _: True)
-    print(sent)
     assert {button: forms for button, forms in sent.items() if forms != 1} == {}
     assert labels_in_the_templates() | WORST <= {label for _, label, _ in sent}
 
@@ -208,3 +208,41 @@ def test_a_double_tap_or_a_held_enter_does_one_thing(chromium, door, gesture, sc
         paths = ["/arena?character=cook", "/submit", *models, "/admin/votes"]
         sent = Tester(page, door).press_all(gesture, paths, WORST.__contains__)
     assert ({label for _, label, _ in sent}, set(sent.values())) == (WORST, {1})
+
+
+def test_a_link_does_not_pass_its_second_click_to_a_button_and_a_later_click_counts(chromium, door):
+    with chromium.new_page(**DESKTOP) as page:
+        tester, model = Tester(page, door), f"{door.url}/submissions/{SECOND}"
+        page.goto(model)
+        at = tester.middle_of(page.get_by_role("button", name="Deactivate"))
+        page.goto(f"{door.url}/submissions")
+        page.locator(f"a[href$={SECOND}]").first.evaluate(
+            "(link, [x, y]) => link.style.cssText = `position: fixed; left: ${x - 5}px; top: ${y - 5}px`", at
+        )
+        with page.expect_navigation(url=model):
+            page.mouse.click(*at)
+        page.clock.run_for(SLOW)
+        page.mouse.click(*at)
+        page.evaluate("fetch('/health').then(() => null)")
+        assert tester.sent == []
+        page.clock.run_for(200)
+        with page.expect_request("**/deactivate"):
+            page.mouse.click(*at)
+
+
+def test_without_scripts_a_double_click_does_one_thing(chromium, door):
+    with chromium.new_page(**DESKTOP, java_script_enabled=False) as page:
+        sent = []
+        page.request.post(f"{door.url}/signin", form={"key": door.keys["admin"]})
+        page.on("request", lambda request: sent.append(request.url) if request.method == "POST" else None)
+        page.goto(f"{door.url}/submissions/{SECOND}")
+        button = page.get_by_role("button", name="Deactivate")
+        button.hover()  # It waits until the button listens.
+        page.context.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
+        at = Tester.middle_of(button)
+        with page.expect_navigation():
+            page.mouse.dblclick(*at)
+        for label in ("Redeploy", "Tear down now"):
+            page.mouse.click(*Tester.middle_of(page.get_by_role("button", name=label)))
+        page.wait_for_load_state("networkidle")
+        assert sent == [f"{door.url}/submissions/{SECOND}/deactivate"]
