@@ -56,8 +56,8 @@ def test_the_leaderboard_keeps_one_scale_and_explains_itself(door):
     bars = {re.search(r"<svg.*</svg>", row, re.S)[0] for page in pages for row in rows_of(page) if SECOND in row}
     assert len(bars) == 1
     assert all(f"/submissions/{SECOND}" in page.text and "within its bar" in page.text for page in pages)
-    assert "All 67 Live 4 Retired 1 Outside 61" in text_of(pages[0])
-    assert [" live " in text_of(row) for row in rows_of(pages[1])] == [True] * 4
+    assert "All 66 Live 3 Retired 1 Outside 61" in text_of(pages[0])
+    assert [" live " in text_of(row) for row in rows_of(pages[1])] == [True] * 3
     assert [WITHDRAWN in row for row in rows_of(browser.get("/", status="retired"))] == [True]
     record = door.site.record(SECOND)
     assert f"could rank {record['rank_best']} to {record['rank_worst']}" in text_of(pages[2])
@@ -106,7 +106,7 @@ def test_the_judged_board_stands_apart_from_peoples(door):
     ("a", "b", "status", "words"),
     [
         (SECOND.upper(), BEST, 200, rf"Storyteller \({BEST}\) is better than Storyteller \({SECOND}\) by the votes"),
-        (HOSTED, BEST, 200, r"Nothing is known.*large \(hosted\)"),
+        (HOSTED, BEST, 200, r"Nothing is known.*private \(hosted\)"),
         (OUTSIDERS[0], OUTSIDERS[-1], 200, r"Imported model 0 \(13B\) is better than .* by people.*s ratings"),
         (MARKUP, "Island", 200, r"scored 0% of 1 battle|Several models"),
         ("Island", BEST, 200, r"Nothing is known.*\(unlinked\).*Quality against cost"),

@@ -38,11 +38,11 @@ def test_resubmit_fills_the_form_in_and_an_admins_copy_stays_its_developers(door
     add_submission(door.registry, "org/tiny", Status.TORNDOWN, True, generation_params=params, **values)
     admin = door.browser("admin")
     [link] = re.findall(r'href="([^"]+)">Resubmit', admin.get(f"/submissions/{FIRST}").text)
-    assert (door.browser("other").get(link).status_code, door.browser().get(link).status_code) == (403, 303)
+    assert (door.browser("other").get(link).status_code, door.browser().get(link).status_code) == (404, 303)
     form = form_in(admin.get(link), "submit")
     assert form["formatter"] == (formatter if isinstance(formatter, str) else "custom")
     as_another = {**form, "form_token": None, "author": None, "key": door.keys["other"]}
-    assert door.browser("other").post("/submit", **as_another).status_code == 403
+    assert door.browser("other").post("/submit", **as_another).status_code == 404
 
     assert admin.post("/submit", **{**form, "top_k": "7"}).headers["Location"] == f"/submissions/{SECOND}"
     copy, wanted = stored(door, SECOND), stored(door, FIRST).spec.model_dump()

@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.competition.battles import SpentTicketError
 from guanaco_assets.lifecycle.competition.gate import in_arena
+from guanaco_assets.lifecycle.views.viewer import Viewer
 from guanaco_assets.registry.votes import Chosen
 from guanaco_assets.submission.conversation import Message
 from guanaco_assets.web import faults
@@ -70,18 +71,19 @@ async def choose(request: Request, state: State, visitor: Visiting, form: Form) 
         repeated = True
     except faults.EXPECTED as error:
         return _chat(state, visitor, key, history, faults.explain(error), duel=duel, draft=draft)
-    reveal = await run_in_threadpool(_reveal, state, duel, vote_id, repeated)
+    reveal = await run_in_threadpool(_reveal, state, visitor, duel, vote_id, repeated)
     score_a = reveal.score_a if reveal else SCORES[winner]
     kept = Message(sender=character.name, message=duel.reply_a if score_a else duel.reply_b)
     return _chat(state, visitor, key, (*history, kept), None if reveal else _EXPIRED, reveal=reveal, draft=draft)
 
 
-def _reveal(state: ServerState, duel: Duel, vote_id: str, repeated: bool) -> Reveal | None:
+def _reveal(state: ServerState, visitor: Visitor, duel: Duel, vote_id: str, repeated: bool) -> Reveal | None:
     with state.registry.read() as registry:
         for vote in registry.votes.newest(Chosen(id=vote_id), 1):
             ids = [vote.model_a, vote.model_b]
             names = {one.id: one.spec.model_name for one in registry.submissions.among(ids)}
-            models = [(one, names.get(one) or one) for one in ids]
+            viewer = Viewer(registry, state.settings, visitor.who)
+            models = [viewer.listed(one, names.get(one))[:2] for one in ids]
             return Reveal(models, (duel.reply_a, duel.reply_b), vote.score_a, repeated)
     return None
 
