@@ -10,6 +10,7 @@ from guanaco_assets.lifecycle.competition.publishing import publish_entrants
 from guanaco_assets.lifecycle.competition.retirement import apply_policy
 from guanaco_assets.lifecycle.leases import teardown
 from guanaco_assets.lifecycle.leases.holder import Holder
+from guanaco_assets.lifecycle.reaper import reap
 from guanaco_assets.submission.alias_requests import SetAlias
 from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.status import Status
@@ -58,7 +59,7 @@ def test_the_hub_says_which_repos_are_private_whether_or_not_a_token_came(sqlite
 
 def test_a_repo_that_an_earlier_release_read_with_a_token_counts_as_private(installation):
     model = add_submission(installation.registry, status=Status.DEPLOYED, in_arena=False, hf_token="hf_token")
-    publish_entrants(installation)
+    reap(installation, trust_expiry=False)  # It publishes with no visitor, and before it notices the missing endpoint.
     with installation.registry.read() as registry:
         assert registry.submissions.get(model.id).public_id.startswith("private_")
 

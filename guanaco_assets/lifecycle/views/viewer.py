@@ -25,9 +25,10 @@ _Rated = TypeVar("_Rated", bound=Rated)
 _Row = TypeVar("_Row", bound=Ranked)
 _SOMEONE = "another model"
 # A record's fields whose text may speak of other models, or of the judge.
-_TELLING = (
-    *("stage", "failure_reason", "history", "kept_out_of_arena", "retirement", "measurement_errors"),
-    *("setups", "stale", "family_friendly_judge", "judged_battles"),
+_TELLING_ANYONE = ("family_friendly_judge", "judged_battles")
+_TELLING_ITS_OWNER = (
+    *_TELLING_ANYONE,
+    *("stage", "failure_reason", "history", "kept_out_of_arena", "retirement", "setups", "stale"),
 )
 
 
@@ -100,7 +101,7 @@ class Viewer:
     def record(self, record: Record) -> Record:
         if self.is_admin:
             return record
-        if not owns(self.who, record):
+        if not (is_own := owns(self.who, record)):
             record = record.public()
         elif errors := record.measurement_errors:
             # Under their asset's name, as in the log, which is how a judge's errors are known.
@@ -110,7 +111,9 @@ class Viewer:
             met = [one for one in battles.opponents if one not in self.hidden]
             record = record.model_copy(update={"judged_battles": battles.model_copy(update={"opponents": met})})
         judged = {self.id_of(name): self.pair(one) for name, one in record.judged.items() if name not in self.hidden}
-        retold = {name: self._retold(getattr(record, name)) for name in _TELLING}
+        retold = {
+            name: self._retold(getattr(record, name)) for name in (_TELLING_ITS_OWNER if is_own else _TELLING_ANYONE)
+        }
         return self.rated(record.model_copy(update={**retold, "judged": judged}))
 
     def pair(self, pair: _Pair) -> _Pair:
