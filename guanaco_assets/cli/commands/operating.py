@@ -112,7 +112,7 @@ def backup(
 
 
 def restore(
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A folder that `guanaco backup` made.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="A folder that `guanaco backup` made.")] = None,
     taking_over: Annotated[
         bool,
         typer.Option(

@@ -209,8 +209,10 @@ def _stand_beside(installation: Installation) -> list[str]:
         f"This home, {installation.identity()}, is a copy, and leaves the original's Pods and weights alone. "
         "If the original is gone for good, run `guanaco restore --take-over`."
     ]
+    if url := installation.settings.url:
+        notes.append(f"Commands such as `teardown` go to {url}, which may be the original. For a drill, unset url.")
     if installation.settings.webhook_url:
-        notes.append("It posts its alerts to the backup's webhook too. For a drill, unset webhook_url.")
+        notes.append("It posts its alerts to the webhook too. For a drill, unset webhook_url.")
     with installation.registry.read() as registry:
         has_weights = bool(registry.weights.keys_in_use())
     try:
