@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import Popen
@@ -22,6 +23,11 @@ from guanaco_assets_tests.web.front_door import FrontDoor
 
 STREAMS, TOKENS = 20, 64
 STORY = {"model": "production", "messages": [{"role": "user", "content": "Tell me a long story."}]}
+
+
+def lost(faults: list[str | None]) -> str:
+    causes = Counter(filter(None, faults))
+    return f"{causes.total()} of {len(faults)} chats were lost {dict(causes) or ''}".strip()
 
 
 class Trial:
@@ -45,17 +51,21 @@ class Trial:
     def wait_until_up(self, process: Popen[str]) -> None:
         eventually(lambda: "is up" in self.said(process), lambda: self.said(process))
 
-    def chat(self, session: requests.Session, tokens: int) -> bool:
+    def chat(self, session: requests.Session, tokens: int) -> str | None:
+        """What went wrong, if anything."""
         try:
             answer = session.post(
                 f"http://127.0.0.1:{self.port}/v1/chat/completions",
                 json={**STORY, "max_tokens": tokens, "stream": True},
                 headers={"Authorization": f"Bearer {self.key}"},
             )
-        except requests.RequestException:
-            return False
+        except requests.RequestException as error:
+            return type(error).__name__
+        if not answer.ok:
+            return f"{answer.status_code}: {answer.text}"
         events = [line.removeprefix("data: ") for line in answer.text.splitlines() if line.startswith("data: ")]
-        return answer.ok and events[-1:] == ["[DONE]"] and not any("error" in json.loads(one) for one in events[:-1])
+        errors = (one for one in events if one != "[DONE]" and "error" in json.loads(one))
+        return next(errors, None if events[-1:] == ["[DONE]"] else "unfinished")
 
     def restart(self, old: Popen[str]) -> Popen[str]:
         with ThreadPoolExecutor(STREAMS) as pool:
@@ -65,11 +75,11 @@ class Trial:
             old.terminate()
             old.wait()
         started, new = time.monotonic(), self.start()
-        eventually(lambda: self.chat(requests.Session(), 1), "a chat", every=0.05)
+        eventually(lambda: not self.chat(requests.Session(), 1), "a chat", every=0.05)
         first_chat = time.monotonic() - started
         self.wait_until_up(new)
         print(
-            f"Restart: {sum(not one.result() for one in streams)} of {STREAMS} streams broke. The old server printed "
+            f"Restart: {lost([one.result() for one in streams])}. The old server printed "
             f"{len(self.said(old).removeprefix(before).splitlines())} lines and ended in {started - signalled:.1f} s. "
             f"The new one answered a chat after {first_chat:.1f} s, and had Dagster up after "
             f"{time.monotonic() - started:.1f} s."
@@ -79,7 +89,7 @@ class Trial:
     def replace(self, old: Popen[str]) -> Popen[str]:
         done = threading.Event()
 
-        def keep_chatting(number: int) -> list[bool]:
+        def keep_chatting(number: int) -> list[str | None]:
             """Half of the clients keep their connection, and half open one for each chat. None tries again."""
             kept, results = requests.Session(), []
             while not done.is_set():
@@ -96,14 +106,14 @@ class Trial:
                 done.set()
         results = [result for client in clients for result in client.result()]
         print(
-            f"Replacement: {results.count(False)} of {len(results)} chats were lost. The old server printed "
+            f"Replacement: {lost(results)}. The old server printed "
             f"{len(self.said(old).removeprefix(before).splitlines())} lines."
         )
         return new
 
 
 def main() -> None:
-    with TemporaryDirectory() as folder, FrontDoor(Path(folder)) as door:
+    with TemporaryDirectory() as folder, FrontDoor(Path(folder), engine_slots=STREAMS) as door:
         site = door.site
         os.environ["GUANACO_HOME"] = str(site.home)
         member = door.deploy(SMALL, generation_params={"best_of": 1, "max_output_tokens": TOKENS, "stopping_words": []})

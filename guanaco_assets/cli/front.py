@@ -12,7 +12,7 @@ from guanaco_assets.errors import GuanacoError, RefusedError
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.reconcile.alerts import watching_registry
 from guanaco_assets.settings.in_use import noting_settings
-from guanaco_assets.web.app import WebServer, listen, serving
+from guanaco_assets.web.app import PortTakenError, WebServer, listen, serving
 from guanaco_assets.web.handover import Offer, predecessor_at
 
 # Nobody waits for a replaced server, so it may take as long as OpenAI's clients wait for a reply.
@@ -115,7 +115,7 @@ _ONLY_ITS_OWN = (
 def _listen(command: str, host: str, port: int, *, replace: bool) -> socket.socket:
     try:
         return listen(host, port, "--port" if command == "up" else "--host or --port")
-    except RefusedError as refusal:
+    except PortTakenError as refusal:
         hint = _ONLY_ITS_OWN if replace else "If this home's server has the port, --replace takes over from it."
         raise RefusedError(f"{refusal} {hint}") from None
 

@@ -1,5 +1,6 @@
 """Puts the routes together, and runs them on a thread, so that the command keeps the signals and its own work."""
 
+import errno
 import os
 import socket
 import threading
@@ -133,13 +134,18 @@ class WebServer(NamedTuple):
         self.thread.join(_STOP_SECONDS)
 
 
+class PortTakenError(RefusedError):
+    pass
+
+
 def listen(host: str, port: int, option: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number > 0 else "no such address"
-        raise RefusedError(f"Cannot listen on port {port} of {host}: {cause}. Choose another with {option}.") from None
+        refusal = PortTakenError if number == errno.EADDRINUSE else RefusedError
+        raise refusal(f"Cannot listen on port {port} of {host}: {cause}. Choose another with {option}.") from None
 
 
 @contextmanager
