@@ -26,7 +26,8 @@ Result = TypeVar("Result")
 LEAST_DIVISOR = 1e-5
 _GREATEST_DIVISOR = 1e5
 _PROGRESS_SECONDS = 0.1
-_CHAT = "/v1/chat/completions"
+CHAT = "/v1/chat/completions"
+STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _QUICK_ANSWER = aiohttp.ClientTimeout(total=5)
 
 
@@ -123,7 +124,7 @@ class EngineServer(ABC):
         alone = draw.params.model_copy(update={"best_of": 1, **({"stopping_words": ()} if stops else {})})
         one = replace(draw, params=alone, seed=seed, top_logprobs=top)
         async with self._chatting(one) as (own, drawn):
-            answer = await self._ask(_CHAT, _chat_body(one) | own, one.constraint)
+            answer = await self._chat(_chat_body(one) | own, one.constraint)
         self._check_answer(one, answer["usage"])
         choice = answer["choices"][0]
         found = self._read_message(choice["message"], one)
@@ -137,11 +138,15 @@ class EngineServer(ABC):
             scored=tuple(map(Scored.read, (choice.get("logprobs") or {}).get("content") or ())),
         )
 
+    async def _chat(self, body: Json, constraint: str | None) -> Json:
+        answer: Json = await self._ask(CHAT, body, constraint)
+        return answer
+
     async def _parsed_stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
-        finish, called, streaming = None, False, {"stream": True, "stream_options": {"include_usage": True}}
+        finish, called = None, False
         async with (
             self._chatting(draw) as (own, tokens),
-            aclosing(self._events(_CHAT, _chat_body(draw) | own | streaming, draw.constraint)) as events,
+            aclosing(self._events(CHAT, _chat_body(draw) | own | STREAMING, draw.constraint)) as events,
         ):
             async for event in events:
                 if usage := event.get("usage"):

@@ -285,14 +285,15 @@ def test_the_temperature_comes_before_top_p_and_min_p(endpoint):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_leaves_stops_the_decoding(endpoint, stream):
+    def running():
+        return endpoint.metric("llamacpp:requests_processing") + endpoint.metric("vllm:num_requests_running")
+
     before, left = endpoint.steps(), endpoint.metric("guanaco_request_seconds_count", status="499")
     body = {"prompt": "a", "n": 4, "ignore_eos": True, "stop": [], "stream": stream}
     with closing(http.client.HTTPConnection(endpoint.url.removeprefix("http://"))) as connection:
         connection.request("POST", COMPLETIONS, json.dumps(body))
-        wait_until(
-            lambda: endpoint.metric("llamacpp:requests_processing") + endpoint.metric("vllm:num_requests_running")
-        )
-    endpoint.complete(prompt="a", n=4, max_tokens=1)  # Needs every slot, so it waits for the decoding to end.
+        wait_until(running)
+    wait_until(lambda: not running())  # As under load, the engine has something to answer every second.
     assert 0 < endpoint.steps() - before < OUTPUT
     assert endpoint.metric("guanaco_request_seconds_count", status="499") == left + 1
     assert endpoint.metric("guanaco_requests_running") == 0

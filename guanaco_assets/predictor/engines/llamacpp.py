@@ -1,11 +1,15 @@
-"""Requests to llama.cpp's server."""
+"""Requests to llama.cpp's server.
+
+It notices that a whole request was dropped only after a second in which it has answered nobody, so never under load.
+Whole replies are therefore streamed from it and joined, unless they need log-probabilities that its streams omit.
+"""
 
 import asyncio
 import hashlib
 import json
 import math
 import re
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import replace
@@ -14,7 +18,7 @@ import aiohttp
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
-from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.engine import CHAT, LEAST_DIVISOR, STREAMING, EngineServer, safe_divisor
 from guanaco_assets.predictor.parsers import OPEN_THINKING
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
@@ -46,8 +50,16 @@ class LlamaCppServer(EngineServer):
         return f"llama.cpp {(await self._ask('/props'))['build_info']}"
 
     async def _complete(self, draw: Draw) -> list[Candidate]:
+        if draw.top_logprobs is None:
+            stretches: dict[int, list[Json]] = defaultdict(list)
+            async with aclosing(self._stretches(draw, ranked=draw.params.best_of > 1)) as events:
+                async for event in events:
+                    stretches[event["index"]].append(event)
+            if len(stretches) < draw.params.best_of or not all(parts[-1]["stop"] for parts in stretches.values()):
+                raise TransientError("The engine's stream ended before the reply did.")
+            return [self._candidate(_joined(stretches[index])) for index in sorted(stretches)]
         async with self._turn(draw):
-            answer = await self._ask(_COMPLETION, self._body(draw, stream=False), draw.constraint)
+            answer = await self._ask(_COMPLETION, self._body(draw, stream=False, ranked=False), draw.constraint)
             choices = answer if isinstance(answer, list) else [answer]
             return [await self._with_every_score(draw, choice) for choice in choices]
 
@@ -60,19 +72,32 @@ class LlamaCppServer(EngineServer):
         return replace(candidate, scored=tuple(scored))
 
     async def _stream(self, draw: Draw) -> AsyncGenerator[Candidate]:
+        async with aclosing(self._stretches(draw, ranked=False)) as choices:
+            async for choice in choices:
+                yield self._candidate(choice)
+
+    async def _stretches(self, draw: Draw, *, ranked: bool) -> AsyncGenerator[Json]:
         # Tokens that may begin a stopping word. The engine drops their text if the reply ends at its limit first.
         held: dict[int, list[int]] = {}
-        body = self._body(draw, stream=True)
+        body = self._body(draw, stream=True, ranked=ranked)
         async with self._turn(draw), aclosing(self._events(_COMPLETION, body, draw.constraint)) as choices:
             async for choice in choices:
-                stretch = self._candidate(choice)
-                earlier = held.pop(stretch.index, [])
-                if stretch.finish_reason == "length" and earlier:
-                    text = (await self._ask("/detokenize", {"tokens": earlier}))["content"]
-                    stretch = replace(stretch, text=self._without_controls(text))
+                earlier = held.pop(choice["index"], [])
+                if choice.get("stop_type") == "limit" and earlier:
+                    choice["content"] = (await self._ask("/detokenize", {"tokens": earlier}))["content"]
                 elif not choice["content"]:
-                    held[stretch.index] = earlier + choice["tokens"]
-                yield stretch
+                    held[choice["index"]] = earlier + choice["tokens"]
+                yield choice
+
+    async def _chat(self, body: Json, constraint: str | None) -> Json:
+        if body["n_probs"]:
+            return await super()._chat(body, constraint)
+        events = [event async for event in self._events(CHAT, body | STREAMING, constraint)]
+        choices = [choice for event in events for choice in event["choices"]]
+        if not (choices and choices[-1]["finish_reason"] and events[-1].get("usage")):
+            raise TransientError("The engine's stream ended before the reply did.")
+        whole = choices[-1] | {"message": _joined_message([one["delta"] for one in choices])}
+        return {"choices": [whole], "usage": events[-1]["usage"]}
 
     async def prepare_parsers(self, tokenizer: PromptTokenizer) -> None:
         """The chat route takes only text, and a model whose text is split otherwise writes nonsense."""
@@ -177,9 +202,9 @@ class LlamaCppServer(EngineServer):
                     await held.enter_async_context(self._free_slots)
             yield
 
-    def _body(self, draw: Draw, *, stream: bool) -> Json:
+    def _body(self, draw: Draw, *, stream: bool, ranked: bool) -> Json:
         return {
-            **self._sampling(draw, ranked=draw.params.best_of > 1 and not stream),
+            **self._sampling(draw, ranked=ranked),
             **({"json_schema": draw.json_schema} if draw.json_schema else {}),
             "prompt": draw.token_ids,
             "n": draw.params.best_of,
@@ -223,6 +248,27 @@ class LlamaCppServer(EngineServer):
             finish_reason="length" if choice["stop_type"] == "limit" else "stop",
             scored=scored,
         )
+
+
+def _joined(stretches: Sequence[Json]) -> Json:
+    """One candidate's events as a whole answer, which has no scores for its stopping word."""
+    *written, last = stretches
+    scored = [token for one in written for token in one.get("completion_probabilities", ())]
+    unscored = len(last["stopping_word"].encode()) if last["stop_type"] == "word" else 0
+    while scored and unscored > 0:
+        unscored -= len(scored.pop().get("bytes") or ()) or unscored
+    return last | {"content": "".join(one["content"] for one in stretches), "completion_probabilities": scored}
+
+
+def _joined_message(deltas: Sequence[Json]) -> Json:
+    message = {part: "".join(one.get(part) or "" for one in deltas) for part in ("content", "reasoning_content")}
+    calls: dict[int, Json] = {}
+    for piece in (call for one in deltas for call in one.get("tool_calls") or ()):
+        call = calls.setdefault(piece["index"], {"type": "function", "function": {"name": "", "arguments": ""}})
+        call["id"] = piece.get("id") or call.get("id")
+        for part, text in piece.get("function", {}).items():
+            call["function"][part] += text
+    return {**message, "tool_calls": list(calls.values())}
 
 
 def _one_call(tools: Sequence[Json]) -> Json:
