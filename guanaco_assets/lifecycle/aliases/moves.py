@@ -66,8 +66,8 @@ class Mover:
             return
         if not waiting:
             earlier = self._before(alias)
-            as_it_was = {"rolls_back_to": earlier.rolls_back_to, "arena": earlier.arena}
-            self.move(alias, Action.ROLLBACK, earlier.members, reason, **as_it_was)
+            then = earlier.rolls_back_to
+            self.move(alias, Action.ROLLBACK, earlier.members, reason, rolls_back_to=then, arena=earlier.arena)
         else:
             self._cancel_waiting(name, f"{self.actor} rolled it back")
         self.unfollow(name, "it was rolled back")
@@ -164,7 +164,7 @@ class Mover:
 
     def _cancel_waiting(self, name: str, why: str, keeping: Collection[str] = ()) -> Before:
         """Returns what the move had brought up among `keeping`, which goes on being deployed."""
-        kept = {}
+        kept: Before = {}
         for move in self.registry.aliases.waiting(name):
             kept |= {one: was for one, was in (move.brought_up or {}).items() if one in keeping}
             self._cancel(move, why, keeping)

@@ -109,8 +109,8 @@ def _promote(mover: Mover, alias: Alias, won: Promotion) -> str:
         registry.aliases.note(alias.name, *how, members=members, evidence=won.evidence)
         line = f"Dry run: {won.challenger} would be promoted to {alias.name}. {won.explanation}"
     else:
-        kept = {"evidence": won.evidence, "rolls_back_to": alias.move_id, "arena": alias.arena}
-        mover.move(alias, Action.PROMOTE, members, won.explanation, **kept)
+        why, undo_to = won.explanation, alias.move_id
+        mover.move(alias, Action.PROMOTE, members, why, evidence=won.evidence, rolls_back_to=undo_to, arena=alias.arena)
         undo = f"`guanaco alias rollback {alias.name}` undoes it."
         line = f"{won.challenger} is promoted to {alias.name}. {won.explanation} {undo}"
     registry.alerts.raise_once(f"promotion:{registry.aliases.history(alias.name)[-1].id}", line)
