@@ -61,7 +61,12 @@ def paused(door, model):
 def duel(door):
     pair = door.json("POST", "/arena/pair", json=HELLO)
     assert pair.keys() == {"ticket", "reply_a", "reply_b"}
-    return set(door.json("POST", "/arena/vote", json={"ticket": pair["ticket"], "winner": "tie"}).values())
+    return authors(door, pair)
+
+
+def authors(door, pair):
+    """Only the owner is told the ids of models from a folder."""
+    return set(door.json("POST", "/arena/vote", "owner", json={"ticket": pair["ticket"], "winner": "tie"}).values())
 
 
 def hidden(page):
@@ -128,7 +133,9 @@ def test_a_crowd_takes_turns_and_all_are_answered(door):
 
 
 def test_a_conversation_that_no_model_takes_names_none_and_counts_against_none(door):
-    assert "tiny" not in door.refusal("POST", "/arena/pair", json={**HELLO, "bot_name": "long " * 500})
+    assert not re.search(
+        "tiny|private_", door.refusal("POST", "/arena/pair", json={**HELLO, "bot_name": "long " * 500})
+    )
     assert [lease_of(door, model).timeouts for model in MODELS] == [0, 0, 0]
 
 
@@ -137,7 +144,8 @@ def test_the_arena_works_without_scripts_and_is_blind_until_the_vote(door):
     said = browser.post("/arena/say", **hidden(browser.get("/arena", character="cook")), message="<b>eggs</b>")
     assert (said.status_code, "tiny" in said.text, "&lt;b&gt;eggs" in said.text) == (200, False, True)
     revealed = browser.post("/arena/choose", **hidden(said), winner="model_b")
-    assert len(set(re.findall(r"local-tiny_v\d", revealed.text))) == 2
+    authors_pages = set(re.findall(r"/submissions/private_\w+", revealed.text))
+    assert ("private_" in said.text, [browser.get(one).status_code for one in authors_pages]) == (False, [200, 200])
     again = browser.post("/arena/choose", **hidden(said), winner="model_a")
     assert ("was counted" in again.text, hidden(again), door.battles()) == (True, hidden(revealed), before + 1)
     assert browser.post("/arena/say", **hidden(revealed), message="And then?").status_code == 200
@@ -162,8 +170,7 @@ def test_a_slow_endpoint_costs_a_retry_and_no_battle(door):
         def met_the_slow_one():
             answer = door.call("POST", "/arena/pair", json=HELLO)
             if answer.ok:  # On a loaded machine the sound ones can be late too.
-                ballot = {"ticket": answer.json()["ticket"], "winner": "tie"}
-                assert set(door.json("POST", "/arena/vote", json=ballot).values()) == {A, B}
+                assert authors(door, answer.json()) == {A, B}
                 return lease_of(door, C).timeouts > timeouts[0]
             timeouts[0] = lease_of(door, C).timeouts
             return False

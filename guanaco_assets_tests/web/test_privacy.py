@@ -181,7 +181,7 @@ class Stranger:
             yield f"{response.status_code} {response.headers.get('Location', '')} {response.text}"
 
 
-@pytest.mark.parametrize("who", [None, "other"])
+@pytest.mark.parametrize("who", [None, pytest.param("other", marks=pytest.mark.slow)])
 def test_no_route_or_page_shows_a_stranger_anything_private(door, host, who):
     stranger, routes = Stranger(door, who), sorted(routes_of(door), key=lambda route: route[1] == "/signout")
     assert len(routes) > 60
