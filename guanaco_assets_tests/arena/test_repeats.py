@@ -51,6 +51,33 @@ def test_a_sorted_or_shuffled_file_is_known_by_its_totals_times_or_voters():
     assert share(shuffled(traced)[:5], traced) == 1
 
 
+def voted(rows, voters, prefix="user", seed=0):
+    rng = random.Random(seed)
+    return [(*row[:4], f"{prefix}-{rng.randrange(voters)}", *row[5:]) for row in rows]
+
+
+def test_a_file_is_known_by_each_voters_totals_in_any_order_and_with_voters_taken_out():
+    rows = voted(votes(1000, 0), 30)
+    cleaned = sorted((row for row in rows if not row[4].endswith("7")), key=lambda row: row[4])
+    assert share(cleaned, voted(votes(1000, 1), 30), rows) == 1
+    skewed = [("a", "b", 1.0, 0, "ada", None, False)] * 30 + [
+        ("a", "b", 0.0, 0, one, None, False) for one in "uvwxyz"
+    ]
+    assert share(skewed[1:], skewed) == 1
+
+
+@pytest.mark.parametrize(("count", "voters", "models"), [(20, 3, 2), (200, 3, 2), (200, 200, 2), (2000, 30, 4)])
+def test_the_same_voters_next_votes_are_no_repeats(count, voters, models):
+    nights = [voted(votes(count, seed, models), voters, seed=-seed - 99) for seed in range(20)]
+    assert max(share(nights[night], *nights[:night]) for night in range(1, 20)) < 0.5
+
+
+def test_other_voters_votes_are_no_repeats_however_alike_in_order_and_time():
+    for rows in (votes(200, 0), timed(votes(200, 0), 1000)):
+        assert share(voted(rows, 1, "ada"), voted(rows, 1, "bob")) == 0
+        assert share(voted(rows, 1, "ada"), rows) == share(rows, voted(rows, 1, "ada")) == 1
+
+
 def test_a_file_whose_times_were_shifted_is_still_known():
     rows = votes(1000, 0)
     assert share(timed(rows, 4601)[::2], timed(rows, 1000)) > 0.9

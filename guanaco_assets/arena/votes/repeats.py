@@ -1,7 +1,7 @@
 """Finds the votes of a file that repeat earlier imports.
 
 Two honest votes can be alike in every way, so a repeat is known by its time, by its voter and conversation, or by
-agreeing with an earlier file in order or in totals far more closely than chance would.
+agreeing with an earlier file in order or in totals far more closely than chance would. Another voter's is never one.
 """
 
 import math
@@ -16,14 +16,14 @@ Numbers = NDArray[np.int64]
 # Its import (0 if it is void), models, score, time, voter and conversation, and whether it has an id.
 Row = tuple[int, str, str, float, float, str | None, str | None, bool]
 Prints = NDArray[np.void]
-_FIELDS = np.dtype([(name, np.int64) for name in ("source", "pair", "outcome", "timed", "traced", "has_id")])
+_FIELDS = np.dtype([(name, np.int64) for name in ("source", "pair", "outcome", "timed", "traced", "voter", "has_id")])
 
 _SHORTEST_RUN, _LONGEST_RUN, _CHANGES_IN_A_RUN = 12, 200, 6
 _LOG_ODDS = 16  # Against a likeness by chance: nine million to one.
 _CLOSER_THAN_CHANCE, _WIDEST_GAP, _WORST_STEP, _GIVE_UP = 0.85, 30, 5, 30
 _DAY = 24 * 3600
 _STARTS_TRIED, _SAMPLE = 400, 100_000
-_KINDS_IN_TOTALS, _CLOSE_TOTALS = 12, 0.15
+_KINDS_IN_TOTALS, _KINDS_IN_VOTERS_TOTALS, _VOTES_IN_TOTALS, _CLOSE_TOTALS = 12, 6, 12, 0.15
 
 
 def prints_of(rows: Iterable[Row], began_at: float) -> Prints:
@@ -39,6 +39,7 @@ def prints_of(rows: Iterable[Row], began_at: float) -> Prints:
                 outcome := hash((pair, score)),
                 hash((outcome, int(at))) if at < began_at and at % _DAY else 0,
                 hash((outcome, voter, conversation)) if voter and conversation else 0,
+                hash(voter) if voter else 0,
                 has_id,
             )
             for source, a, b, score, at, voter, conversation, has_id in rows
@@ -51,8 +52,7 @@ def repeats(new: Prints, earlier: Prints) -> Counter[int]:
     """How many of the new votes repeat each import. Both are in the order of storing."""
     if not (len(new) and len(earlier)):
         return Counter()
-    _, kinds = np.unique(np.concatenate([new["outcome"], earlier["outcome"]]), return_inverse=True)
-    ours, theirs, sources = kinds[: len(new)], kinds[len(new) :], earlier["source"]
+    (ours, theirs), sources = _numbered(new["outcome"], earlier["outcome"]), earlier["source"]
     timed = np.count_nonzero(np.unique(new["timed"])) > len(new) / 2
     found = [_by_detail(new, earlier, field) for field in (("timed", "traced") if timed else ("traced",))]
     # Files that follow one pattern are alike in order, and only their times or ids tell them apart.
@@ -62,10 +62,22 @@ def repeats(new: Prints, earlier: Prints) -> Counter[int]:
         found.append(_with_rows_left_out(ours, theirs, _starts(sources)))
     places = np.full(len(new), -1)
     for some in found:
-        places = np.where(places < 0, some, places)
+        voters = earlier["voter"][some]
+        is_anothers = (voters != new["voter"]) & (voters != 0) & (new["voter"] != 0)
+        places = np.where((places < 0) & ~is_anothers, some, places)
     counts = Counter(sources[places[places >= 0]].tolist())
     del counts[0]
-    return max(counts, Counter() if told_apart else _in_totals(ours, theirs, sources), key=Counter.total)
+    if told_apart:
+        return counts
+    # Where both files name their voters, only each voter's own totals tell.
+    unnamed = earlier["voter"] == 0 if new["voter"].any() else slice(None)
+    in_totals = _in_totals(ours, theirs[unnamed], sources[unnamed], _KINDS_IN_TOTALS)
+    return max(counts, in_totals, _in_voters_totals(new, earlier), key=Counter.total)
+
+
+def _numbered(ours: Numbers, theirs: Numbers) -> tuple[Numbers, Numbers]:
+    _, kinds = np.unique(np.concatenate([ours, theirs]), return_inverse=True)
+    return kinds[: len(ours)], kinds[len(ours) :]
 
 
 def _by_detail(new: Prints, earlier: Prints, field: str) -> Numbers:
@@ -168,14 +180,25 @@ def _follow(ours: Sequence[int], by_kind: Sequence[int], bounds: Sequence[int], 
     return places[:kept] if kept * (mean - 1 - math.log(mean)) > _LOG_ODDS else []
 
 
-def _in_totals(ours: Numbers, theirs: Numbers, sources: Numbers) -> Counter[int]:
+def _in_voters_totals(new: Prints, earlier: Prints) -> Counter[int]:
+    """Finds an earlier file in any order, even with some voters taken out."""
+    if not new["voter"].any():
+        return Counter()
+    same = earlier[np.isin(earlier["voter"], new["voter"])]
+    ours, theirs = _numbered(new["voter"] ^ new["outcome"], same["voter"] ^ same["outcome"])
+    return _in_totals(ours, theirs, same["source"], _KINDS_IN_VOTERS_TOTALS)
+
+
+def _in_totals(ours: Numbers, theirs: Numbers, sources: Numbers, least_kinds: int) -> Counter[int]:
     """Finds an earlier file that was sorted or shuffled."""
+    if len(ours) < _VOTES_IN_TOTALS or not len(theirs):
+        return Counter()
     imports, sizes = np.unique(sources, return_counts=True)
     kinds = int(max(ours.max(), theirs.max())) + 1
     totals = np.bincount(ours, minlength=kinds)
     for source in imports[(imports > 0) & (abs(sizes - len(ours)) < len(ours) / 10)][::-1]:
         its = np.bincount(theirs[sources == source], minlength=kinds)
         is_close = abs(totals - its).sum() < _CLOSE_TOTALS * np.sqrt(totals + its).sum()
-        if is_close and np.count_nonzero(totals) >= _KINDS_IN_TOTALS:
+        if is_close and np.count_nonzero(totals) >= least_kinds:
             return Counter({int(source): int(np.minimum(totals, its).sum())})
     return Counter()
