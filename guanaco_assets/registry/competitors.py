@@ -37,15 +37,16 @@ _REDEPLOYS = (
     .order_by(status_changes.c.generation)
 )
 _SPELLINGS = sa.union_all(
-    sa.select(submissions.c.id).where(submissions.c.id.in_(KEYS)),
-    sa.select(outside_models.c.name).where(outside_models.c.key.in_(KEYS)),
+    sa.select(submissions.c.id, submissions.c.id).where(submissions.c.id.in_(KEYS)),
+    sa.select(submissions.c.public_id, submissions.c.id).where(submissions.c.public_id.in_(KEYS)),
+    sa.select(outside_models.c.key, outside_models.c.name).where(outside_models.c.key.in_(KEYS)),
 )
 
 
 class Competitors(Queries):
     def spellings(self, names: Collection[str]) -> dict[str, str]:
-        """Each of the names that is known, with the spelling under which it is kept."""
-        kept = {name.lower(): name for (name,) in look_up(self._connection, _SPELLINGS, map(str.lower, names))}
+        """Each of the names that is known, with the spelling under which it is kept. A public id gives the real one."""
+        kept = {key.lower(): name for key, name in look_up(self._connection, _SPELLINGS, map(str.lower, names))}
         return {name: kept[name.lower()] for name in names if name.lower() in kept}
 
     def outside(self) -> list[str]:

@@ -57,7 +57,7 @@ class Submission:
     changed_at: float
     hosted: Hosted | None = None  # Such a one has no facts, and its spec is only a name.
     conversations_file: str | None = None
-    for_aliases_only: bool = False  # It was evaluate-only until an alias needed it, so nobody meant it for voters.
+    was_evaluate_only: bool = False  # A redeploy or an alias keeps it live, but nobody meant it for voters.
     public_id: str | None = None  # What others call it, once it has been in the arena.
 
     @property

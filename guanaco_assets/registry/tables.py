@@ -62,7 +62,7 @@ submissions = _table(
     Column("changed_at", Double, nullable=False),
     Column("hosted", JSON(none_as_null=True)),  # Set for a model that someone else serves.
     Column("conversations_file", Text),  # What `--conversations` last named for it.
-    Column("for_aliases_only", Boolean, nullable=False, server_default=false()),  # Evaluate-only until one needed it.
+    Column("was_evaluate_only", Boolean, nullable=False, server_default=false()),  # And is now kept live.
     Column("public_id", Text),  # What visitors call it. Null until it has been in the arena.
     Index("guanaco_submissions_public_id", "public_id", "id", "developer_uid"),
     Index("guanaco_submissions_service_name", "service_name", unique=True),

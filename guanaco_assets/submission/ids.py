@@ -7,6 +7,7 @@ import secrets
 MAX_ID_LENGTH = 32
 ID_PATTERN = re.compile(r"[a-z0-9-]{1,32}(?:_\d+)?_v\d+")
 PRIVATE = "private"  # What the public is told of a private source.
+ANONYMOUS_ID = re.compile(rf"{PRIVATE}_[0-9a-f]{{10}}".encode())
 _OF_A_GRID = re.compile(r" \w+=\S")
 
 

@@ -88,7 +88,7 @@ def visible(registry: Transaction, caller: Submitter | None, given: str) -> Subm
     One that the caller may not see gets the very answer of one that does not exist.
     """
     meant = id_meant(registry, given, caller.developer_uid, by_alias=caller.is_admin) if caller else given
-    if submission := submission_named(registry, caller, meant):
+    if submission := submission_named(registry, caller, meant) or registry.submissions.find_public(given):
         return submission
     if caller and (submission := _own_by_name(registry, caller, given)):
         return submission

@@ -18,6 +18,8 @@ from guanaco_assets.lifecycle.views.record import records
 from guanaco_assets.lifecycle.views.viewer import Viewer
 from guanaco_assets.registry.database import RegistryUnavailableError
 from guanaco_assets.registry.registry import Transaction
+from guanaco_assets.registry.submissions import Submitter
+from guanaco_assets.submission.ids import ANONYMOUS_ID
 
 # A fit's time grows with the cube of the field. A larger one is left to the `new_battles` sensor.
 _FITTED_ON_READING = 200
@@ -83,11 +85,11 @@ class Board:
                 self._plotting.release()
         return self._plots.get(hidden, (None, None))[1]
 
-    async def public_records(self, since: float, before: float) -> tuple[bytes, float]:
+    async def public_records(self, caller: Submitter | None, since: float, before: float) -> tuple[bytes, float]:
         """A JSON object of records by id, and when they were read. A list that was costly to make is kept a while."""
-        return await to_thread.run_sync(self._public_records, since, before, limiter=self._listing)
+        return await to_thread.run_sync(self._public_records, caller, since, before, limiter=self._listing)
 
-    def _public_records(self, since: float, before: float) -> tuple[bytes, float]:
+    def _public_records(self, caller: Submitter | None, since: float, before: float) -> tuple[bytes, float]:
         if time.monotonic() >= self._kept_until:
             self.catch_up()
             started, self._listed_at = time.monotonic(), time.time()
@@ -95,7 +97,14 @@ class Board:
             cost = time.monotonic() - started
             self._kept_until = started + cost * _KEPT_FOR_TIMES_ITS_COST * (len(self._entries) > _CHEAP_RECORDS)
         members = b",".join(entry.json_member for entry in self._entries if since <= entry.submitted_at < before)
-        return b"{" + members + b"}", self._listed_at
+        return b"{" + (self._with_own_ids(members, caller) if caller else members) + b"}", self._listed_at
+
+    def _with_own_ids(self, listed: bytes, caller: Submitter) -> bytes:
+        """One list is kept for everyone, and an owner looks their model up by the id that they were given."""
+        with self._installation.registry.read() as registry:
+            stranger, owner = (Viewer(registry, self._installation.settings, who).renamed for who in (None, caller))
+        own = {public_id.encode(): name.encode() for name, public_id in stranger.items() if name not in owner}
+        return ANONYMOUS_ID.sub(lambda found: own.get(found[0], found[0]), listed) if own else listed
 
     def _read_entries(self) -> list[Entry]:
         with self._installation.registry.read() as registry:

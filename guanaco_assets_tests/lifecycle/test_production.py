@@ -81,6 +81,13 @@ def test_an_evaluate_only_model_meets_no_voter_before_during_or_after_its_time_i
     assert (field.status(trial), field.voters_meet()) == ("deployed", {field.a, field.b, field.c, late})
 
 
+def test_an_evaluate_only_model_that_is_redeployed_meets_no_voter(field):
+    trial = field.deploy("trial", evaluate_only=True)
+    field.site.command("deactivate", trial)
+    field.site.command("redeploy", trial)
+    assert (field.status(trial), field.voters_meet()) == ("deployed", {field.a, field.b, field.c})
+
+
 def test_the_member_of_another_alias_can_still_be_promoted(field):
     field.do("set", field.a)
     field.do("follow")

@@ -17,7 +17,7 @@ from guanaco_assets_tests.web.measured import CONDITIONS, latency_table, safety_
 ADDED_COLUMNS = {
     "replies": ["details"],
     "measurements": ["setup", "cases"],
-    "submissions": ["conversations_file", "for_aliases_only", "public_id"],
+    "submissions": ["conversations_file", "was_evaluate_only", "public_id"],
     "feedback": ["for_admins"],
     "identity": ["restored_from"],
     "aliases": ["arena"],

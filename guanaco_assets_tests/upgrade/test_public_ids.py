@@ -2,8 +2,9 @@
 
 from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.lifecycle.competition.battles import record_votes
+from guanaco_assets.submission.hosted import Hosted
 from guanaco_assets.submission.status import Status
-from guanaco_assets_tests.samples import add_submission
+from guanaco_assets_tests.samples import DEVELOPER, add_submission
 from guanaco_assets_tests.upgrade.test_migrations import reopened_at
 
 
@@ -13,12 +14,15 @@ def test_what_people_voted_on_stays_public_and_an_apps_feedback_becomes_the_admi
         add_submission(installation.registry, f"org/{name}", Status.TORNDOWN, **one).id for name, one in options.items()
     )
     with installation.registry.write() as registry:
-        record_votes(registry, [Vote(voted, gated, 1), Vote(voted, trial, 1)])
+        registry.competitors.register(hosts := ["rival", "vendor"], "boss")
+        for name in hosts:
+            registry.submissions.add_hosted(name, Hosted(url="http://a", model="a", arena=name == "rival"), DEVELOPER)
+        record_votes(registry, [Vote(voted, one, 1) for one in (gated, trial, *hosts)])
         for key, alias in (("own", None), ("of an app", "production")):
             registry.feedback.put(voted, key, {"thumbs_up": True, "public": True, "user_id": None}, alias)
     upgraded = reopened_at("0010", installation)
     with upgraded.registry.read() as registry:
-        ids = [registry.submissions.get(one).public_id for one in (voted, gated, trial, unseen)]
+        ids = [registry.submissions.get(one).public_id for one in (voted, gated, trial, unseen, *hosts)]
         feedback = registry.feedback.page(voted, "owner", offset=0, limit=9, max_bytes=9999)
     upgraded.registry.close()
-    assert (ids[0], ids[1][:8], ids[2:], list(feedback)) == (voted, "private_", [None, None], ["own"])
+    assert (ids[0], ids[1][:8], ids[2:], list(feedback)) == (voted, "private_", [None, None, "rival", None], ["own"])

@@ -37,6 +37,7 @@ def test_a_judge_that_fails_in_a_run_is_not_in_the_developers_log_record_or_page
         ("Live at http://judge.corp:9000", "Live at http://judge.corp:9000"),
         ("By the guard (/models/ours) judge", "By the guard (a private model) judge"),
         ("By the guard (org/guard@1a2b3c4) judge", "By the guard (org/guard@1a2b3c4) judge"),
+        ("family_friendly_score failed: 9 of 9 replies were empty",) * 2,
         ("latency_table failed: out of memory", "latency_table failed: out of memory"),
     ],
 )

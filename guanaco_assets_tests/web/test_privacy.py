@@ -252,6 +252,16 @@ def test_a_private_source_is_public_under_one_other_id_and_ranks_have_no_gaps(do
     assert "Named org-open_v1 people 75% of 4 battles" in text_of(browser.get("/compare", a="Named", b=OPEN))
 
 
+def test_an_owner_finds_the_real_id_on_the_leaderboard_and_an_operator_may_use_the_public_one(door):
+    name = public_id(door, GATED)
+    for who, key in (("owner", GATED), ("admin", GATED), ("other", name)):
+        assert door.json("GET", "/leaderboard", who)[key]["submission_id"] == key
+    assert door.site.json("show", name)["submission_id"] == GATED
+    vote = {"model_a": name, "model_b": GATED, "winner": "tie"}
+    assert "two ids of one model" in door.refusal("POST", "/battles", "admin", json=[vote])
+    assert "is a submission" in door.site.command("register", name, status=1).stderr
+
+
 def test_a_vote_reveals_the_ids_that_the_voter_knows(door):
     def ticket():
         with door.registry.write() as registry:

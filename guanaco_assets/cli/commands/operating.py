@@ -49,6 +49,8 @@ def prune(
             f"Kept for {whose}: {counted(len(other.weights), 'set')} of weights, {other.size_bytes / 1e6:,.0f} MB. "
             f"If that home no longer exists, add --gone {other.home}."
         )
+    for home in gone:
+        show(f"The weights of {home} are this home's now." if delete else f"Add --delete to take over from {home}.")
     if not entries:
         return show("Nothing to prune.")
     size = f"{total / 1e6:,.0f} MB"

@@ -6,6 +6,9 @@ from typing import Any
 from guanaco_assets.cli.printing.output import out, say, show, styled, table
 
 AliasView = Mapping[str, Any]
+_IN_THE_ARENA = (
+    "in the arena, where anyone can prompt them with no key. They stay on the public leaderboard for good."
+)
 _EVIDENCE = {"votes": "people's votes", "judge": "the battle judge"}
 
 
@@ -34,10 +37,10 @@ def show_outcome(view: AliasView) -> None:
 
 def _who_may_prompt(view: AliasView) -> str:
     if view["follows"] == "votes":
-        return "While it follows votes, its members are in the arena, where anyone can prompt them with no key."
+        return f"While it follows votes, its members are {_IN_THE_ARENA}"
     last = [one for one in view["history"] if one["members"] and one["state"] in ("done", "waiting")][-1]
     if last["arena"]:
-        return "Its members are in the arena, where anyone can prompt them with no key."
+        return f"Its members are {_IN_THE_ARENA}"
     return "Its members are kept out of the arena. `guanaco alias set --arena` lets voters meet them."
 
 

@@ -143,9 +143,9 @@ class Mover:
             if submission.evaluate_only or not in_service:
                 before[submission.id] = {field: getattr(submission, field) for field in _PUT_BACK}
             if not in_service:
-                queue_again(registry, submission, self.actor, self.running, for_an_alias=True)
+                queue_again(registry, submission, self.actor, self.running)
             elif submission.evaluate_only:
-                registry.submissions.update(submission, evaluate_only=False, for_aliases_only=True)
+                registry.submissions.update(submission, evaluate_only=False, was_evaluate_only=True)
                 registry.logs.add(submission.id, f"It is no longer evaluate-only, since the alias {name} needs it.")
         return before
 

@@ -45,6 +45,12 @@ def _names(votes: Iterable[Vote]) -> list[str]:
 def _refusal(registry: Transaction, votes: Sequence[Vote], spellings: Mapping[str, str]) -> RefusedError | None:
     if unknown := [name for name in _names(votes) if name not in spellings]:
         return RefusedError(f"{no_such_model(registry, unknown[0])} Add an outside one with `guanaco register NAME`.")
+    return against_itself(votes, spellings)
+
+
+def against_itself(votes: Sequence[Vote], spellings: Mapping[str, str]) -> RefusedError | None:
+    for vote in (one for one in votes if spellings[one.model_a] == spellings[one.model_b]):
+        return RefusedError(f"{vote.model_a} and {vote.model_b} are two ids of one model. Take that vote out.")
     return None
 
 

@@ -85,8 +85,8 @@ def why_kept_out(registry: Transaction, settings: Settings, submission: Submissi
 
 
 def is_only_measured(submission: Submission, members: Collection[str]) -> bool:
-    """An evaluate-only model that an alias has kept is meant for nobody else once it leaves."""
-    return submission.evaluate_only or (submission.for_aliases_only and submission.id not in members)
+    """An evaluate-only model that is kept live meets voters only while an alias lets it."""
+    return submission.evaluate_only or (submission.was_evaluate_only and submission.id not in members)
 
 
 def _why_private(submission: Submission, members: Mapping[str, bool]) -> str | None:

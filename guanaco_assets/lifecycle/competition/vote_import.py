@@ -11,7 +11,13 @@ from guanaco_assets.arena.votes.repeats import prints_of, repeats
 from guanaco_assets.arena.votes.spool import VoteSpool, spooled_votes
 from guanaco_assets.arena.votes.vote import Vote
 from guanaco_assets.errors import RefusedError, TransientError
-from guanaco_assets.lifecycle.competition.battles import as_battles, known_spellings, no_such_model, record_votes
+from guanaco_assets.lifecycle.competition.battles import (
+    against_itself,
+    as_battles,
+    known_spellings,
+    no_such_model,
+    record_votes,
+)
 from guanaco_assets.lifecycle.competition.long_writes import ROWS_A_TRANSACTION, Writer, turn
 from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.measurement.background import PROGRESS, Report
@@ -81,6 +87,8 @@ def _store(
         done = skipped = votes.longest_beginning(earlier)
         for chunk in votes.chunks(skip=skipped):
             report(f"{PROGRESS}storing votes: {done:,} of {len(votes):,}")
+            if refusal := against_itself(chunk, spellings):
+                raise refusal
             battles = as_battles(chunk, spellings, Source.IMPORT if kind is ImportKind.FILE else Source.API)
             with writer.write() as registry:
                 registry.imports.keep_alive(import_id)

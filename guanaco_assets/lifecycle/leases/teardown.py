@@ -118,12 +118,7 @@ def running_endpoints(installation: Installation) -> set[str]:
 
 
 def queue_again(
-    registry: Transaction,
-    submission: Submission,
-    actor: str,
-    running: Collection[str] = (),
-    *,
-    for_an_alias: bool = False,
+    registry: Transaction, submission: Submission, actor: str, running: Collection[str] = ()
 ) -> list[Lease]:
     """Makes a submission pending again, and deployed at once if it is hosted or its endpoint is among `running`.
 
@@ -131,10 +126,9 @@ def queue_again(
     """
     endpoint = endpoint_of(registry.leases.unreleased(), submission.id)
     kept = endpoint if endpoint and endpoint.id in running and submission.status is Status.INACTIVE else None
-    for_an_alias = for_an_alias or submission.id in registry.aliases.ever_members()
-    private = for_an_alias and (submission.evaluate_only or submission.for_aliases_only)
+    private = submission.evaluate_only or submission.was_evaluate_only
     registry.submissions.change_status(
-        submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False, for_aliases_only=private
+        submission, Status.PENDING, actor, "redeployed", restarts=0, evaluate_only=False, was_evaluate_only=private
     )
     if kept or not submission.needs_endpoint:
         why = "its endpoint was still running" if kept else "it is hosted"

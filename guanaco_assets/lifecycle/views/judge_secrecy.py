@@ -12,9 +12,11 @@ from guanaco_assets.settings import Settings
 
 JUDGES_LINE = "Judge: "  # Begins each line that a judge's own workers add to the log of the model being judged.
 _FOR_ADMINS = "Only an admin can read why, since the cause may be the judge's."
-# Nearly anything can go wrong with a judge, so every failure of a step that uses one is held back.
+# Nearly anything can go wrong with a judge, so every failure of a step that uses one is held back, but for a
+# count of the model's own unusable replies.
+_OF_THE_MODEL = r"\d+ of \d+ replies were |Of \d+ requests, "
 _FAILURE = re.compile(
-    rf"((?:{asset_of(Purpose.SCORE)}|{asset_of(JUDGED)}) (?:failed|was interrupted): ).*"
+    rf"((?:{asset_of(Purpose.SCORE)}|{asset_of(JUDGED)}) (?:failed|was interrupted): )(?!{_OF_THE_MODEL}).*"
     r"|\bThe (?:\w+ )?judge(?:'s model)? (?:at |model |cannot be used).*",
     re.DOTALL,
 )

@@ -55,7 +55,7 @@ def model_named(registry: Transaction, caller: Submitter | None, given: str) -> 
     kept = registry.competitors.spellings([given]).get(given)
     if kept and not registry.submissions.find(kept):
         return kept  # An outside model, of which there are only votes.
-    submission = submission_named(registry, caller, kept or given.lower())
+    submission = (kept and submission_named(registry, caller, kept)) or registry.submissions.find_public(given.lower())
     return submission.id if submission else None
 
 

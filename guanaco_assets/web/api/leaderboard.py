@@ -31,17 +31,17 @@ class LatestLeaderboard(BaseModel):
 
 
 @router.get("/leaderboard", responses=gives(dict[str, Record]))
-async def leaderboard(state: State, start_date: Start = None, end_date: End = None) -> Response:
-    """The public record of every submission that has been in the arena, by its public id."""
+async def leaderboard(state: State, caller: Anyone, start_date: Start = None, end_date: End = None) -> Response:
+    """The public record of every submission that has been in the arena, by the id that the caller knows."""
     since = span("start_date", start_date)[0] if start_date else -math.inf
     before = span("end_date", end_date)[1] if end_date else math.inf
-    return Response((await state.board.public_records(since, before))[0], media_type="application/json")
+    return Response((await state.board.public_records(caller, since, before))[0], media_type="application/json")
 
 
 @router.get("/latest_leaderboard", responses=gives(LatestLeaderboard))
-async def latest_leaderboard(state: State) -> Response:
+async def latest_leaderboard(state: State, caller: Anyone) -> Response:
     """The same as `leaderboard_dict`, with the `timestamp` at which it was read."""
-    listed, at = await state.board.public_records(-math.inf, math.inf)
+    listed, at = await state.board.public_records(caller, -math.inf, math.inf)
     body = b'{"timestamp":%b,"leaderboard_dict":%b}' % (json.dumps(timestamp(at)).encode(), listed)
     return Response(body, media_type="application/json")
 

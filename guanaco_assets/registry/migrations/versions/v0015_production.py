@@ -17,7 +17,7 @@ def upgrade() -> None:
     for table, flag in [
         ("guanaco_aliases", "arena"),
         ("guanaco_alias_changes", "arena"),
-        ("guanaco_submissions", "for_aliases_only"),
+        ("guanaco_submissions", "was_evaluate_only"),
         ("guanaco_feedback", "for_admins"),
     ]:
         op.add_column(table, sa.Column(flag, sa.Boolean, nullable=False, server_default=sa.false()))
@@ -28,10 +28,11 @@ def upgrade() -> None:
 def _keep_voted_models_public() -> None:
     """An id is made from its source's name, so a model with a private source gets another for visitors."""
     names = ("id", "public_id", "folder", "had_token", "evaluate_only")
-    submissions = sa.table("guanaco_submissions", *map(sa.column, names), sa.column("facts", sa.JSON))
+    documents = (sa.column(name, sa.JSON) for name in ("facts", "hosted"))
+    submissions = sa.table("guanaco_submissions", *map(sa.column, names), *documents)
     voted_on = sa.select(sa.table("guanaco_model_totals", sa.column("name")).c.name)
     for one in op.get_bind().execute(submissions.select().where(submissions.c.id.in_(voted_on))).all():
-        if not one.evaluate_only:
+        if one.hosted.get("arena") if one.hosted else not one.evaluate_only:
             private = one.folder or one.had_token or one.facts.get("url")
             public_id = f"private_{secrets.token_hex(5)}" if private else one.id
             op.execute(submissions.update().where(submissions.c.id == one.id).values(public_id=public_id))
