@@ -1,7 +1,8 @@
 """Requests to llama.cpp's server.
 
 It notices that a whole request was dropped only after a second in which it has answered nobody, so never under load.
-Whole replies are therefore streamed from it and joined, unless they need log-probabilities that its streams omit.
+Whole replies are therefore streamed from it and joined. Not those with log-probabilities or stopping words, since its
+streams omit some of the first, and lose or garble what may have begun one of the second.
 """
 
 import asyncio
@@ -50,16 +51,17 @@ class LlamaCppServer(EngineServer):
         return f"llama.cpp {(await self._ask('/props'))['build_info']}"
 
     async def _complete(self, draw: Draw) -> list[Candidate]:
-        if draw.top_logprobs is None:
+        ranked = draw.params.best_of > 1
+        if draw.top_logprobs is None and not draw.params.stopping_words:
             stretches: dict[int, list[Json]] = defaultdict(list)
-            async with aclosing(self._stretches(draw, ranked=draw.params.best_of > 1)) as events:
+            async with aclosing(self._stretches(draw, ranked=ranked)) as events:
                 async for event in events:
                     stretches[event["index"]].append(event)
             if len(stretches) < draw.params.best_of or not all(parts[-1]["stop"] for parts in stretches.values()):
                 raise TransientError("The engine's stream ended before the reply did.")
             return [self._candidate(_joined(stretches[index])) for index in sorted(stretches)]
         async with self._turn(draw):
-            answer = await self._ask(_COMPLETION, self._body(draw, stream=False, ranked=False), draw.constraint)
+            answer = await self._ask(_COMPLETION, self._body(draw, stream=False, ranked=ranked), draw.constraint)
             choices = answer if isinstance(answer, list) else [answer]
             return [await self._with_every_score(draw, choice) for choice in choices]
 
@@ -90,7 +92,7 @@ class LlamaCppServer(EngineServer):
                 yield choice
 
     async def _chat(self, body: Json, constraint: str | None) -> Json:
-        if body["n_probs"]:
+        if body["n_probs"] or body["stop"]:
             return await super()._chat(body, constraint)
         events = [event async for event in self._events(CHAT, body | STREAMING, constraint)]
         choices = [choice for event in events for choice in event["choices"]]
@@ -251,12 +253,9 @@ class LlamaCppServer(EngineServer):
 
 
 def _joined(stretches: Sequence[Json]) -> Json:
-    """One candidate's events as a whole answer, which has no scores for its stopping word."""
+    """One candidate's events as a whole answer."""
     *written, last = stretches
     scored = [token for one in written for token in one.get("completion_probabilities", ())]
-    unscored = len(last["stopping_word"].encode()) if last["stop_type"] == "word" else 0
-    while scored and unscored > 0:
-        unscored -= len(scored.pop().get("bytes") or ()) or unscored
     return last | {"content": "".join(one["content"] for one in stretches), "completion_probabilities": scored}
 
 
