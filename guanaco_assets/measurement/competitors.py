@@ -120,6 +120,9 @@ class EndpointClient:
             return False
         return status == 200
 
+    async def write_a_token(self, timeout: float) -> None:
+        await self._fetch("/v1/completions", {"prompt": "a", "max_tokens": 1, "best_of": 1}, timeout)
+
     def is_replying(self, timeout: float) -> bool:
         """Whether any request is in progress. An endpoint that is too busy to say is taken to have one."""
         try:

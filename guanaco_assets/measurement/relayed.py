@@ -31,6 +31,7 @@ Relayed = bytes | AsyncIterator[bytes]  # Whole, or a stream that comes an event
 
 DATA, EVENTS = b"data:", "text/event-stream"
 _DONE = b"data: [DONE]\n\n"
+_SAYING = ("content", "refusal", "reasoning", "reasoning_content", "tool_calls", "function_call", "audio", "images")
 _MAX_BYTES_WITH_LOGPROBS = 64_000_000  # A harness scores hundreds of prompts in one request.
 _MAX_CHOICES = 256 * 16  # As many prompts and candidates as an endpoint takes.
 _MAX_HELD_CHARACTERS = 1_000_000
@@ -128,7 +129,7 @@ def says_something(choice: dict[str, Any]) -> bool:
     """Whether a choice, whole or of a chunk, has text, thinking, a call or the like."""
     message = choice.get("delta") or choice.get("message")
     parts = message if isinstance(message, dict) else {}
-    return bool(choice.get("text")) or any(value for name, value in parts.items() if name != "role")
+    return bool(choice.get("text")) or any(map(parts.get, _SAYING))
 
 
 def _rewritten(given: Any, reply: Reply) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Aliases: stable names for one model or a weighted split of several, with every change that was asked of each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import pairwise
@@ -162,14 +163,17 @@ class Aliases(Queries):
     def former_members(self, name: str) -> list[str]:
         """In the order in which they stand in: as rollbacks would reach them, and last those that were rolled back.
 
-        An alias that was removed and then set anew has none from before.
+        An alias that was removed and then set anew has none from before. A host that was rolled back is none, since
+        the reason may have been to keep users' chats from it.
         """
         done = [one for one in self.history(name) if one.state == State.DONE and one.action in MOVES]
         anew = [one.id for before, one in pairwise(done) if not before.members and one.action == Action.SET]
-        moves = [*self.earlier_moves(name), *(one for one in reversed(done) if one.id >= max(anew, default=0))]
-        named = (member for move in moves for member in sorted(move.members, key=lambda one: -move.members[one]))
-        present = self.get(name).members
-        return [member for member in dict.fromkeys(named) if member not in present]
+        trusted = _members_of(self.earlier_moves(name))
+        undone = _members_of(one for one in reversed(done) if one.id >= max(anew, default=0))
+        hosted = sa.select(submissions.c.id).where(submissions.c.id.in_(undone), submissions.c.hosted.is_not(None))
+        hosts, present = set(self._connection.execute(hosted).scalars()), self.get(name).members
+        named = dict.fromkeys([*trusted, *(one for one in undone if one not in hosts)])
+        return [member for member in named if member not in present]
 
     def being_restored(self) -> set[str]:
         """The pending models that chats are waiting for: members, and those that an alias is going back to."""
@@ -191,3 +195,7 @@ class Aliases(Queries):
     def _changes(self, *conditions: Condition) -> list[Change]:
         query = alias_changes.select().where(*conditions).order_by(alias_changes.c.id)
         return [Change(*row) for row in self._connection.execute(query)]
+
+
+def _members_of(moves: Iterable[Change]) -> list[str]:
+    return [member for move in moves for member in sorted(move.members, key=lambda one: -move.members[one])]

@@ -60,9 +60,7 @@ def test_a_file_is_known_by_each_voters_totals_in_any_order_and_with_voters_take
     rows = voted(votes(1000, 0), 30)
     cleaned = sorted((row for row in rows if not row[4].endswith("7")), key=lambda row: row[4])
     assert share(cleaned, voted(votes(1000, 1), 30), rows) == 1
-    skewed = [("a", "b", 1.0, 0, "ada", None, False)] * 30 + [
-        ("a", "b", 0.0, 0, one, None, False) for one in "uvwxyz"
-    ]
+    skewed = [("a", "b", 1.0, 0, "ada", None, False)] * 30 + [("a", "b", 0.0, 0, one, None, False) for one in "uvwxyz"]
     assert share(skewed[1:], skewed) == 1
 
 

@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 import requests
@@ -11,6 +12,7 @@ from guanaco_assets.lifecycle.evaluations.replies import open_sampler
 from guanaco_assets.lifecycle.leases.holder import Holder
 from guanaco_assets.lifecycle.leases.steps import Attempt
 from guanaco_assets.lifecycle.stages.endpoints import live_endpoint
+from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets_tests.harness import SMALL, eventually
@@ -81,10 +83,15 @@ def test_a_chat_that_would_wait_too_long_gets_a_429(door):
     assert (answer.status_code, answer.headers["Retry-After"]) == (429, "1")
 
 
-@pytest.mark.parametrize("paused", ["workers.predict", "workers.engine"])
+@pytest.mark.parametrize("paused", ["workers.predict", "workers.engine", "its decoding"])
 def test_a_chat_leaves_an_endpoint_that_hangs_and_the_next_returns_to_it(door, paused, monkeypatch):
     monkeypatch.setattr("guanaco_assets.lifecycle.chat.pulse._QUIET_SECONDS", 0.1)
     monkeypatch.setattr("guanaco_assets.lifecycle.chat.pulse._PROBE_SECONDS", 0.5)
+
+    if paused == "its decoding":
+        monkeypatch.setattr("guanaco_assets.lifecycle.chat.pulse._LEAST_OVERDUE_SECONDS", 0.5)
+        monkeypatch.setattr(EndpointClient, "is_responsive", AsyncMock(return_value=True))
+        paused = "workers.engine"
 
     def who_answers(stream=False):
         return re.search(r'"model": "(.*?)"', ask(door, 30, stream, model="production").text)[1]

@@ -19,7 +19,7 @@ from guanaco_assets_tests.web.front_door import HELLO, FrontDoor
 
 pytestmark = pytest.mark.xdist_group("failover")
 
-PULSE = "guanaco_assets.lifecycle.chat.pulse"
+PULSE, OUTAGES = "guanaco_assets.lifecycle.chat.pulse", "guanaco_assets.lifecycle.aliases.outages"
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
 FIRST = 1_000_000_000  # The share of a member that is asked first, whatever the draw.
 _numbers = itertools.count()
@@ -157,6 +157,46 @@ def test_former_members_stand_in_newest_first_but_not_for_a_refusal(app, host, q
     assert (failure.status_code, "secret" in failure.text, host.url in failure.text) == (503, False, False)
     assert app.metric("chats_total") == {"refused": 2, "answered_by_former": 5, "failed": 1}
     assert (app.metric("state"), "-of-" in app.door.call("GET", "/metrics").text) == ({"down": 1}, False)
+
+
+def test_a_host_that_answers_only_probes_loses_its_share_once_a_client_has_given_up(app, host, quick, monkeypatch):
+    monkeypatch.setattr(f"{PULSE}._LEAST_OVERDUE_SECONDS", 0.2)
+    a, b, _ = app.models
+    app.set(f"{a}={FIRST}", f"{b}=1")
+    host.moods[a] = "thinking"
+    with closing(HTTPConnection(app.door.url.removeprefix("http://"))) as client:
+        body, key = json.dumps({**CHAT, "model": app.alias}), app.door.keys[app.alias]
+        client.request("POST", "/v1/chat/completions", body, {"Authorization": f"Bearer {key}"})
+        eventually(lambda: host.probes.count(a) > 6, "it to outlast several probes", 30, every=0.02)
+    eventually(lambda: app.metric("state") == {"degraded": 1}, "its failure", 30, every=0.02)
+    assert [app.who_answers() for _ in range(3)] == [b] * 3
+
+
+def test_a_host_that_goes_on_failing_brings_one_alert_and_then_a_fallback(app, host, monkeypatch):
+    def alerts():
+        app.who_answers()
+        with app.door.registry.read() as registry:
+            return [text for text in registry.alerts.unsent(99).values() if f"{app.alias} has no working" in text]
+
+    monkeypatch.setattr(f"{OUTAGES}._ALERT_SECONDS", 0)
+    a, b, _ = app.models
+    app.set(b)
+    app.door.site.command("alias", "follow", app.alias, "--dry-run")
+    assert alerts() == []
+    host.moods[b] = 401
+    eventually(alerts, "the alert", 30, every=0.02)
+    assert ([len(alerts()) for _ in range(6)], app.metric("state")) == ([1] * 6, {"on_former": 1})
+    monkeypatch.setattr(f"{OUTAGES}._FALL_BACK_SECONDS", 0)
+    eventually(lambda: f"falls back to {a}" in " ".join(alerts()), "the fallback", 30, every=0.02)
+    assert (app.metric("state"), app.metric("fallen_back"), app.metric("follows")) == ({"up": 1}, {"": 1}, {})
+
+
+def test_a_host_that_was_rolled_back_gets_no_more_chats(app, host):
+    a, b, _ = app.models
+    app.set(b)
+    app.door.site.command("alias", "rollback", app.alias)
+    host.moods[a] = 500
+    assert (app.chat().status_code, host.chats.count(b)) == (503, 0)
 
 
 def test_a_member_that_has_rested_is_tried_with_one_chat(app, host, monkeypatch):

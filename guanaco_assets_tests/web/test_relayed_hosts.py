@@ -68,7 +68,8 @@ def streamed(app, model, field="content"):
 
 
 @pytest.mark.parametrize(
-    "sent", [ERROR_IN_200, BROKE_OFF, PAGE, NOTHING, says(""), says(None, None), ENDLESS, WRONG_KEY]
+    "sent",
+    [ERROR_IN_200, BROKE_OFF, PAGE, NOTHING, says(""), says("", name="bot"), says(None, None), ENDLESS, WRONG_KEY],
 )
 def test_the_next_member_answers_for_one_whose_200_holds_no_reply(app, member, sent):
     name = member(sent)

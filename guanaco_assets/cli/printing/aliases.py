@@ -6,9 +6,7 @@ from typing import Any
 from guanaco_assets.cli.printing.output import out, say, show, styled, table
 
 AliasView = Mapping[str, Any]
-_IN_THE_ARENA = (
-    "in the arena, where anyone can prompt them with no key. They stay on the public leaderboard for good."
-)
+_IN_THE_ARENA = "in the arena, where anyone can prompt them with no key. They stay on the public leaderboard for good."
 _EVIDENCE = {"votes": "people's votes", "judge": "the battle judge"}
 
 

@@ -18,7 +18,7 @@ def fall_back(installation: Installation) -> list[str]:
         if not _stranded(registry):
             return []
     with moving(installation, "reaper") as mover:
-        return [line for alias in _stranded(mover.registry) if (line := _rescue(mover, alias))]
+        return [line for alias in _stranded(mover.registry) if (line := rescue(mover, alias))]
 
 
 def _stranded(registry: Transaction) -> list[Alias]:
@@ -31,10 +31,11 @@ def _stranded(registry: Transaction) -> list[Alias]:
     ]
 
 
-def _rescue(mover: Mover, alias: Alias) -> str | None:
+def rescue(mover: Mover, alias: Alias, why: str = "") -> str | None:
     registry, name = mover.registry, alias.name
     lost = registry.submissions.among(alias.members)
-    why = " ".join(f"{one.id} is {one.status}: {(one.failure_reason or 'it was stopped').rstrip('.')}." for one in lost)
+    ends = (f"{one.id} is {one.status}: {(one.failure_reason or 'it was stopped').rstrip('.')}." for one in lost)
+    why = why or " ".join(ends)
     if not (former := _successor(mover, alias, lost)):
         registry.alerts.raise_once(
             f"stranded:{alias.move_id}:{sum(one.generation for one in lost)}",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from guanaco_assets.arena.rules.split import in_order_of_asking
 from guanaco_assets.errors import RefusedError, TransientError
+from guanaco_assets.lifecycle.aliases.outages import Outage, act_on
 from guanaco_assets.lifecycle.chat import Chats, Reachable, find_endpoint
 from guanaco_assets.lifecycle.chat.gate import QueueFullError
 from guanaco_assets.lifecycle.chat.pulse import Condition
@@ -86,6 +87,7 @@ def _serving(installation: Installation, deployed: list[Reachable]) -> Serving:
 class Router:
     def __init__(self, chats: Chats) -> None:
         self._chats = chats
+        self._outages: dict[str, Outage] = {}
         # Both by alias, since this process began.
         self.outcomes: Counter[tuple[str, Outcome]] = Counter()
         self.troubles: Counter[tuple[str, Trouble]] = Counter()
@@ -130,6 +132,7 @@ class Router:
                 raise
             finally:
                 self._count(alias, outcome, race)
+                self._watch(split, outcome)
 
     async def _next(self, split: Split, user: str | None, race: Race[Any]) -> Reachable | None:
         order = in_order_of_asking(split.alias, split.shares, user)
@@ -155,7 +158,7 @@ class Router:
         if waits := [fault.retry_after for fault in faults.values() if isinstance(fault, QueueFullError)]:
             return Outcome.BUSY, QueueFullError(alias, min(waits))
         said = " ".join(map(str, faults.values())) or "Try again."
-        message = f"No member of {alias} can reply now. {said} `guanaco alias list` has their status."
+        message = f"No member of {alias} can reply now. {said} `guanaco alias list` shows its members."
         return Outcome.FAILED, TransientError(message)
 
     def _count(self, alias: str, outcome: Outcome, race: Race[Any]) -> None:
@@ -163,6 +166,19 @@ class Router:
         failed = [one for one in race.faults.values() if not isinstance(one, RefusedError | QueueFullError)]
         self.troubles[alias, Trouble.FAILED] += len(failed)
         self.troubles[alias, Trouble.HUNG] += sum(self._chats.pulse(name).is_hung for name in race.running)
+
+    def _watch(self, split: Split, outcome: Outcome) -> None:
+        outage = self._outages.get(split.alias)
+        if outcome is Outcome.ANSWERED:
+            self._outages.pop(split.alias, None)
+        elif split.shares and outcome is not Outcome.REFUSED and not any(map(self._is_working, split.serving)):
+            if not outage or outage.members != split.shares:
+                outage = self._outages[split.alias] = Outage(split.alias, split.shares)
+            if outage.count_a_chat():
+                self._chats.write_aside(act_on, outage)
+
+    def _is_working(self, name: str) -> bool:
+        return self._chats.pulse(name).is_working
 
 
 def chat(installation: Installation, name: str, conversation: Conversation) -> Reply:

@@ -30,7 +30,7 @@ from guanaco_assets.submission.status import Status
 Found = TypeVar("Found")
 _LOOKUPS_AT_ONCE = 4
 _QUEUE_SHARE = 0.5  # Of the reply timeout. A client that waits as long as that then has half left for its reply.
-_HEALTH_SECONDS = 5
+_HEALTH_SECONDS, _PROGRESS_SECONDS = 5, 0.5
 _NOTE_SECONDS = 1
 _log = logging.getLogger(__name__)
 
@@ -82,6 +82,7 @@ class Chats:
         self._timeout = installation.settings.reply_timeout_seconds
         self._gates: dict[str, tuple[str, Gate]] = {}  # Each model's, with the lease of the endpoint that it is for.
         self._pulses: dict[str, Pulse] = {}
+        self._progress: dict[str, float] = {}
         self._timed_out: set[str] = set()  # A chat that waited read its lease too early to see these.
         self._lookups = CapacityLimiter(_LOOKUPS_AT_ONCE)  # Threads of their own, since a lookup may ask the cluster.
         self._noting, self._notes = CapacityLimiter(1), set[asyncio.Task[None]]()
@@ -128,12 +129,31 @@ class Chats:
         """It is looked up anew, since a restart gives it another address."""
         try:
             submission, endpoint = await self.look_up(find_endpoint, name)
-            client = EndpointClient(str(endpoint.url), name) if endpoint else _client_of_host(submission)
+            if endpoint:
+                return await self._is_decoding(name, endpoint)
+            return await _client_of_host(submission).is_responsive(self._timeout)
         except RefusedError:
             return True  # It has been stopped, so it hangs no longer.
         except TransientError:
             return False
-        return await client.is_responsive(_HEALTH_SECONDS if endpoint else self._timeout)
+
+    async def _is_decoding(self, name: str, endpoint: Lease) -> bool:
+        """An engine answers for its health even when its decoding is stuck, as on a GPU that hangs."""
+        client, pulse = EndpointClient(str(endpoint.url), name), self.pulse(name)
+        if not await client.is_responsive(_HEALTH_SECONDS):
+            return False
+        if (progress := await client.progress(_PROGRESS_SECONDS)) is not None and progress != self._progress.get(name):
+            self._progress[name] = progress
+        elif not pulse.is_overdue():
+            return True
+        else:
+            try:
+                await client.write_a_token(self._timeout)
+            except ReplyTimeoutError:
+                await self._note(note_timeout, endpoint)  # Its chats go elsewhere, so they would never restart it.
+                raise
+        pulse.note_work()
+        return True
 
     @asynccontextmanager
     async def _calling(self, model: Reachable, sampling: SamplingBody) -> AsyncIterator[Competitor]:
@@ -183,15 +203,19 @@ class Chats:
             self._gates[name] = endpoint.id, Gate(name, endpoint.conditions["slots"], _QUEUE_SHARE * self._timeout)
         return self._gates[name][1]
 
-    async def _note(self, write: Callable[[Installation, Lease], None], endpoint: Lease) -> None:
+    def write_aside(self, write: Callable[[Installation, Found], object], what: Found) -> asyncio.Task[None]:
         """A registry that is locked or full holds up no chat: the write goes on without it."""
 
         async def note() -> None:
             with suppress(RegistryUnavailableError):
-                await to_thread.run_sync(write, self._installation, endpoint, limiter=self._noting)
+                await to_thread.run_sync(write, self._installation, what, limiter=self._noting)
 
         self._notes.add(task := asyncio.create_task(note()))
         task.add_done_callback(self._notes.discard)
+        return task
+
+    async def _note(self, write: Callable[[Installation, Lease], None], endpoint: Lease) -> None:
+        task = self.write_aside(write, endpoint)
         if len(self._notes) == 1:
             await asyncio.wait([task], timeout=_NOTE_SECONDS)
 

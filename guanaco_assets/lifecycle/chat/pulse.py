@@ -1,7 +1,7 @@
 """What one process knows of whether a competitor answers: it may work, have just failed, or hang.
 
 Silence alone proves nothing, since a model may be thinking. So a silent one gets a probe, which is a question that is
-cheap to answer, and it hangs only if it does not answer that either.
+cheap to answer, and it hangs only if it does not answer that either. One that answers probes and no chats is overdue.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ _QUIET_SECONDS = 1  # Before an endpoint's probe, which is free.
 _LEAST_PAID_QUIET_SECONDS, _MOST_PAID_QUIET_SECONDS = 2, 15
 _ASSUMED_SECONDS = 4  # For an answer, until there has been one.
 _ANSWERS_REMEMBERED = 5
+_LEAST_OVERDUE_SECONDS = 10  # Reading a long prompt on a CPU is one step, with no sign of work.
 
 
 class Condition(IntEnum):
@@ -40,6 +41,7 @@ class Pulse:
         self._calls = self._failures = 0
         self._heard_at = self._failed_at = self._timed_out_at = self._rests_until = -math.inf
         self._unanswered_since = math.inf
+        self._owing_since = -math.inf  # The last sign of work on a chat, or the end of its last idleness.
         self._probing: asyncio.Task[None] | None = None
         self._probe_seconds = 0.0
         self._heard = asyncio.Event()  # Ends the pause between probes, so that the next silence gets one at once.
@@ -55,6 +57,10 @@ class Pulse:
     def is_working(self) -> bool:
         return not (self._failures or self.is_hung)
 
+    def is_overdue(self, asked_at: float = -math.inf) -> bool:
+        allowed = max(_LEAST_OVERDUE_SECONDS, 2 * max(self._durations, default=0))
+        return time.monotonic() - max(asked_at, self._owing_since) > allowed
+
     def condition(self) -> Condition:
         """One that has rested is ready for one chat, until that has succeeded."""
         if self.is_hung:
@@ -66,11 +72,12 @@ class Pulse:
     def may_yet_answer(self, asked_at: float) -> bool:
         """For a chat that is waiting, and asks several times a second."""
         since = max(asked_at, self._heard_at)
-        if time.monotonic() - since >= self._quiet_seconds:
+        ever_rarer = min(since - asked_at, _MOST_PAID_QUIET_SECONDS) * self._is_paid
+        if time.monotonic() - since >= max(self._quiet_seconds, ever_rarer):
             self._unanswered_since = min(self._unanswered_since, time.monotonic())
             if self._probing is None or self._probing.done():
                 self._probing = asyncio.create_task(self._keep_probing())
-        return not self.is_hung and self._timed_out_at < asked_at
+        return not (self.is_hung or self._timed_out_at >= asked_at or (self._failures and self.is_overdue(asked_at)))
 
     def note_choice(self) -> None:
         """Keeps other chats from choosing one that has rested, in the moment before this one's call begins."""
@@ -83,10 +90,20 @@ class Pulse:
         if seconds is not None:
             self._durations.append(seconds)
 
+    def note_work(self) -> None:
+        self._owing_since = time.monotonic()
+
+    def note_abandonment(self, asked_at: float) -> None:
+        """Clients that leave before the timeout would otherwise hide a host that answers only probes."""
+        if self._is_paid and self.is_overdue(asked_at):
+            self._note_failure(asked_at)
+
     @contextmanager
     def call(self, *, is_paid: bool) -> Iterator[None]:
         """A call that began before the latest failure says nothing new, so a crowd's failures count once."""
         self._is_paid, started = is_paid, time.monotonic()
+        if not (self._calls or self.is_hung):
+            self._owing_since = started
         self._calls += 1
         try:
             yield
@@ -100,6 +117,7 @@ class Pulse:
             raise
         else:
             self.note_answer()
+            self.note_work()
             if started > self._failed_at:
                 self._failures = 0
         finally:

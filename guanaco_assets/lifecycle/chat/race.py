@@ -26,8 +26,10 @@ class Race(Generic[Answer]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        for task in self._running.values():
-            if not (task.cancel() or task.cancelled()):
+        for name, task in self._running.items():
+            if task.cancel():
+                self._pulse_of(name).note_abandonment(self.asked_at[name])
+            elif not task.cancelled():
                 task.exception()  # Or asyncio would log it.
 
     @property
@@ -57,3 +59,4 @@ class Race(Generic[Answer]):
                 self.faults[name] = fault
             else:
                 self._pulse_of(name).note_answer(time.monotonic() - self.asked_at[name])
+                self._pulse_of(name).note_work()
