@@ -5,13 +5,13 @@ import http.client
 import json
 import math
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.measurement.competitors import EndpointClient
-from guanaco_assets.measurement.latency.closed_loop import run_closed_loop
 from guanaco_assets.measurement.latency.completions import CompletionsClient
 from guanaco_assets.measurement.latency.disturbance import interference
 from guanaco_assets.submission.conversation import Conversation, Message
@@ -84,14 +84,15 @@ def test_the_profiler_learns_the_slots_and_sees_requests_that_are_not_its_own(en
 
 
 def test_requests_that_wait_for_slots_are_answered_in_turn(endpoint):
-    profiler, answered = CompletionsClient(endpoint.url, Workload(input_tokens=4, output_tokens=2, best_of=4), None), []
+    answered = []
 
-    def record(timing):
-        answered.append(timing.client)
-        return "enough" if len(answered) == 32 else None
+    def keep_asking(client):
+        while len(answered) < 32:
+            endpoint.complete(prompt=FRANCE, n=4, max_tokens=2, top_k=2)  # Older builds fail on a stray byte.
+            answered.append(client)
 
-    asyncio.run(profiler.prepare(60))
-    asyncio.run(run_closed_loop(profiler, 8, 300, record))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(keep_asking, range(8)))
     assert min(map(answered.count, range(8))) >= 3
 
 

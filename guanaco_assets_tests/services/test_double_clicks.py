@@ -110,6 +110,7 @@ class Tester:
 
     def tap(self, button):
         at = self.middle_of(button)
+        self.page.wait_for_timeout(600)  # Chromium counts taps by the real clock, and the last ones may have been here.
         self.twice(*[lambda: self.page.touchscreen.tap(*at)] * 3)
 
     def enter(self, button):

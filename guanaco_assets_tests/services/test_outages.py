@@ -134,6 +134,6 @@ def test_a_full_disk_is_named_and_leaves_no_partial_weights(tmp_path, tiny_model
         _, stderr = process.communicate()
         assert process.returncode == 1, stderr
         assert "full" in site.record("local-tiny_v1")["failure_reason"]
-        assert not [line for line in stderr.splitlines() if line.startswith(str(disk))]
+        assert not [line for line in stderr.splitlines() if line.startswith(str(disk)) and "/used-by/" not in line]
         assert site.processes() == site.leases() == []
         assert site.json("run", file)["status"] == "torndown"

@@ -73,6 +73,9 @@ def test_a_released_home_opens_whole_and_its_work_goes_on(release, tmp_path, dat
             released("alias", "set", "production", live)
             views.append(("alias", "list"))
         before = [released(*view) for view in views]
+        if not is_first:  # The one change that is meant.
+            [member] = (record for record in before[1] if record["submission_id"] == live)
+            member["kept_out_of_arena"] = "it answers for an alias that follows no votes, and was set without --arena"
         endpoint = site.workers()
         assert [worker.environ()["PYTHONPATH"] for worker in endpoint] == [release["PYTHONPATH"]] * 2
 

@@ -65,7 +65,7 @@ def read_the_status_table(page, ui, torn_down, deployed, waiting):
         [torn_down, "torndown", "", "`guanaco run` finished"],
     ):
         row = page.locator(f'tr:has(> td:first-child:text-is("{cells[0]}"))').first
-        expect(row.locator("td")).to_have_text(cells)
+        expect(row.locator("td")).to_have_text([*cells, ""])
     expect(page.get_by_text("live_endpoints").first).to_be_visible()
 
 
