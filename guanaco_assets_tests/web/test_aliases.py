@@ -90,6 +90,8 @@ def test_no_chat_fails_while_the_alias_is_moved_split_and_rolled_back_and_a_memb
 
 @pytest.mark.slow
 def test_a_teardown_just_after_a_move_lets_a_running_stream_finish(tmp_path, tiny_model, monkeypatch, host):
+    # The paused engine stands for a slow one, so the chat must not be taken from it.
+    monkeypatch.setattr("guanaco_assets.lifecycle.chat.pulse._QUIET_SECONDS", 600)
     with FrontDoor(tmp_path) as door, ThreadPoolExecutor() as pool:
         site = door.site
         monkeypatch.setenv("GUANACO_HOME", str(site.home))
