@@ -191,6 +191,11 @@ def test_stopping_words(client, prompt, stop, expected, stream):
     assert ("".join(choice.text for choice in choices), choices[-1].finish_reason) == expected
 
 
+def test_a_reply_that_reaches_its_limit_inside_a_possible_stopping_word_keeps_its_text(endpoint):
+    asked = {"prompt": "😀 日本語 😀 日本語 😀 日本語 😀", "max_tokens": 3, "best_of": 1}
+    assert texts(endpoint.complete(**asked, stop=[" 日本x"])) == [" 日"]
+
+
 def test_the_submissions_stopping_words_apply_unless_a_request_has_its_own(endpoint):
     asked = {"prompt": "a\nb\nc\nd\ne", "best_of": 1, "max_tokens": 2}
     assert texts(endpoint.complete(**asked)) == [""]
