@@ -27,6 +27,7 @@ LEAST_DIVISOR = 1e-5
 _GREATEST_DIVISOR = 1e5
 _PROGRESS_SECONDS = 0.1
 CHAT = "/v1/chat/completions"
+ENDED_EARLY = "The engine's stream ended before the reply did."
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _QUICK_ANSWER = aiohttp.ClientTimeout(total=5)
 
@@ -158,7 +159,7 @@ class EngineServer(ABC):
                     if stretch.text or stretch.thinking or stretch.tool_calls:
                         yield stretch
         if finish is None:
-            raise TransientError("The engine's stream ended before the reply did.")
+            raise TransientError(ENDED_EARLY)
         yield Candidate(0, "", tokens, _finish(finish, called=called))
 
     def _read_message(self, message: Json, draw: Draw) -> Candidate:

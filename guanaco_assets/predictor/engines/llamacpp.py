@@ -1,8 +1,8 @@
 """Requests to llama.cpp's server.
 
 It notices that a whole request was dropped only after a second in which it has answered nobody, so never under load.
-Whole replies are therefore streamed from it and joined. Not those with log-probabilities or stopping words, since its
-streams omit some of the first, and lose or garble what may have begun one of the second.
+Whole replies are therefore streamed from it and joined. Those with log-probabilities or stopping words are not: its
+streams omit some log-probabilities, and can lose or garble text that looks like the start of a stopping word.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ import aiohttp
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
-from guanaco_assets.predictor.engine import CHAT, LEAST_DIVISOR, STREAMING, EngineServer, safe_divisor
+from guanaco_assets.predictor.engine import CHAT, ENDED_EARLY, LEAST_DIVISOR, STREAMING, EngineServer, safe_divisor
 from guanaco_assets.predictor.parsers import OPEN_THINKING
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
@@ -58,7 +58,7 @@ class LlamaCppServer(EngineServer):
                 async for event in events:
                     stretches[event["index"]].append(event)
             if len(stretches) < draw.params.best_of or not all(parts[-1]["stop"] for parts in stretches.values()):
-                raise TransientError("The engine's stream ended before the reply did.")
+                raise TransientError(ENDED_EARLY)
             return [self._candidate(_joined(stretches[index])) for index in sorted(stretches)]
         async with self._turn(draw):
             answer = await self._ask(_COMPLETION, self._body(draw, stream=False, ranked=ranked), draw.constraint)
@@ -97,7 +97,7 @@ class LlamaCppServer(EngineServer):
         events = [event async for event in self._events(CHAT, body | STREAMING, constraint)]
         choices = [choice for event in events for choice in event["choices"]]
         if not (choices and choices[-1]["finish_reason"] and events[-1].get("usage")):
-            raise TransientError("The engine's stream ended before the reply did.")
+            raise TransientError(ENDED_EARLY)
         whole = choices[-1] | {"message": _joined_message([one["delta"] for one in choices])}
         return {"choices": [whole], "usage": events[-1]["usage"]}
 
