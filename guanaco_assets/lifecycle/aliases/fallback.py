@@ -32,6 +32,7 @@ def _stranded(registry: Transaction) -> list[Alias]:
 
 
 def rescue(mover: Mover, alias: Alias, why: str = "") -> str | None:
+    """Falls back, or alerts that it cannot. `why` is for members whose status does not show their failure."""
     registry, name = mover.registry, alias.name
     lost = registry.submissions.among(alias.members)
     ends = (f"{one.id} is {one.status}: {(one.failure_reason or 'it was stopped').rstrip('.')}." for one in lost)

@@ -41,7 +41,7 @@ class Pulse:
         self._calls = self._failures = 0
         self._heard_at = self._failed_at = self._timed_out_at = self._rests_until = -math.inf
         self._unanswered_since = math.inf
-        self._owing_since = -math.inf  # The last sign of work on a chat, or the end of its last idleness.
+        self._owing_since = -math.inf  # When it last worked on a chat, or was given one while idle.
         self._probing: asyncio.Task[None] | None = None
         self._probe_seconds = 0.0
         self._heard = asyncio.Event()  # Ends the pause between probes, so that the next silence gets one at once.
