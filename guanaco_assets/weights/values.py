@@ -54,6 +54,10 @@ class ModelFacts(_Value):
     vocab_size: int
     download_bytes: int
     kv_bytes_per_token: int = Field(description="The size of an f16 attention cache.")
+    state_bytes_per_slot: int = Field(default=0, description="The size of one sequence's recurrent state.")
+    ready_format: FileFormat | None = Field(default=None, description="Set if its weights are stored as they are.")
+    weights_file: str | None = Field(default=None, description="The stored file that the engine opens, if not ours.")
+    quantized_as: str | None = Field(default=None, description="What such weights hold, such as Q4_K_M, AWQ or BF16.")
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")
     gpu_splits: tuple[int, ...] = Field(default=(1,), description="Among how many GPUs a layer can be divided.")
     # These three are 0 in what earlier releases stored.
