@@ -6,7 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-SOURCE_HELP = "A hub id (org/name, org/name@revision, or the page's URL), a folder, s3://…, or a YAML or JSON file."
+SOURCE_HELP = (
+    "A hub id (org/name, org/name@revision, org/name:Q4_K_M, or the page's URL), a folder, a .gguf file, s3://…, "
+    "or a YAML or JSON file."
+)
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 SubmissionId = Annotated[
     str, typer.Argument(metavar="ID", help="A submission's id or name, as `guanaco list` shows them.")

@@ -102,8 +102,8 @@ class Submission:
     def source(self) -> ModelRef:
         """As intake pinned it. Only for one that has weights."""
         spec, facts = self.spec, self.facts
-        ref = ModelRef(repo=spec.model_repo, subfolder=spec.subfolder, folder=self.folder, url=facts.get("url"))
-        return ref.at(facts["commit"])
+        ref = ModelRef.of(spec.model_repo, self.folder, facts.get("url"))
+        return ref.model_copy(update={"subfolder": spec.subfolder}).at(facts["commit"])
 
 
 @dataclass(frozen=True)
@@ -136,13 +136,14 @@ class Submissions(Queries):
         folder: Path | None = None,
         evaluate_only: bool = False,
     ) -> Submission:
-        submission_id = self._unused_id(spec.model_repo)
+        ref = ModelRef.of(spec.model_repo, folder, facts.get("url"))
+        submission_id = self._unused_id(ref)
         self._create(
             spec,
             submitter,
             id=submission_id,
             service_name=ids.service_name(submission_id),
-            slug=ids.slug(spec.model_repo),
+            slug=ids.slug(ids.title(ref)),
             folder=folder and str(folder),
             facts=facts,
             evaluate_only=evaluate_only,
@@ -365,9 +366,10 @@ class Submissions(Queries):
         tables = (submissions, deleted_submissions)
         return any(self._connection.execute(sa.select(table.c.id).limit(1)).first() for table in tables)
 
-    def _unused_id(self, repo: str) -> str:
-        earlier = self._count(submissions, submissions.c.slug == ids.slug(repo))
-        candidates = (ids.submission_id(repo, n) for n in count(earlier + 1))
+    def _unused_id(self, ref: ModelRef) -> str:
+        title = ids.title(ref)
+        earlier = self._count(submissions, submissions.c.slug == ids.slug(title))
+        candidates = (ids.submission_id(title, n, keep_tag=bool(ref.choice)) for n in count(earlier + 1))
         return next(candidate for candidate in candidates if not self._is_taken(candidate))
 
     def _is_taken(self, submission_id: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
+from guanaco_assets.submission.ids import title
 from guanaco_assets.submission.spec import (
     MAX_NAME_LENGTH,
     GenerationParams,
@@ -67,5 +68,5 @@ def _changed(base: SubmissionRequest, changes: Mapping[str, str], origin: str) -
 
 def _name(base: SubmissionRequest, label: str) -> str:
     """The model's own name comes first, to tell two grids apart, and gives way if there is no room."""
-    own = base.spec.model_name or base.spec.model_repo.rpartition("/")[2]
+    own = base.spec.model_name or title(base.model).rpartition("/")[2]
     return f"{own[: max(MAX_NAME_LENGTH - len(label) - 1, 0)]} {label}"

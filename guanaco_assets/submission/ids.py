@@ -4,10 +4,17 @@ import hashlib
 import re
 import secrets
 
+from guanaco_assets.submission.spec import ModelRef
+
 MAX_ID_LENGTH = 32
 ID_PATTERN = re.compile(r"[a-z0-9-]{1,32}(?:_\d+)?_v\d+")
 PRIVATE = "private"  # What the public is told of a private source.
 ANONYMOUS_ID = re.compile(rf"{PRIVATE}_[0-9a-f]{{10}}".encode())
+QUANTIZATION_TAG = re.compile(
+    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3}){1,3}|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
+    re.IGNORECASE,
+)
+_GGUF_ENDING = re.compile(r"(?:-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 _OF_A_GRID = re.compile(r" \w+=\S")
 
 
@@ -15,11 +22,24 @@ def slug(repo: str) -> str:
     return re.sub(r"[^a-z0-9]", "-", repo.lower())
 
 
-def submission_id(repo: str, version: int) -> str:
+def title(ref: ModelRef) -> str:
+    """What ids and names are made from: the repo, or a GGUF file's own name after the repo's owner."""
+    if not ref.chosen_file:
+        return ref.model_repo
+    owner, slash, _ = ref.repo.rpartition("/")
+    return owner + slash + _GGUF_ENDING.sub("", ref.chosen_file.rpartition("/")[2])
+
+
+def submission_id(repo: str, version: int, *, keep_tag: bool = False) -> str:
+    """With `keep_tag`, an id that is cut still shows its quantization, which is all that tells a repo's files apart."""
     suffix = f"_v{version}"
     if len(slug(repo) + suffix) > MAX_ID_LENGTH:
         digest = int(hashlib.sha256(repo.encode()).hexdigest(), 16)
         suffix = f"_{digest % 100_000}{suffix}"
+        if keep_tag and (tags := list(QUANTIZATION_TAG.finditer(repo))):
+            suffix = f"-{slug(tags[-1][0])}{suffix}"
+            start = slug(repo[: tags[-1].start()])[: max(MAX_ID_LENGTH - len(suffix), 0)]
+            return (start.rstrip("-") + suffix).lstrip("-")
     return slug(repo)[: MAX_ID_LENGTH - len(suffix)] + suffix
 
 

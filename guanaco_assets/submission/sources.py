@@ -1,4 +1,4 @@
-"""Reads SOURCE: a hub id, a model page's URL, a model folder, an address in S3 or a submission file."""
+"""Reads SOURCE: a hub id, a model page's URL, a model folder, a GGUF file, an address in S3 or a submission file."""
 
 import os
 import re
@@ -8,17 +8,19 @@ from typing import Any
 from urllib.parse import unquote
 
 from guanaco_assets.submission.documents import read_document
-from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, parse_spec
+from guanaco_assets.submission.ids import QUANTIZATION_TAG
+from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, is_gguf_name, parse_spec
 
 _HUB_REPO = re.compile(r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^?#]*).*", re.IGNORECASE)
 _S3_ADDRESS = re.compile(r"s3://[A-Za-z0-9][\w.-]{1,254}(/[^/\x00-\x1f]+)*")
+_TAG = re.compile(r"\w[\w.+-]*")
 _NOT_MODEL_PAGES = ("datasets", "spaces", "collections", "papers", "docs", "blog", "models")
 _VIEWS = ("tree", "blob", "resolve", "commit")
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
 # os.path is used below because it answers where Path raises: on a name that is too long, or an unknown ~user.
-# ruff: noqa: PTH111, PTH112
+# ruff: noqa: PTH111, PTH112, PTH113
 
 
 def locate_model(named: str, base: Path | None) -> ModelRef:
@@ -26,7 +28,7 @@ def locate_model(named: str, base: Path | None) -> ModelRef:
     if place := _private_place(named, base):
         return place
     located = _on_the_hub(named, {})
-    return ModelRef(repo=located["model_repo"], revision=located.get("revision"), subfolder=located.get("subfolder"))
+    return ModelRef.of(located.pop("model_repo")).model_copy(update=located)
 
 
 def read_source(source: str) -> SubmissionRequest:
@@ -34,7 +36,8 @@ def read_source(source: str) -> SubmissionRequest:
     path = Path(os.path.expanduser(source))
     is_address = "://" in source or _HUB_PAGE.fullmatch(source)
     named_like_a_file = path.suffix.lower() in _FILE_SUFFIXES and not is_address
-    if not os.path.isdir(path) and (os.path.exists(path) or named_like_a_file):  # noqa: PTH110
+    is_model = os.path.isdir(path) or is_gguf_name(source)
+    if not is_model and (os.path.exists(path) or named_like_a_file):  # noqa: PTH110
         return _request(read_document(path), str(path), path.parent)
     return _request({"model_repo": source}, "The submission", Path())
 
@@ -63,11 +66,13 @@ def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> Submi
     for field in ("base_repo", "reward_repo"):
         if isinstance(named := values.get(field), str) and named.strip() not in ("", "default"):
             try:
-                if (place := locate_model(named.strip(), base)).private_place:
+                if (place := locate_model(named.strip(), base)).choice:
+                    raise ValueError("names a GGUF model, which only model_repo may. Name the model in safetensors")
+                if place.private_place:
                     places[field] = place
             except ValueError as error:
                 faults.append(f"{field}: {error}.")
-    located |= {field: place.repo for field, place in places.items()}
+    located |= {field: place.model_repo for field, place in places.items()}
     return parse_spec({**values, **located}, origin, faults).model_copy(update={"places": places})
 
 
@@ -77,28 +82,56 @@ def _private_place(named: str, base: Path | None) -> ModelRef | None:
             raise ValueError(
                 "is in S3, which only the operator may name, in a command on the server. Upload it to the hub"
             )
-        url = f"s3://{named[5:].rstrip('/')}"
-        if not _S3_ADDRESS.fullmatch(url):
-            raise ValueError("is no address in S3. Write it like s3://bucket/run/checkpoint-500")
-        return ModelRef(repo=f"s3/{url.rpartition('/')[2]}", url=url)
-    if base is None:
-        return None
-    folder = base / os.path.expanduser(named)
-    if named and os.path.isdir(folder):
-        return ModelRef(repo=f"local/{folder.resolve().name}", folder=folder.resolve())
-    if named.startswith((".", "/", "~")):
-        raise ValueError(f"there is no folder {folder.absolute()}. Check the path")
+        return _in_s3(named[5:])
+    return _on_this_machine(named, base) if base and named else None
+
+
+def _in_s3(path: str) -> ModelRef:
+    """S3 is not asked, so only what looks like a choice is one. A slash at the end says that there is none."""
+    prefix, choice = path.rstrip("/"), None
+    before, colon, after = path.rpartition(":")
+    if colon and "/" not in after and (is_gguf_name(after) or QUANTIZATION_TAG.fullmatch(after)):
+        prefix, choice = before.rstrip("/"), after
+    elif "/" in path and is_gguf_name(path):
+        prefix, _, choice = path.rpartition("/")
+    if not _S3_ADDRESS.fullmatch(url := f"s3://{prefix}"):
+        raise ValueError("is no address in S3. Write it like s3://bucket/run/checkpoint-500")
+    return ModelRef(repo=f"s3/{url.rpartition('/')[2]}", url=url, choice=choice)
+
+
+def _on_this_machine(named: str, base: Path) -> ModelRef | None:
+    def in_folder(folder: Path, choice: str | None = None) -> ModelRef:
+        return ModelRef(repo=f"local/{folder.resolve().name}", folder=folder.resolve(), choice=choice)
+
+    path = base / os.path.expanduser(named)
+    if os.path.isdir(path):
+        return in_folder(path)
+    if is_gguf_name(named) and os.path.isfile(path):
+        return in_folder(path.parent, path.name)  # A link is not followed: in the hub's cache, it leads to a hash.
+    before, _, after = named.rpartition(":")
+    if before and _is_choice(after) and os.path.isdir(folder := base / os.path.expanduser(before)):
+        return in_folder(folder, after)
+    is_path = named.startswith((".", "/", "~"))
+    if is_gguf_name(named) and not before and (is_path or os.path.isdir(path.parent)):
+        raise ValueError(f"there is no file {path.absolute()}. Check the path")
+    if is_path:
+        raise ValueError(f"there is no folder {path.absolute()}. Check the path")
     return None
 
 
+def _is_choice(text: str) -> bool:
+    return bool(_TAG.fullmatch(text)) or (is_gguf_name(text) and not text.startswith("/"))
+
+
 def _on_the_hub(named: str, values: Mapping[str, Any]) -> dict[str, str]:
-    repo, revision, subfolder = _split(named)
-    if not _HUB_REPO.fullmatch(repo) or ".." in repo:
+    chosen, revision, subfolder = _split(named)
+    repo, colon, choice = chosen.partition(":")
+    if not _HUB_REPO.fullmatch(repo) or ".." in repo or (colon and not _is_choice(choice)):
         raise ValueError(
-            "is not a Hugging Face model. "
-            "Write org/name, org/name@revision, or the address of the model's page on huggingface.co"
+            "is not a Hugging Face model. Write org/name, org/name@revision, org/name:Q4_K_M for one of its GGUF "
+            "files, or the address of the model's page on huggingface.co"
         )
-    located = {"model_repo": repo}
+    located = {"model_repo": repo if choice == "latest" else chosen}  # Ollama's word for no choice.
     for name, value in (("revision", revision), ("subfolder", subfolder)):
         if not value:
             continue
@@ -110,11 +143,10 @@ def _on_the_hub(named: str, values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _split(named: str) -> tuple[str, str, str]:
-    """The repo, revision and subfolder, each empty when not named."""
+    """The repo with its choice, the revision and the subfolder, each empty when not named."""
     page = _HUB_PAGE.fullmatch(named)
     if not page:
-        repo, _, revision = named.partition("@")
-        return repo.rstrip("/"), revision, ""
+        return *_without_revision(named), ""
     parts = [unquote(part) for part in page[1].split("/") if part]
     if not parts or parts[0] in _NOT_MODEL_PAGES:
         return "", "", ""
@@ -124,7 +156,18 @@ def _split(named: str) -> tuple[str, str, str]:
     if view[1:3] == ["refs", "pr"]:
         view[1:4] = ["/".join(view[1:4])]
     match view:
+        case ["blob" | "resolve", revision, *folders, file] if is_gguf_name(file):
+            return f"{repo}:{file}", revision, "/".join(folders)
         case ["tree" | "commit", revision, *folders] | ["blob" | "resolve", revision, *folders, _]:
             return repo, revision, "/".join(folders)
         case _:
-            return repo, "", ""
+            return *_without_revision(repo), ""
+
+
+def _without_revision(named: str) -> tuple[str, str]:
+    """The revision may come before the choice or after it. Git allows no colon in one."""
+    repo, colon, choice = named.partition(":")
+    repo, at, revision = repo.partition("@")
+    if not (at or is_gguf_name(choice)):
+        choice, _, revision = choice.partition("@")
+    return repo.rstrip("/") + colon + choice, revision

@@ -26,6 +26,7 @@ from guanaco_assets.submission.reply_options import TemplateVariables
 from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
+GGUF_SUFFIX = ".gguf"
 MAX_BEST_OF = 16
 MAX_NAME_LENGTH = 100
 _MAX_FAULTS_SHOWN = 40
@@ -171,6 +172,10 @@ class SubmissionSpec(_Section):
         return self.hf_token.get_secret_value() if self.hf_token else None
 
 
+def is_gguf_name(name: str) -> bool:
+    return name.lower().endswith(GGUF_SUFFIX)
+
+
 class ModelRef(BaseModel):
     """Where a model comes from: the hub, a folder, or a `url` in S3. Callers ask what it can do, not which it is.
 
@@ -184,6 +189,31 @@ class ModelRef(BaseModel):
     subfolder: str | None = None
     folder: Path | None = None
     url: str | None = None
+    # Which of the GGUF models there: a file's name, or a quantization's tag such as Q4_K_M.
+    choice: str | None = None
+
+    @classmethod
+    def of(cls, model_repo: str, folder: Path | None = None, url: str | None = None) -> "ModelRef":
+        """Reads `model_repo` back. The name of a folder or of a prefix in S3 may hold a colon of its own."""
+        repo = f"local/{folder.name}" if folder else f"s3/{url.rpartition('/')[2]}" if url else model_repo.split(":")[0]
+        if not model_repo.startswith(f"{repo}:"):
+            return cls(repo=model_repo, folder=folder, url=url)
+        return cls(repo=repo, folder=folder, url=url, choice=model_repo.removeprefix(f"{repo}:"))
+
+    @property
+    def model_repo(self) -> str:
+        """As a spec and a record have it."""
+        return f"{self.repo}:{self.choice}" if self.choice else self.repo
+
+    @property
+    def chosen_file(self) -> str | None:
+        return self.choice if self.choice and is_gguf_name(self.choice) else None
+
+    @property
+    def private_source(self) -> str | None:
+        """The `private_place` with the choice, as the operator would write it."""
+        place = self.private_place
+        return f"{place}{'/' if self.chosen_file else ':'}{self.choice}" if place and self.choice else place
 
     @property
     def private_place(self) -> str | None:
@@ -215,8 +245,9 @@ class ModelRef(BaseModel):
 
     @property
     def identity(self) -> list[str]:
-        """As on the hub, case does not tell repos apart."""
-        return [self.repo.lower(), (self.subfolder or "").strip("/")]
+        """As on the hub, case does not tell repos apart, nor tags."""
+        chosen = [self.chosen_file or self.choice.lower()] if self.choice else []
+        return [self.repo.lower(), (self.subfolder or "").strip("/"), *chosen]
 
 
 class SubmissionRequest(BaseModel):
@@ -233,7 +264,7 @@ class SubmissionRequest(BaseModel):
 
     @property
     def model(self) -> ModelRef:
-        spec, place = self.spec, self.places.get("model_repo") or ModelRef(repo=self.spec.model_repo)
+        spec, place = self.spec, self.places.get("model_repo") or ModelRef.of(self.spec.model_repo)
         return place.model_copy(update={"revision": spec.revision, "subfolder": spec.subfolder})
 
 

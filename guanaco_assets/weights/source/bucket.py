@@ -11,6 +11,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.outages import OutageError, Service
+from guanaco_assets.submission.spec import is_gguf_name
 from guanaco_assets.weights.ranges import Pieces
 from guanaco_assets.weights.source.files import SourceGoneError
 from guanaco_assets.weights.store.s3_client import make_client, object_pieces
@@ -29,8 +30,11 @@ class BucketSource:
         self._holds_the_store = bool(store and store.is_s3)
         self._client = make_client(store)
         self._files = self._listing("/")
-        if not any(name.endswith(".safetensors") for name in self._files):
-            self._files |= self._listing("")  # It may be a run's folder, whose checkpoints a message can name.
+        below = self._listing("")
+        if any(name.endswith(".safetensors") for name in self._files):
+            below = {name: file for name, file in below.items() if is_gguf_name(name) and name.count("/") == 1}
+        # A large GGUF model has a folder for each quantization, and a message can name the checkpoints of a run.
+        self._files |= below
         if not self._files:
             raise SourceGoneError(f"There is nothing under {self.label}/. Check the address.")
         self.names = self._files.keys()

@@ -13,6 +13,8 @@ from guanaco_assets.weights.ranges import Pieces
 from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
+# A large GGUF model has a folder for each quantization. The others serve only to name a run's checkpoints.
+_ONE_LEVEL_DOWN = ("*/*.[gG][gG][uU][fF]", "*/*.safetensors*", "*/adapter_config.json")
 
 
 class SourceGoneError(RefusedError):
@@ -63,8 +65,7 @@ class LocalSource:
         if not folder.is_dir():
             raise SourceGoneError(f"There is no folder {folder}. Check the path.")
         with disk_faults(folder):
-            # Those one level down serve only to name the checkpoints in a run's folder.
-            paths = (*folder.iterdir(), *folder.glob("*/*.safetensors*"), *folder.glob("*/adapter_config.json"))
+            paths = (*folder.iterdir(), *(path for pattern in _ONE_LEVEL_DOWN for path in folder.glob(pattern)))
             files = (path for path in paths if path.parent != folder or path.is_file())
             return cls(str(folder), {path.relative_to(folder).as_posix(): path for path in files})
 
