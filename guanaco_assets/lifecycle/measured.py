@@ -91,7 +91,7 @@ def measured(
         model_group=spec.model_repo[:24],
         revision=facts.get("commit"),
         subfolder=spec.subfolder,
-        source=submission.source.private_place if served else None,
+        source=submission.source.private_source if served else None,
         model_architecture=facts.get("architecture"),
         model_num_parameters=size,
         model_size=size and model_size(size),

@@ -49,7 +49,7 @@ class JudgeModel:
     @property
     def name(self) -> str:
         ref = self.weights.ref
-        return f"{'/'.join(filter(None, [ref.repo, ref.subfolder]))}@{self.weights.facts.commit[:7]}"
+        return f"{'/'.join(filter(None, [ref.model_repo, ref.subfolder]))}@{self.weights.facts.commit[:7]}"
 
     @property
     def config(self) -> PredictorConfig:
