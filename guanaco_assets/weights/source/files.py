@@ -116,9 +116,13 @@ def read_whole(source: Source, name: str) -> bytes:
             f"{name} in {source.label} is over the limit of {MAX_METADATA_BYTES / 1e6:g} MB. "
             "Check that it is the right file."
         )
-    if data.startswith(b"version https://git-lfs"):
-        raise RefusedError(f"{name} in {source.label} is a Git LFS pointer, not the file. Run `git lfs pull` there.")
+    refuse_lfs_pointer(data, f"{name} in {source.label}")
     return data
+
+
+def refuse_lfs_pointer(data: bytes, what: str) -> None:
+    if data.startswith(b"version https://git-lfs"):
+        raise RefusedError(f"{what} is a Git LFS pointer, not the file. Run `git lfs pull` there.")
 
 
 def parse_object(data: bytes, what: str) -> dict[str, Any]:

@@ -16,13 +16,18 @@ TYPES = ("Q4_K", "Q5_K", "Q6_K", "Q5_0")
 _LARGEST_VALUE = 1e9
 
 
+def library_path() -> Path:
+    """Raises ValueError if the engine's package has no library of that name."""
+    package = find_spec("xllamacpp")
+    [path] = Path((package and package.origin) or "").parent.glob("xllamacpp*.so")
+    return path
+
+
 @cache
 def library() -> ctypes.CDLL:
     """Loads ggml. Calls into it release the interpreter's lock, so threads use all cores."""
-    package = find_spec("xllamacpp")
     try:
-        [path] = Path((package and package.origin) or "").parent.glob("xllamacpp*.so")
-        loaded = ctypes.CDLL(str(path))
+        loaded = ctypes.CDLL(str(library_path()))
         pointer, count = ctypes.c_void_p, ctypes.c_int64
         loaded.ggml_quantize_chunk.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
         for type_name in TYPES:

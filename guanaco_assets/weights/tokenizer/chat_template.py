@@ -25,13 +25,21 @@ def chat_template(files: MetadataReader, settings: Mapping[str, Any]) -> str | N
     if isinstance(template, list):
         defaults = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
         template = next(defaults, {}).get("template")
+    return usable_template(template)
+
+
+def usable_template(template: Any) -> str | None:
     return _text(template, _MAX_TEMPLATE_CHARACTERS)
 
 
 def special_tokens(settings: Mapping[str, Any], vocabulary: Vocabulary) -> dict[str, str]:
     ids = {"bos_token": vocabulary.bos_id, "eos_token": next(iter(vocabulary.eos_ids), None)}
     # A tokenizer's class supplies these two when its settings leave them out.
-    named = {role: vocabulary.tokens[number] for role, number in ids.items() if number is not None} | dict(settings)
+    named = {role: vocabulary.tokens[number] for role, number in ids.items() if number is not None}
+    return named_tokens(named | dict(settings))
+
+
+def named_tokens(named: Mapping[str, Any]) -> dict[str, str]:
     given = {
         role: one.get("content") if isinstance(one, dict) else one for role, one in named.items() if role in _ROLES
     }
