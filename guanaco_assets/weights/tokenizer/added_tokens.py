@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from guanaco_assets.weights.source.files import MetadataReader, parse_object, read_whole
+from guanaco_assets.weights.tokenizer.building import TOKEN_FLAGS
 from guanaco_assets.weights.tokenizer.files import (
     ADDED_TOKENS_FILE,
     SETTINGS_FILE,
-    TOKEN_FLAGS,
     refusing_malformed,
     tokenizer_json,
 )

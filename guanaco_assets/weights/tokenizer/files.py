@@ -2,18 +2,24 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.source.files import MetadataReader
+from guanaco_assets.weights.tokenizer.building import (
+    Json,
+    assemble,
+    byte_level_stages,
+    merges_by_rank,
+    sentencepiece_stages,
+    split_by,
+)
 from guanaco_assets.weights.tokenizer.sentencepiece_file import BPE, parse_model
+from guanaco_assets.weights.tokenizer.word_patterns import QWEN_WORDS
 from guanaco_assets.weights.values import TOKENIZER_FILE
-
-Json = dict[str, Any]
 
 SETTINGS_FILE = "tokenizer_config.json"
 _SENTENCEPIECE_FILE = "tokenizer.model"
@@ -22,10 +28,6 @@ _VOCAB_FILE = "vocab.json"
 MERGES_FILE = "merges.txt"
 ADDED_TOKENS_FILE = "added_tokens.json"
 TOKENIZER_FILES = (TOKENIZER_FILE, _SENTENCEPIECE_FILE, _TEKKEN_FILE, _VOCAB_FILE)
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
-_QWEN_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 # The first Tekken files do not list their control tokens.
 _TEKKEN_CONTROLS = (
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
@@ -33,10 +35,9 @@ _TEKKEN_CONTROLS = (
     *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
 )
 _MAX_TEKKEN_CONTROLS = 100_000
-_MAX_TOKEN_LENGTH = 1000  # Finding a token's merges takes the square of its length.
 # Byte-level BPE spells a byte as itself if that is visible, and otherwise as the next character from U+0100 on.
 _INVISIBLE_BYTES = [*range(33), *range(127, 161), 173]
-_BYTE_SPELLING = {byte: 256 + place for place, byte in enumerate(_INVISIBLE_BYTES)}
+BYTE_SPELLING = {byte: 256 + place for place, byte in enumerate(_INVISIBLE_BYTES)}
 
 
 def tokenizer_json(files: MetadataReader) -> bytes:
@@ -85,25 +86,12 @@ def _from_sentencepiece(files: MetadataReader) -> bytes:
     added |= _added_tokens(files)
     scores = {piece.text: -piece.score for _, piece in pieces if piece.kind == TokenType.NORMAL}
     prefixed = normalizer.add_dummy_prefix and settings.get("add_prefix_space") is not False
-    stages: dict[str, Json] = {}
-    if prefixed and settings.get("legacy") is False:  # A space before the text, but none after a control token.
-        stages["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
-    else:
-        prefix = [{"type": "Prepend", "prepend": "▁"}] * prefixed
-        spaces = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-        stages["normalizer"] = {"type": "Sequence", "normalizers": [*prefix, spaces]}
-    decoders: list[Json] = [
-        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-        {"type": "ByteFallback"},
-        {"type": "Fuse"},
-        {"type": "Strip", "content": " ", "start": int(prefixed), "stop": 0},
-    ]
-    return _assemble(
-        {"vocab": vocab, "merges": _merges(scores), "byte_fallback": True},
+    prefix = "first" if settings.get("legacy") is False else "legacy"
+    return assemble(
+        {"vocab": vocab, "merges": merges_by_rank(scores), "byte_fallback": True},
         added,
         trainer.bos_id if settings.get("add_bos_token", True) else None,
-        decoder={"type": "Sequence", "decoders": decoders},
-        **stages,
+        sentencepiece_stages(prefix if prefixed else "never"),
     )
 
 
@@ -117,17 +105,15 @@ def _from_tekken(files: MetadataReader) -> bytes:
     named = named or dict(enumerate(_TEKKEN_CONTROLS))
     controls = {number: named.get(number, f"<SPECIAL_{number}>") for number in range(reserved)}
     ranks = {
-        base64.b64decode(token["token_bytes"]).decode("latin-1").translate(_BYTE_SPELLING): token["rank"]
+        base64.b64decode(token["token_bytes"]).decode("latin-1").translate(BYTE_SPELLING): token["rank"]
         for token in tekken["vocab"][: config["default_vocab_size"] - reserved]
     }
     vocab = {text: number for number, text in controls.items()} | {text: reserved + n for text, n in ranks.items()}
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
-    return _assemble(
-        {"vocab": vocab, "merges": _merges(ranks), "ignore_merges": True},
+    return assemble(
+        {"vocab": vocab, "merges": merges_by_rank(ranks), "ignore_merges": True},
         {number: (text, True) for number, text in controls.items()},
         vocab.get("<s>"),
-        pre_tokenizer={"type": "Sequence", "pretokenizers": [_split_by(config["pattern"]), byte_level]},
-        decoder=byte_level,
+        byte_level_stages([config["pattern"]]),
     )
 
 
@@ -155,10 +141,10 @@ def _from_vocab_and_merges(files: MetadataReader) -> bytes:
     byte_level = {"type": "ByteLevel", "add_prefix_space": spaced, "trim_offsets": True, "use_regex": True}
     stages: dict[str, Json] = {"pre_tokenizer": byte_level, "decoder": byte_level}
     if kind.lower().startswith("qwen"):
-        steps = [_split_by(_QWEN_WORDS), byte_level | {"use_regex": False}]
+        steps = [split_by(QWEN_WORDS), byte_level | {"use_regex": False}]
         stages |= {"normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
     bos_id = vocab.get(texts[0]) if settings.get("add_bos_token") else None
-    return _assemble({"vocab": vocab, "merges": merges}, added, bos_id, **stages)
+    return assemble({"vocab": vocab, "merges": merges}, added, bos_id, stages)
 
 
 def _added_tokens(files: MetadataReader) -> dict[int, tuple[str, bool]]:
@@ -167,40 +153,6 @@ def _added_tokens(files: MetadataReader) -> dict[int, tuple[str, bool]]:
     for number, token in (files.read_object(SETTINGS_FILE).get("added_tokens_decoder") or {}).items():
         added[int(number)] = token["content"], bool(token.get("special"))
     return added
-
-
-def _split_by(pattern: str) -> Json:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-def _merges(ranks: Mapping[str, float]) -> list[tuple[str, str]]:
-    """Neither file lists merges: any two tokens that spell a third may join, in the order of the third's rank."""
-    if max(map(len, ranks)) > _MAX_TOKEN_LENGTH:
-        raise ValueError
-    return [
-        (token[:cut], token[cut:])
-        for token in sorted(ranks, key=lambda token: (ranks[token], -len(token)))
-        for cut in range(len(token) - 1, 0, -1)
-        if token[:cut] in ranks and token[cut:] in ranks
-    ]
-
-
-def _assemble(model: Json, added: Mapping[int, tuple[str, bool]], bos_id: int | None, **stages: Json) -> bytes:
-    if bos_id is not None and bos_id in added:
-        name = added[bos_id][0]
-        bos, text = {"SpecialToken": {"id": name, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
-        stages["post_processor"] = {
-            "type": "TemplateProcessing",
-            "single": [bos, text],
-            "pair": [bos, text, bos, {"Sequence": {"id": "B", "type_id": 0}}],
-            "special_tokens": {name: {"id": name, "ids": [bos_id], "tokens": [name]}},
-        }
-    # A fine-tune may have renamed a reserved token.
-    vocab = {added.get(number, (text,))[0]: number for text, number in model["vocab"].items()}
-    flags = dict.fromkeys(TOKEN_FLAGS, False)
-    tokens = [{"id": n, "content": text, "special": special, **flags} for n, (text, special) in sorted(added.items())]
-    whole = {"version": "1.0", "added_tokens": tokens, **stages, "model": {"type": "BPE", **model, "vocab": vocab}}
-    return json.dumps(whole, ensure_ascii=False).encode()
 
 
 _READERS: dict[str, Callable[[MetadataReader], bytes]] = {
