@@ -11,6 +11,10 @@ SOURCE_HELP = (
     "or a YAML or JSON file."
 )
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help="For an adapter, its base: a hub id, a folder or s3://…. It sets base_repo."),
+]
 SubmissionId = Annotated[
     str, typer.Argument(metavar="ID", help="A submission's id or name, as `guanaco list` shows them.")
 ]

@@ -31,15 +31,15 @@ def locate_model(named: str, base: Path | None) -> ModelRef:
     return ModelRef.of(located.pop("model_repo")).model_copy(update=located)
 
 
-def read_source(source: str) -> SubmissionRequest:
-    """For a caller on this machine, who may name its files and folders."""
+def read_source(source: str, base_repo: str | None = None) -> SubmissionRequest:
+    """For a caller on this machine, who may name its files and folders. `base_repo` outranks a submission file's."""
     path = Path(os.path.expanduser(source))
     is_address = "://" in source or _HUB_PAGE.fullmatch(source)
     named_like_a_file = path.suffix.lower() in _FILE_SUFFIXES and not is_address
     is_model = os.path.isdir(path) or is_gguf_name(source)
     if not is_model and (os.path.exists(path) or named_like_a_file):  # noqa: PTH110
-        return _request(read_document(path), str(path), path.parent)
-    return _request({"model_repo": source}, "The submission", Path())
+        return _request(read_document(path), str(path), path.parent, base_repo)
+    return _request({"model_repo": source}, "The submission", Path(), base_repo)
 
 
 def hub_request(values: Mapping[str, Any]) -> SubmissionRequest:
@@ -47,7 +47,10 @@ def hub_request(values: Mapping[str, Any]) -> SubmissionRequest:
     return _request(values, "The submission", None)
 
 
-def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> SubmissionRequest:
+def _request(
+    values: Mapping[str, Any], origin: str, base: Path | None, base_repo: str | None = None
+) -> SubmissionRequest:
+    """Paths in `values` start at `base`. One in `base_repo` was typed, and starts at the working directory."""
     located: dict[str, str] = {}
     places: dict[str, ModelRef] = {}
     faults = []
@@ -64,14 +67,17 @@ def _request(values: Mapping[str, Any], origin: str, base: Path | None) -> Submi
             located = {"model_repo": "org/name"}
             faults.append(f"model_repo: {error}.")
     for field in ("base_repo", "reward_repo"):
-        if isinstance(named := values.get(field), str) and named.strip() not in ("", "default"):
+        typed = field == "base_repo" and base_repo is not None
+        named = base_repo if typed else values.get(field)
+        if isinstance(named, str) and (typed or named.strip() not in ("", "default")):
             try:
-                if (place := locate_model(named.strip(), base)).choice:
+                if (place := locate_model(named.strip(), Path() if typed else base)).choice:
                     raise ValueError("names a GGUF model, which only model_repo may. Name the model in safetensors")
                 if place.private_place:
                     places[field] = place
+                located[field] = named
             except ValueError as error:
-                faults.append(f"{field}: {error}.")
+                faults.append(f"{'--base' if typed else field}: {error}.")
     located |= {field: place.model_repo for field, place in places.items()}
     return parse_spec({**values, **located}, origin, faults).model_copy(update={"places": places})
 

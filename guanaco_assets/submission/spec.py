@@ -233,15 +233,15 @@ class ModelRef(BaseModel):
     @property
     def has_revisions(self) -> bool:
         """Without them, its files may change under the same name."""
-        return self.private_place is None
+        return self.is_on_the_hub
 
     def at(self, commit: str) -> "ModelRef":
         return self.model_copy(update={"revision": commit}) if self.has_revisions else self
 
     @property
-    def may_need_token(self) -> bool:
-        """An adapter's base may be a gated repo. Only a folder shows at once that it is no adapter."""
-        return not self.folder or (self.folder / (self.subfolder or "") / "adapter_config.json").exists()
+    def is_on_the_hub(self) -> bool:
+        """Nothing else is read with a token."""
+        return self.private_place is None
 
     @property
     def identity(self) -> list[str]:
@@ -266,6 +266,18 @@ class SubmissionRequest(BaseModel):
     def model(self) -> ModelRef:
         spec, place = self.spec, self.places.get("model_repo") or ModelRef.of(self.spec.model_repo)
         return place.model_copy(update={"revision": spec.revision, "subfolder": spec.subfolder})
+
+    @property
+    def may_need_token(self) -> bool:
+        """Whether any of its models may be on the hub. Only a folder shows at once that it names no base."""
+        model, spec = self.model, self.spec
+        if any(
+            getattr(spec, field) and field not in self.places for field in ("model_repo", "base_repo", "reward_repo")
+        ):
+            return True
+        if "base_repo" in self.places:
+            return False
+        return not model.folder or (model.folder / (model.subfolder or "") / "adapter_config.json").exists()
 
 
 def parse_spec(

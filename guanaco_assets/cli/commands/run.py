@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from guanaco_assets.cli.interrupts import uninterrupted
-from guanaco_assets.cli.options import AsJson, ConversationsFile, Source
+from guanaco_assets.cli.options import AsJson, Base, ConversationsFile, Source
 from guanaco_assets.cli.platform.given_file import giving_conversations
 from guanaco_assets.cli.platform.local import (
     following,
@@ -39,6 +39,7 @@ _Result = TypeVar("_Result")
 
 def run(
     source: Source,
+    base: Base = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the endpoint running at the end.")] = False,
     require: Annotated[
         list[str] | None,
@@ -65,7 +66,7 @@ def run(
         settings = installation.settings
         settings.require_a_named_judge(requirements, "--require")
         asked = load_conversation_set(settings.conversations_file)
-        request = with_own_token(read_source(source))
+        request = with_own_token(read_source(source, base))
         intake = _patiently(lambda: check_request(request, settings), settings.retry_seconds)
 
         from guanaco_assets.defs.launching.foreground import Foreground

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from guanaco_assets.cli.options import SOURCE_HELP, AsJson, SubmissionId, Wait
+from guanaco_assets.cli.options import SOURCE_HELP, AsJson, Base, SubmissionId, Wait
 from guanaco_assets.cli.platform import open_platform
 from guanaco_assets.cli.platform.follow import follow_until_decided
 from guanaco_assets.cli.platform.interface import Platform, Queued
@@ -21,6 +21,7 @@ _VARY_HELP = "Queue an evaluate-only model for each value, like best_of=1,4. Rep
 
 def submit(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    base: Base = None,
     wait: Wait = False,
     evaluate_only: EvaluateOnly = False,
     vary: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help=_VARY_HELP)] = None,
@@ -29,7 +30,7 @@ def submit(
     if vary:
         if sources[1:]:
             raise typer.BadParameter("It takes one SOURCE. Put no space between its values.", param_hint="--vary")
-        _submit_grid(sources[0], vary, wait, as_json)
+        _submit_grid(sources[0], base, vary, wait, as_json)
         return
 
     platform = open_platform()
@@ -38,7 +39,7 @@ def submit(
         for source in dict.fromkeys(sources):
             report(f"… checking {source}")
             try:
-                checked[source] = platform.check(read_source(source))
+                checked[source] = platform.check(read_source(source, base))
             except RefusedError as refusal:
                 refusals.append(str(refusal) if len(sources) == 1 else f"{source}: {refusal}")
     if refusals:
@@ -47,7 +48,7 @@ def submit(
     _show_queued(platform, queued, wait, as_json)
 
 
-def _submit_grid(source: str, options: list[str], wait: bool, as_json: bool) -> None:
+def _submit_grid(source: str, base: str | None, options: list[str], wait: bool, as_json: bool) -> None:
     from guanaco_assets.cli.platform.local import LocalPlatform, open_installation, with_own_token
     from guanaco_assets.lifecycle.stages.intake import check_grid
 
@@ -57,7 +58,7 @@ def _submit_grid(source: str, options: list[str], wait: bool, as_json: bool) -> 
     try:
         with progress("checking") as report:
             report(f"… checking {source}")
-            checked = check_grid(grid(with_own_token(read_source(source)), options), settings)
+            checked = check_grid(grid(with_own_token(read_source(source, base)), options), settings)
     except RefusedError as refusal:
         raise RefusedError(f"{refusal}\nNothing was queued.") from None
     platform = LocalPlatform(open_installation())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from guanaco_assets.cli.options import AsJson, Source
+from guanaco_assets.cli.options import AsJson, Base, Source
 from guanaco_assets.cli.platform.local import with_own_token
 from guanaco_assets.cli.printing.output import answer, progress, say, show, show_json
 from guanaco_assets.errors import RefusedError
@@ -23,11 +23,12 @@ from guanaco_assets.weights.quantize import quantize_to_folder
 def quantize(
     source: Source,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder for the weights.")],
+    base: Base = None,
     profile: Annotated[str | None, typer.Option(help="q8, q4 or f16. Default: the submission's, or q8.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare it with the unquantized model first.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    request = with_own_token(read_source(source))
+    request = with_own_token(read_source(source, base))
     if profile:
         changed = {**request.spec.model_dump(), "quantization": profile, "hf_token": request.spec.token}
         request = request.model_copy(update={"spec": parse_spec(changed, "--profile").spec})
@@ -55,8 +56,8 @@ def quantize(
     answer(as_json, made, f"Wrote {made.profile} weights to {folder}, {made.size_bytes / 1e6:,.0f} MB.")
 
 
-def check(source: Source, as_json: AsJson = False) -> None:
-    intake = check_request(with_own_token(read_source(source)), load_settings())
+def check(source: Source, base: Base = None, as_json: AsJson = False) -> None:
+    intake = check_request(with_own_token(read_source(source, base)), load_settings())
     spec, facts, params = intake.spec, intake.facts, intake.spec.generation_params
     if as_json:
         found = {

@@ -88,7 +88,7 @@ class LocalPlatform:
         if action == "teardown":
             self._tear_down(submission_id, "torn down by command", force)
         elif action == "redeploy":
-            teardown.redeploy(installation, submission_id, actor)
+            teardown.redeploy(installation, submission_id, actor, _own_token())
             if self.progress(submission_id).status is Status.PENDING:
                 warn_if_no_daemon(installation)
         elif (
@@ -203,12 +203,17 @@ def local_user() -> Submitter:
 
 
 def with_own_token(request: SubmissionRequest) -> SubmissionRequest:
-    """A request that names no token gets that of the person at the keyboard: HF_TOKEN, or their login."""
-    from huggingface_hub import get_token
-
-    if not request.model.may_need_token or request.spec.token or not (token := get_token()):
+    """A request that names no token gets that of the person at the keyboard. Intake drops it if no repo needs it."""
+    if request.spec.token or not request.may_need_token or not (token := _own_token()):
         return request
     return request.model_copy(update={"spec": request.spec.model_copy(update={"hf_token": SecretStr(token)})})
+
+
+def _own_token() -> str | None:
+    """HF_TOKEN, or the user's login."""
+    from huggingface_hub import get_token
+
+    return get_token()
 
 
 @contextmanager
