@@ -14,6 +14,7 @@ from guanaco_assets.measurement.competitors import EndpointClient
 from guanaco_assets.registry.leases import Kind, Lease, Purpose
 from guanaco_assets.registry.registry import Transaction
 from guanaco_assets.registry.submissions import Submission
+from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.submission.status import Status
 
 _LONGEST_DRAIN_SECONDS = 600
@@ -138,14 +139,20 @@ def queue_again(
     return leftovers
 
 
-def redeploy(installation: Installation, submission_id: str, actor: str) -> bool:
-    """Queues a failed or retired submission again. False if it is pending or deployed already."""
+def redeploy(installation: Installation, submission_id: str, actor: str, token: str | None = None) -> bool:
+    """Queues a failed or retired submission again. False if it is pending or deployed already.
+
+    The `token` replaces one that was erased, if the source must be read again.
+    """
     running = running_endpoints(installation)
     with installation.registry.write() as registry:
         submission = registry.submissions.get(submission_id)
         if submission.status in (Status.PENDING, Status.DEPLOYED):
             return False
         leftovers = queue_again(registry, submission, actor, running)
+        needed = {MODEL, REWARD} if submission.spec.reward_repo else {MODEL}
+        if token and submission.had_token and needed - registry.weights.of(submission_id).keys():
+            registry.submissions.update(registry.submissions.get(submission_id), hf_token=token)
     for lease in leftovers:
         begin_removal(installation, lease)
     return True

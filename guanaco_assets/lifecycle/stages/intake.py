@@ -138,6 +138,8 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
         reward, reward_warnings = _check_reward(request, reward_ref, params, reader)
         warnings += reward_warnings
     facts = facts.to_record(reward, with_template=spec.formatter == AUTO)
+    if not any(one and one.is_on_the_hub for one in (ref, facts.base and facts.base.ref, reward_ref)):
+        spec = spec.model_copy(update={"hf_token": None})
     return Intake(spec, ref, facts, sample, warnings)
 
 

@@ -181,6 +181,7 @@ def quantize_order(
 ) -> Order:
     """Describes the worker that quantizes a model. It starts nothing, so `guanaco render` can use it too."""
     downloads, facts = installation.download_folder(submission_id), wanted.facts
+    read = [wanted.keep] if wanted.keep else facts.sources(wanted.ref)
     plan = QuantizePlan(
         ref=wanted.ref,
         facts=facts,
@@ -193,7 +194,7 @@ def quantize_order(
         scratch_dir=installation.worker_scratch(worker),
         fidelity=wanted.fidelity,
         keep=wanted.keep,
-        token=token,
+        token=token if any(one.ref.is_on_the_hub for one in read) else None,
     )
     running = quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
     # The converter streams, so its memory grows only with the vocabulary and the largest tensors.
