@@ -20,6 +20,7 @@ _ROUTERS = r"re:.*\.gate$"
 
 
 def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict[str, bytes]:
+    assert checkpoint.layout.transformers_config
     vocabulary = checkpoint.vocabulary
     ids = {"bos_token_id": vocabulary.bos_id, "eos_token_id": list(vocabulary.eos_ids) or None}
     config: dict[str, Any] = {
