@@ -74,7 +74,8 @@ def _experts_as_loaded(found: Mapping[str, SourceTensor], layout: Layout) -> Ite
                 yield saved, weight.source, router
             continue
         kind, place, joined = _STACKS[part[2]]
-        stack = found.get(saved := f"layers.{part[1]}.mlp.experts.{kind}")
+        module = weight.source.rsplit(".", 3)[0].replace("block_sparse_moe", "mlp")
+        stack = found.get(saved := f"{module}.{kind}")
         rows, columns = weight.shape
         if stack and stack.dtype in FLOAT_BYTES and stack.shape == (weight.experts, joined * rows, columns):
             offset = stack.offset + (weight.expert * joined + place) * rows * columns * FLOAT_BYTES[stack.dtype]

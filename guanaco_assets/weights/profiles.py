@@ -23,15 +23,18 @@ class Profile:
 
 def _q4_k_m(name: str, layout: Layout) -> str:
     """llama.cpp's mix: six bits for the head, and for the values and down projections of half of the layers."""
-    if name == layout.head:
+    if name in (layout.head, "per_layer_token_embd.weight"):
         return "Q6_K"
     match name.split("."):
+        # These are small. The first feeds every layer, and an error in the others stays in a recurrent state.
+        case ["per_layer_model_proj", _] | ["blk", _, "ssm_alpha" | "ssm_beta", _]:
+            return "Q8_0"
         # Beside eight experts, attention is so small a part that more bits cost little.
         case ["blk", _, "attn_k" | "attn_v" | "attn_output" as module, _] if (
             layout.hyperparameters.get("expert_count") == 8
         ):
             return "Q5_K" if module == "attn_output" else "Q8_0"
-        case ["blk", number, "attn_v" | "attn_qkv" | "ffn_down" | "ffn_down_exps" as module, _]:
+        case ["blk", number, "attn_v" | "attn_qkv" | "ffn_down" | "ffn_down_exps" | "ffn_down_shexp" as module, _]:
             layer, layers = int(number), layout.layers
             if not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2:
                 return "Q6_K"

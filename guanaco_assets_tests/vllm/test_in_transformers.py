@@ -44,14 +44,14 @@ def matrix(read, name):
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     work, folders = tmp_path_factory.mktemp("tiny"), {}
-    for name in cases.LANGUAGE_MODELS:
+    for name in cases.FOR_BOTH_ENGINES:
         source = cases.write_case(name, work / name)
         for profile in PROFILES:
             folders[name, profile] = converted(source, work, profile, file_format="safetensors").parent
     return folders, read_with_transformers(folders, cases.IDS, work)
 
 
-@pytest.mark.parametrize("name", cases.LANGUAGE_MODELS)
+@pytest.mark.parametrize("name", cases.FOR_BOTH_ENGINES)
 def test_in_16_bits_each_family_is_the_model_that_was_submitted(tiny, name):
     rows = tiny[1][name, "f16"]["log_probabilities"]
     found = rows[np.array(cases.LENGTHS) - 1][:, cases.WATCHED]
@@ -59,7 +59,7 @@ def test_in_16_bits_each_family_is_the_model_that_was_submitted(tiny, name):
 
 
 @pytest.mark.parametrize("profile", ["q8", "q4"])
-@pytest.mark.parametrize("name", sorted(cases.LANGUAGE_MODELS.keys() - {"gpt2"}))
+@pytest.mark.parametrize("name", sorted(set(cases.FOR_BOTH_ENGINES) - {"gpt2"}))
 def test_compressed_tensors_reads_the_values_that_were_checked(tiny, name, profile):
     folders, read = tiny
     ours = first_layer(folders[name, profile])

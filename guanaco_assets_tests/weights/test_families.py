@@ -1,11 +1,14 @@
+import re
+
 import numpy as np
 import pytest
 
+from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Piece
-from guanaco_assets.weights.families import LANGUAGE_MODELS, REWARD_MODELS
+from guanaco_assets.weights.families import LANGUAGE_MODELS, REWARD_MODELS, describe
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets_tests.weights.engine import engine
 from guanaco_assets_tests.weights.plans import converted, facts_of, plan_for
@@ -71,12 +74,95 @@ def test_experts_may_be_stacked_as_transformers_holds_them(file_format, tmp_path
     assert first == second
 
 
-def test_a_mixture_of_experts_runs_in_four_bits(tmp_path):
-    fidelity = fidelity_plan(Settings(fidelity_check=True, fidelity_tokens=64, fidelity_q4_min_agreement=0.5), "q4")
-    check = quantize(
-        plan_for(cases.write_case("mixtral", tmp_path / "model"), tmp_path, "q4", fidelity=fidelity), print
-    ).check
-    assert 0 < check.kl_divergence < 0.05
+def as_qwen_publishes(tensors):
+    """With stacked experts, and a layer that drafts tokens."""
+    for layer in range(3):
+        experts = f"model.language_model.layers.{layer}.mlp.experts"
+        gate, up, down = (
+            [tensors.pop(f"{experts}.{one}.{role}_proj.weight") for one in range(4)] for role in ("gate", "up", "down")
+        )
+        tensors |= {
+            f"{experts}.gate_up_proj": np.concatenate([gate, up], axis=1),
+            f"{experts}.down_proj": np.stack(down),
+        }
+    tensors["mtp.fc.weight"] = tensors["mtp.layers.0.self_attn.q_proj.weight"] = np.ones((64, 128), np.float32)
+
+
+def as_gemma_was_published(tensors):
+    """With keys and values for the layers that use those of others."""
+    for name in [name for name in tensors if re.search(r"layers\.[12]\.self_attn\.[kv]_", name)]:
+        tensors[name.replace(".1.", ".3.").replace(".2.", ".4.")] = tensors[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"), [("qwen3.5-moe-with-vision", as_qwen_publishes), ("gemma4-with-towers", as_gemma_was_published)]
+)
+def test_a_published_model_in_small_blocks_gives_the_same_file(name, edit, tmp_path, monkeypatch):
+    saved = converted(cases.write_case(name, tmp_path / "saved"), tmp_path).read_bytes()
+    monkeypatch.setattr("guanaco_assets.weights.tensors.blocks.BLOCK_VALUES", 320)  # Blocks end inside heads.
+    assert converted(cases.write_case(name, tmp_path / "published", edit=edit), tmp_path).read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("name", "profile", "most"),
+    [
+        ("mixtral", "q4", 0.05),
+        ("qwen3.5-moe", "q4", 0.2),
+        ("gemma4-moe", "q4", 0.05),
+        ("qwen3.5-with-vision", "q8", 0.005),
+        ("gemma4-with-towers", "q8", 0.005),
+    ],
+)
+def test_experts_states_and_shared_caches_run_quantized(name, profile, most, tmp_path):
+    fidelity = fidelity_plan(Settings(fidelity_check=True, fidelity_tokens=64), profile)
+    plan = plan_for(cases.write_case(name, tmp_path / "model"), tmp_path, profile, fidelity=fidelity)
+    assert 0 < quantize(plan, print).check.kl_divergence < most
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "state"), [("qwen3.5-moe", 128, 16_128), ("gemma4-with-towers", 320, 0), ("gemma4-moe", 128, 0)]
+)
+def test_only_layers_with_a_cache_of_their_own_count(name, values, state):
+    """The figures are those of the buffers that llama.cpp logs."""
+    _, layout = describe(cases.CASES[name][0], name)
+    assert (layout.kv_values_per_token, layout.state_bytes_per_slot) == (values, state)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("qwen3.5-moe", {"linear_value_head_dim": 32}, "linear_value_head_dim to be equal"),
+        ("qwen3.5-moe", {"linear_num_value_heads": 3}, "multiple of linear_num_key_heads"),
+        ("qwen3.5-moe", {"layer_types": None}, "both linear_attention and full_attention"),
+        ("qwen3.5-moe", {"rms_norm_eps": 1e-3}, "only if rms_norm_eps is 1e-06"),
+        ("qwen3.5-moe", {"output_gate_type": "sigmoid"}, "output_gate_type: should be"),
+        ("gemma4-moe", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention: should be"),
+        ("gemma4-moe", {"layer_types": ["full_attention", "sliding_attention"]}, "both sliding_attention and full"),
+        ("gemma4-moe", cases.GEMMA4_SHARING | {"num_kv_shared_layers": 1}, "in that order"),
+        ("gemma4-moe", cases.GEMMA4_SHARING | {"vocab_size_per_layer_input": 256}, "vocab_size to be equal"),
+        ("gemma4-moe", cases.GEMMA4_SHARING | {"per_layer_config": {"4": {"head_dim": 32}}}, "the same heads"),
+        ("gemma4-moe", {"per_layer_config": {"0": {"sliding_window": 8}}}, "sliding_window"),
+        ("gemma4-moe", {"top_k_experts": 5}, "at most num_experts"),
+        ("gemma4-moe", {"rope_parameters": cases.GEMMA3_ROPES}, "should be 'proportional'"),
+    ],
+)
+def test_a_variant_that_llama_cpp_would_run_wrongly_is_refused(name, changes, message):
+    with pytest.raises(RefusedError, match=message):
+        describe(cases.CASES[name][0] | changes, name)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "expected"),
+    [
+        (["full_attention", "sliding_attention"], ("ministral", 16, True)),
+        (["sliding_attention"] * 2, ("mistral", 16, False)),
+        (["full_attention"] * 2, ("mistral", None, False)),
+    ],
+)
+def test_vllm_is_given_a_window_only_for_the_layers_that_have_one(kinds, expected):
+    config = describe(cases.CASES["ministral"][0] | {"layer_types": kinds}, "it")[1].transformers_config
+    assert config["architectures"] == ["MistralForCausalLM"]  # vLLM does not list Ministral's own.
+    assert (config["model_type"], config["sliding_window"], "layer_types" in config) == expected
 
 
 def test_a_qwen_with_a_window_is_held_to_that_length(tmp_path):

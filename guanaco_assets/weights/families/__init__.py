@@ -10,6 +10,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.validation import problems
 from guanaco_assets.weights.families.experts import Mixtral, Qwen3Moe
 from guanaco_assets.weights.families.gemma import Gemma2, Gemma3
+from guanaco_assets.weights.families.gemma4 import Gemma4, Gemma4Unified
 from guanaco_assets.weights.families.gpt2 import Gpt2
 from guanaco_assets.weights.families.granite import Granite, Granite4
 from guanaco_assets.weights.families.layout import OUTPUT_HEAD, SCORE_HEAD, Family, Layout, Weight
@@ -17,6 +18,7 @@ from guanaco_assets.weights.families.llama import Llama
 from guanaco_assets.weights.families.mistral import Ministral3, Mistral, Mistral3
 from guanaco_assets.weights.families.phi import Phi3
 from guanaco_assets.weights.families.qwen import Qwen2, Qwen3
+from guanaco_assets.weights.families.qwen35 import Qwen35, Qwen35Moe
 from guanaco_assets.weights.families.smollm import SmolLm3
 
 Config = TypeVar("Config", bound=BaseModel)
@@ -25,15 +27,24 @@ LANGUAGE_MODELS: dict[str, type[Family]] = {
     "LlamaForCausalLM": Llama,
     "MistralForCausalLM": Mistral,
     "Mistral3ForConditionalGeneration": Mistral3,
+    "MinistralForCausalLM": Mistral,
     "Ministral3ForCausalLM": Ministral3,
     "MixtralForCausalLM": Mixtral,
     "Phi3ForCausalLM": Phi3,
     "Qwen2ForCausalLM": Qwen2,
     "Qwen3ForCausalLM": Qwen3,
     "Qwen3MoeForCausalLM": Qwen3Moe,
+    "Qwen3_5ForCausalLM": Qwen35,
+    "Qwen3_5ForConditionalGeneration": Qwen35,
+    "Qwen3_5MoeForCausalLM": Qwen35Moe,
+    "Qwen3_5MoeForConditionalGeneration": Qwen35Moe,
     "Gemma2ForCausalLM": Gemma2,
     "Gemma3ForCausalLM": Gemma3,
     "Gemma3ForConditionalGeneration": Gemma3,
+    "Gemma4ForCausalLM": Gemma4,
+    "Gemma4ForConditionalGeneration": Gemma4,
+    "Gemma4UnifiedForCausalLM": Gemma4Unified,
+    "Gemma4UnifiedForConditionalGeneration": Gemma4Unified,
     "SmolLM3ForCausalLM": SmolLm3,
     "GraniteForCausalLM": Granite,
     "GraniteMoeHybridForCausalLM": Granite4,

@@ -34,14 +34,15 @@ class Module(NamedTuple):
     biased: bool = False
     second_half: str | None = None
     large_inputs: bool = False
+    full_precision: bool = False
 
 
 class Decoder(Family):
     """A family overrides what differs, and gives each key the default that transformers gives it."""
 
     gguf_architecture: ClassVar[str]
-    # Transformers' class of the language model, and its model_type.
-    transformers_names: ClassVar[tuple[str, str]]
+    # Transformers' class of the language model, and its model_type. A family with none is converted only to GGUF.
+    transformers_names: ClassVar[tuple[str, str] | None] = None
     half_type: ClassVar[str | None] = None
     # Whether the engine rotates neighbouring pairs of a head in this architecture, or its two halves.
     rotates_pairs: ClassVar[bool] = False
@@ -69,6 +70,8 @@ class Decoder(Family):
             raise ValueError("num_attention_heads should be a multiple of num_key_value_heads")
         if self.head_size % 2 or not 0 < self.head_size <= 4096:
             raise ValueError("the size of an attention head should be even, and at most 4096")
+        if self.rotated % 2 or not self.rotated:
+            raise ValueError("partial_rotary_factor should leave an even part of an attention head")
         if self.layer_types is not None and len(self.layer_types) != self.num_hidden_layers:
             raise ValueError("layer_types should have one entry for each of num_hidden_layers")
         if self.rope.rope_type == "llama3" and self.gguf_architecture not in ("llama", "mistral3"):
@@ -100,6 +103,19 @@ class Decoder(Family):
     def rope(self) -> Rope:
         return self.rope_scaling or self.rope_parameters or Rope()
 
+    @property
+    def stated_theta(self) -> float | None:
+        return self.rope.rope_theta or (self.rope_parameters or self.rope).rope_theta or self.rope_theta
+
+    @property
+    def rotated_share(self) -> float:
+        return (self.rope if "partial_rotary_factor" in self.rope.model_fields_set else self).partial_rotary_factor
+
+    @property
+    def rotated(self) -> int:
+        """How much of an attention head rope turns."""
+        return int(self.head_size * self.rotated_share)
+
     def sliding_layers(self, unless_listed: list[bool]) -> list[bool]:
         return [kind == "sliding_attention" for kind in self.layer_types] if self.layer_types else unless_listed
 
@@ -122,13 +138,17 @@ class Decoder(Family):
             Module("mlp.down_proj", "ffn_down", (width, inner)),
         ]
 
+    def modules_of(self, layer: int) -> list[Module]:
+        """For a family whose layers differ."""
+        return self.modules()
+
     def head_norms(self) -> list[Module]:
         return [Module(f"self_attn.{part}_norm", f"attn_{part}_norm", (self.head_size,)) for part in "qk"]
 
     def weights(self) -> Iterator[Weight]:
         yield Weight("embed_tokens.weight", EMBEDDING, (self.vocab_size, self.hidden_size))
         for layer in range(self.num_hidden_layers):
-            for module in self.modules():
+            for module in self.modules_of(layer):
                 source, target = f"layers.{layer}.{module.source}", f"blk.{layer}.{module.target}"
                 rotary = self.head_size if self.rotates_pairs and module.target in ("attn_q", "attn_k") else None
                 second = module.second_half and f"blk.{layer}.{module.second_half}.weight"
@@ -139,6 +159,7 @@ class Decoder(Family):
                     rotary_head_size=rotary,
                     second_half=second,
                     large_inputs=module.large_inputs,
+                    full_precision=module.full_precision,
                 )
                 if module.biased:
                     yield Weight(f"{source}.bias", f"{target}.bias", module.shape[:1], rotary_head_size=rotary)
@@ -148,6 +169,7 @@ class Decoder(Family):
 
     def transformers_config(self, theta: float) -> dict[str, Any]:
         """Rope is spelt the older way, which every release reads."""
+        assert self.transformers_names
         architecture, model_type = self.transformers_names
         spelt_below = {"rope_parameters", "rope_scaling", "partial_rotary_factor", "sliding_attention"}
         given = self.model_dump(exclude=spelt_below)
@@ -176,7 +198,7 @@ class Decoder(Family):
         )
 
     def layout(self) -> Layout:
-        stated = self.rope.rope_theta or (self.rope_parameters or self.rope).rope_theta or self.rope_theta
+        stated = self.stated_theta
         theta = stated or self.default_theta
         return Layout(
             gguf_architecture=self.gguf_architecture,
@@ -191,13 +213,13 @@ class Decoder(Family):
                 "attention.key_length": self.head_size,
                 "attention.value_length": self.head_size,
                 "attention.layer_norm_rms_epsilon": self.rms_norm_eps,
-                "rope.dimension_count": self.head_size,
+                "rope.dimension_count": self.rotated,
                 "rope.freq_base": theta,
                 **self.rope.hyperparameters(self.max_position_embeddings),
                 **self.hyperparameters(),
             },
             weights=list(self.weights()),
-            transformers_config=self.transformers_config(theta),
+            transformers_config=self.transformers_config(theta) if self.transformers_names else None,
             half_type=self.half_type,
             gpu_splits=self.gpu_splits(),
             prefix="model.",

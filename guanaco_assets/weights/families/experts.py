@@ -1,4 +1,4 @@
-"""Mixtures of experts: Mixtral and Qwen3-MoE."""
+"""What mixtures of experts share, Mixtral and Qwen3-MoE."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,27 @@ from pydantic import AliasChoices, Field, model_validator
 from guanaco_assets.weights.families.decoder import Decoder, Module
 from guanaco_assets.weights.families.layout import Hyperparameter, Positive, Size, Weight
 
-ExpertCount = Annotated[int, Field(gt=1, le=256)]
+ExpertCount = Annotated[int, Field(gt=1, le=512)]
 _EITHER_COUNT = AliasChoices("num_local_experts", "num_experts")
+_USUAL_MATRICES = ("gate_proj", "up_proj", "down_proj")
 
 
-class _Mixture(Decoder):
+def expert_weights(
+    layer: int, module: str, experts: int, width: int, inner: int, matrices: tuple[str, str, str] = _USUAL_MATRICES
+) -> Iterator[Weight]:
+    shapes = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
+    for name, (role, shape) in zip(matrices, shapes.items(), strict=True):
+        target = f"blk.{layer}.ffn_{role}_exps.weight"
+        for expert in range(experts):
+            yield Weight(
+                f"layers.{layer}.{module}.{expert}.{name}.weight", target, shape, expert=expert, experts=experts
+            )
+
+
+class Mixture(Decoder):
     # The module that holds the router and the experts, and its names for an expert's gate, up and down matrices.
-    block: ClassVar[str]
-    expert_matrices: ClassVar[tuple[str, str, str]]
+    block: ClassVar[str] = "mlp"
+    expert_matrices: ClassVar[tuple[str, str, str]] = _USUAL_MATRICES
 
     hidden_act: Literal["silu", "swish"] = "silu"
     num_experts_per_tok: Size
@@ -33,6 +46,7 @@ class _Mixture(Decoder):
 
     def hyperparameters(self) -> Mapping[str, Hyperparameter]:
         return {
+            **super().hyperparameters(),
             "expert_count": self.experts,
             "expert_used_count": self.num_experts_per_tok,
             "expert_feed_forward_length": self.inner_size,
@@ -44,19 +58,14 @@ class _Mixture(Decoder):
     def weights(self) -> Iterator[Weight]:
         yield from super().weights()
         width, inner = self.hidden_size, self.inner_size
-        shapes = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
         for layer in range(self.num_hidden_layers):
             block = f"layers.{layer}.{self.block}"
             router = f"blk.{layer}.ffn_gate_inp.weight"
             yield Weight(f"{block}.gate.weight", router, (self.experts, width), full_precision=True)
-            for name, (role, shape) in zip(self.expert_matrices, shapes.items(), strict=True):
-                target = f"blk.{layer}.ffn_{role}_exps.weight"
-                for expert in range(self.experts):
-                    source = f"{block}.experts.{expert}.{name}.weight"
-                    yield Weight(source, target, shape, expert=expert, experts=self.experts)
+            yield from expert_weights(layer, f"{self.block}.experts", self.experts, width, inner, self.expert_matrices)
 
 
-class Mixtral(_Mixture):
+class Mixtral(Mixture):
     gguf_architecture = "llama"
     transformers_names = ("MixtralForCausalLM", "mixtral")
     rotates_pairs = True
@@ -81,11 +90,9 @@ class Mixtral(_Mixture):
         return min(self.sliding_window or self.max_position_embeddings, self.max_position_embeddings)
 
 
-class Qwen3Moe(_Mixture):
+class Qwen3Moe(Mixture):
     gguf_architecture = "qwen3moe"
     transformers_names = ("Qwen3MoeForCausalLM", "qwen3_moe")
-    block = "mlp"
-    expert_matrices = ("gate_proj", "up_proj", "down_proj")
 
     num_key_value_heads: Size | None = 4
     max_position_embeddings: Size = 32_768

@@ -1,4 +1,4 @@
-"""Gemma 2, and the text part of Gemma 3."""
+"""What all Gemmas share, Gemma 2, and the text part of Gemma 3."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -16,15 +16,13 @@ from guanaco_assets.weights.families.layout import (
     Positive,
     Size,
     Weight,
+    text_part,
     without_vision,
 )
 from guanaco_assets.weights.families.rope import Rope
 
 
-class _Gemma(Decoder):
-    # The last tensor that the queries pass through.
-    query_tensor: ClassVar[str]
-    layers_of_27b: ClassVar[int]
+class Gemma(Decoder):
     half_type = "BF16"  # Its activations overflow F16.
 
     hidden_size: Size = 2304
@@ -33,18 +31,13 @@ class _Gemma(Decoder):
     num_attention_heads: HeadSize = 8
     num_key_value_heads: Size | None = 4
     head_dim: HeadSize | None = 256
-    query_pre_attn_scalar: Size = 256
     sliding_window: Size = 4096
     hidden_activation: Literal["gelu_pytorch_tanh", "gelu_new", "gelu_fast"] = "gelu_pytorch_tanh"
     attention_bias: Literal[False] = False
     use_bidirectional_attention: Literal[False] | None = None
 
-    def window(self, full_every: int) -> dict[str, Hyperparameter]:
-        pattern = [(layer + 1) % full_every > 0 for layer in range(self.num_hidden_layers)]
-        return {
-            "attention.sliding_window": self.sliding_window,
-            "attention.sliding_window_pattern": self.sliding_layers(pattern),
-        }
+    def sliding_pattern(self, full_every: int) -> list[bool]:
+        return self.sliding_layers([(layer + 1) % full_every > 0 for layer in range(self.num_hidden_layers)])
 
     def modules(self) -> list[Module]:
         return [
@@ -53,6 +46,20 @@ class _Gemma(Decoder):
             Module("pre_feedforward_layernorm", "ffn_norm", (self.hidden_size,)),
             Module("post_feedforward_layernorm", "post_ffw_norm", (self.hidden_size,)),
         ]
+
+
+class _EarlierGemma(Gemma):
+    # The last tensor that the queries pass through.
+    query_tensor: ClassVar[str]
+    layers_of_27b: ClassVar[int]
+
+    query_pre_attn_scalar: Size = 256
+
+    def window(self, full_every: int) -> dict[str, Hyperparameter]:
+        return {
+            "attention.sliding_window": self.sliding_window,
+            "attention.sliding_window_pattern": self.sliding_pattern(full_every),
+        }
 
     def weights(self) -> Iterator[Weight]:
         # The engine guesses query_pre_attn_scalar from the number of layers, so the queries make up the difference.
@@ -66,7 +73,7 @@ class _Gemma(Decoder):
             )
 
 
-class Gemma2(_Gemma):
+class Gemma2(_EarlierGemma):
     gguf_architecture = "gemma2"
     transformers_names = ("Gemma2ForCausalLM", "gemma2")
     query_tensor = ".attn_q."
@@ -86,11 +93,11 @@ class Gemma2(_Gemma):
         }
 
 
-class _LocalRope(Rope):
+class LocalRope(Rope):
     rope_type: Literal["default"] = "default"
 
 
-class Gemma3(_Gemma):
+class Gemma3(_EarlierGemma):
     gguf_architecture = "gemma3"
     transformers_names = ("Gemma3ForCausalLM", "gemma3_text")
     query_tensor = ".attn_q_norm."
@@ -101,16 +108,15 @@ class Gemma3(_Gemma):
     max_position_embeddings: Size = 131_072
     tie_word_embeddings: bool = True
     sliding_window_pattern: Size = 6
-    sliding_attention: _LocalRope | None = None
+    sliding_attention: LocalRope | None = None
     rope_local_base_freq: Positive | None = None
     final_logit_softcapping: Positive | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _text_part(cls, config: dict[str, Any]) -> dict[str, Any]:
-        """A model that also sees images nests its config, and newer ones have a rope for each kind of layer."""
-        if isinstance(text := config.get("text_config"), dict):
-            config = text | {key: config[key] for key in config.keys() & {"tie_word_embeddings"}}
+        """Newer configs have a rope for each kind of layer."""
+        config = text_part(config)
         if isinstance(ropes := config.get("rope_parameters"), dict) and "full_attention" in ropes:
             return config | ropes | {"rope_parameters": ropes["full_attention"]}
         return config

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 Size = Annotated[int, Field(gt=0, lt=2**31)]
@@ -16,7 +18,7 @@ Positive = Annotated[float, Field(gt=1e-30, lt=1e30)]  # GGUF keeps these as flo
 
 MOST_GPUS = 16
 
-Hyperparameter = int | float | str | list[bool]
+Hyperparameter = int | float | str | list[bool] | list[int]
 
 # Names in GGUF.
 EMBEDDING = "token_embd.weight"
@@ -24,6 +26,24 @@ OUTPUT = "output.weight"
 # Names in a checkpoint.
 OUTPUT_HEAD = "lm_head.weight"
 SCORE_HEAD = "score.weight"
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Transformers keeps together the value heads that share a key head. GGUF has each group's first, then each
+    one's second, and so on.
+    """
+
+    groups: int
+    heads_in_group: int
+    head_size: int = 1
+    # The rows or columns before this one stay where they are.
+    first: int = 0
+
+    def order(self) -> NDArray[np.intp]:
+        """For each place in GGUF, the place in the checkpoint."""
+        grouped = np.arange(self.groups * self.heads_in_group * self.head_size).reshape(self.groups, -1, self.head_size)
+        return np.concatenate([np.arange(self.first), self.first + grouped.swapaxes(0, 1).ravel()])
 
 
 @dataclass(frozen=True)
@@ -36,10 +56,13 @@ class Weight:
     transposed: bool = False
     # Transformers rotates the two halves of each head, GGUF neighbouring pairs, so the rows are interleaved.
     rotary_head_size: int | None = None
+    tiled_rows: Tiling | None = None
+    tiled_columns: Tiling | None = None
     full_precision: bool = False
     # llama.cpp rounds what it multiplies an F16 matrix by to F16, and these inputs can pass its range.
     large_inputs: bool = False
-    # The engine is given (value + plus) * times.
+    # The engine is given (value + plus) * times, where a logarithm's value is its exponential.
+    is_logarithm: bool = False
     plus: float = 0
     times: float = 1
     # GGUF stacks the matrices of a layer's experts into one tensor.
@@ -60,7 +83,10 @@ class Weight:
     def target_shape(self) -> tuple[int, ...]:
         if self.experts:
             return self.experts, *self.shape
-        return self.shape[::-1] if self.transposed else (self.rows_per_target, *self.shape[1:])
+        if self.transposed:
+            return self.shape[::-1]
+        # A convolution is saved with an axis of one in the middle.
+        return (self.rows_per_target, math.prod(self.shape[1:]))[: len(self.shape)]
 
     @property
     def is_linear(self) -> bool:
@@ -75,8 +101,8 @@ class Layout:
     # GGUF's keys, without the architecture in front.
     hyperparameters: Mapping[str, Hyperparameter]
     weights: Sequence[Weight]
-    # The keys of config.json that transformers needs, to build the same network.
-    transformers_config: Mapping[str, Any]
+    # The keys of config.json that transformers needs, to build the same network. None if it is converted only to GGUF.
+    transformers_config: Mapping[str, Any] | None
     # What transformers puts in front of each name but the head's.
     prefix: str
     # A pattern for what checkpoints may or may not put in front of each name.
@@ -89,10 +115,16 @@ class Layout:
     context_length: int
     kv_heads: int
     kv_values_per_token: int
+    # The recurrent state of one sequence, whatever its length.
+    state_bytes_per_slot: int = 0
     # Tensors that come from the config, not from the checkpoint.
     computed: Mapping[str, Sequence[float]] = field(default_factory=dict)
     # Tokens that the family's own tokenizer has beyond the embedding.
     tokens_without_rows: tuple[str, ...] = ()
+    # llama.cpp's name for the family's kind of SentencePiece BPE, if it has one of its own.
+    own_tokenizer: str | None = None
+    # Special tokens that mark the parts of a reply, so the engine must write them out.
+    reply_markup: tuple[str, ...] = ()
     # The 16-bit type that the family needs. Otherwise it is the checkpoint's, or BF16.
     half_type: str | None = None
     # The numbers of GPUs among which each layer can be divided.
@@ -118,12 +150,19 @@ class Layout:
         return group_size(*(weight.shape[1] for weight in self.linear_weights))
 
 
-def without_vision(layout: Layout) -> Layout:
-    """For a checkpoint that may hold the text model beside one that sees images."""
+def text_part(config: dict[str, Any]) -> dict[str, Any]:
+    """A model that also sees images nests its config, but the outer one says whether the embeddings are tied."""
+    if not isinstance(text := config.get("text_config"), dict):
+        return config
+    return text | {key: config[key] for key in config.keys() & {"tie_word_embeddings"}}
+
+
+def without_vision(layout: Layout, modules: str = "vision_tower|multi_modal_projector") -> Layout:
+    """For a checkpoint that may hold the text model beside `modules` for images or sound."""
     return replace(
         layout,
         optional_prefix=r"(model\.|language_model\.)+",
-        unused=rf"{layout.unused}|\b(vision_tower|multi_modal_projector)\.",
+        unused=rf"{layout.unused}|\b({modules})\.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Mistral 7B, Nemo and Small, Ministral 3, and the text part of those that see images."""
+"""Mistral 7B, Nemo and Small, Ministral 8B and 3, and the text part of those that see images."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,6 +30,14 @@ class Mistral(Decoder):
     max_position_embeddings: Size = 131_072
     hidden_act: Literal["silu", "swish"] = "silu"
     sliding_window: Size | None = 4096
+
+    def transformers_config(self, theta: float) -> dict[str, Any]:
+        """Only transformers' `ministral` reads layer_types, and vLLM only if they differ."""
+        config = super().transformers_config(theta)
+        if self.sliding_window and len(set(self.layer_types or ())) > 1:
+            return {**config, "model_type": "ministral"}
+        slides = "sliding_attention" in config.pop("layer_types", ["sliding_attention"])
+        return {**config, "sliding_window": self.sliding_window if slides else None}
 
     def layout(self) -> Layout:
         layout, layers = super().layout(), self.num_hidden_layers

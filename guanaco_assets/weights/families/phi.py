@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
 from guanaco_assets.weights.families.decoder import Decoder, Module
-from guanaco_assets.weights.families.layout import Hyperparameter, Layout, Positive, Size
+from guanaco_assets.weights.families.layout import Hyperparameter, Positive, Size
 from guanaco_assets.weights.families.rope import Rope
 
 
@@ -59,8 +58,6 @@ class Phi3(Decoder):
     @model_validator(mode="after")
     def _heads_and_waves_fit(self) -> Self:
         self.require_heads_to_fill_the_width()
-        if self.rotated % 2 or not self.rotated:
-            raise ValueError("partial_rotary_factor should leave an even part of an attention head")
         rope, waves = self.rope, self.rotated // 2
         if self.is_scaled and not len(rope.short_factor) == len(rope.long_factor) == waves:
             raise ValueError(f"short_factor and long_factor should each hold {waves} numbers")
@@ -75,14 +72,6 @@ class Phi3(Decoder):
         return self.rope.rope_type != "default"
 
     @property
-    def rotated_share(self) -> float:
-        return (self.rope if "partial_rotary_factor" in self.rope.model_fields_set else self).partial_rotary_factor
-
-    @property
-    def rotated(self) -> int:
-        return int(self.head_size * self.rotated_share)
-
-    @property
     def context_length(self) -> int:
         """The engines cannot change to the long factors within a text, and llama.cpp has no window for Phi."""
         longest = self.max_position_embeddings
@@ -93,7 +82,6 @@ class Phi3(Decoder):
         original = self.original_max_position_embeddings
         stretch = max(self.max_position_embeddings / original, 1) if self.is_scaled else 1
         return {
-            "rope.dimension_count": self.rotated,
             "rope.scaling.attn_factor": math.sqrt(1 + math.log(stretch) / math.log(original)),
             "attention.sliding_window": 0,
         }
@@ -107,7 +95,5 @@ class Phi3(Decoder):
             Module("mlp.gate_up_proj", "ffn_up", (2 * self.intermediate_size, width)),
         ]
 
-    def layout(self) -> Layout:
-        layout = super().layout()
-        config = {**layout.transformers_config, "partial_rotary_factor": self.rotated_share, "pad_token_id": None}
-        return replace(layout, transformers_config=config)
+    def transformers_config(self, theta: float) -> dict[str, Any]:
+        return {**super().transformers_config(theta), "partial_rotary_factor": self.rotated_share, "pad_token_id": None}

@@ -29,8 +29,9 @@ class Rope(BaseModel):
     beta_slow: Literal[1] | None = None
     truncate: Literal[True] = True
     attention_factor: Positive | None = None
-    mscale: Positive | None = None
-    mscale_all_dim: Positive | None = None
+    # Transformers takes a 0 as it takes none.
+    mscale: Positive | Literal[0] | None = None
+    mscale_all_dim: Positive | Literal[0] | None = None
 
     @model_validator(mode="after")
     def _scaling_is_complete(self) -> Self:

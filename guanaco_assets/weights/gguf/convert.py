@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -125,17 +126,19 @@ def _write_header(
 
 
 def _add_vocabulary(writer: GGUFWriter, vocabulary: Vocabulary) -> None:
-    writer.add_tokenizer_model("gpt2" if vocabulary.byte_level else "llama")
+    writer.add_tokenizer_model(vocabulary.model)
     writer.add_tokenizer_pre(vocabulary.pre_tokenizer)
     writer.add_token_list(vocabulary.tokens)
     writer.add_token_types([int(kind) for kind in vocabulary.kinds])
-    if vocabulary.byte_level:
+    if vocabulary.model != "llama":
         writer.add_token_merges([f"{left} {right}" for left, right in vocabulary.merges])
     else:
         # SentencePiece joins the pair with the best score first, which is the earliest merge.
         ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(vocabulary.merges)))}
         last = len(vocabulary.merges)
         writer.add_token_scores([-float(ranks.get(token, last)) for token in vocabulary.tokens])
+    if vocabulary.suppressed_ids:
+        writer.add_array("tokenizer.ggml.suppress_tokens", vocabulary.suppressed_ids)
     writer.add_add_bos_token(vocabulary.bos_id is not None)
     # With no BOS named, llama.cpp would take whatever token has the id that it guesses.
     writer.add_bos_token_id(vocabulary.eos_ids[0] if vocabulary.bos_id is None else vocabulary.bos_id)
@@ -177,15 +180,28 @@ class _TensorCopy:
     def convert_rows(self, rows: range, read: Rows) -> Rounding:
         with np.errstate(all="ignore"):  # bad values are counted, not warned of
             values = read()
+            if self.weight.is_logarithm:
+                values = np.exp(values)
             if self.weight.plus or self.weight.times != 1:
                 values = (values + np.float32(self.weight.plus)) * np.float32(self.weight.times)
             if self.weight.transposed:
                 values = values.T
             if head := self.weight.rotary_head_size:
                 values = values.reshape(-1, 2, head // 2, self.row_values).swapaxes(1, 2)
+            if tiling := self.weight.tiled_columns:
+                values = values[:, tiling.order()]
             values = values.ravel()
             encoded, restored = ENCODERS[self.target.type_name](values)
-            first = self.weight.expert * self.weight.shape[0] + rows.start - self.first_row
-            offset = self.offset + self.target.bytes_for(first * self.row_values)
-            self.output.write(offset, encoded.tobytes())
+            self._write(rows, encoded.tobytes())
             return Rounding.between(values, restored)
+
+    def _write(self, rows: range, data: bytes) -> None:
+        starts, places = [0], [self.weight.expert * self.weight.shape[0] + rows.start - self.first_row]
+        if tiling := self.weight.tiled_rows:  # Each stretch of rows that stay together goes to its own place.
+            moved = tiling.order().argsort()[rows.start : rows.stop]
+            starts += (np.flatnonzero(np.diff(moved) != 1) + 1).tolist()
+            places = moved[starts].tolist()
+        row_bytes = len(data) // len(rows)
+        for place, (start, stop) in zip(places, pairwise([*starts, len(rows)]), strict=True):
+            offset = self.offset + self.target.bytes_for(place * self.row_values)
+            self.output.write(offset, data[start * row_bytes : stop * row_bytes])

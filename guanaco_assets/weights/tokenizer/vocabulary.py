@@ -25,10 +25,14 @@ class Vocabulary:
     kinds: list[TokenType]
     merges: list[tuple[str, str]]
     byte_level: bool
-    # llama.cpp's name for the way text is split. It matters only to those who give the engine text.
+    # llama.cpp's names for the kind of tokenizer, and for the way text is split. The second matters only to those who
+    # give the engine text.
+    model: str
     pre_tokenizer: str
     bos_id: int | None
     eos_ids: tuple[int, ...]
+    # The engine never samples these.
+    suppressed_ids: tuple[int, ...]
 
 
 def read_vocabulary(
@@ -51,7 +55,9 @@ def read_vocabulary(
             text = added["content"]
             if _is_stray_padding(added, size) or (text in layout.tokens_without_rows and added["id"] >= size):
                 continue
-            if added.get("special"):
+            if text in layout.reply_markup:
+                entries[added["id"]] = text, TokenType.USER_DEFINED
+            elif added.get("special"):
                 entries[added["id"]] = text, TokenType.CONTROL
             # llama.cpp finds a token whole in a text only if it is marked so, and then writes it out as it is spelt.
             # That is wrong for a piece of the model's own, unless its spelling is its text, as Granite's <tool_call>.
@@ -68,14 +74,19 @@ def read_vocabulary(
             twice = next(text for number, (text, _) in enumerate(rows) if ids[text] != number)
             raise RefusedError(f"The tokenizer of {label} gives {twice!r} two ids. Remove one of them.")
 
+        own = layout.own_tokenizer if model.get("merges") and not byte_level else None
+        if own:  # llama.cpp then begins every text with BOS, as Gemma needs, though not all its tokenizers say so.
+            settings = {**settings, "add_bos_token": True}
         return Vocabulary(
             tokens=[text for text, _ in rows],
             kinds=[kind for _, kind in rows],
             merges=[_pair(merge) for merge in model.get("merges") or []],
             byte_level=byte_level,
+            model=own or ("gpt2" if byte_level else "llama"),
             pre_tokenizer=_pre_tokenizer(tokenizer) if byte_level else "default",
             bos_id=_bos_id(tokenizer, settings, ids),
             eos_ids=_eos_ids(settings, model_configs, ids, label),
+            suppressed_ids=_suppressed_ids(model_configs, size) if own else (),
         )
 
 
@@ -120,6 +131,8 @@ def _pre_tokenizer(tokenizer: Json) -> str:
             return "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
         case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"\p{L}+|\p{N}|" in pattern:
             return "qwen2"
+        case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"[\p{L}\p{M}]+|\p{N}|" in pattern:
+            return "qwen35"
         case [{"pattern": {"Regex": str(pattern)}}, {"type": "ByteLevel"}] if r"[\p{Lu}\p{Lt}" in pattern:
             return "tekken"
     return "default"
@@ -142,6 +155,12 @@ def _bos_id(tokenizer: Json, settings: Json, ids: Mapping[str, int]) -> int | No
             case {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": name}}, *_]}:
                 return ids[step["special_tokens"][name]["tokens"][0]]
     return None
+
+
+def _suppressed_ids(model_configs: Sequence[Json], size: int) -> tuple[int, ...]:
+    """Gemma 4 may name here the tokens that end an image or a sound."""
+    named = (one for config in model_configs for one in config.get("suppress_tokens") or ())
+    return tuple(sorted({one for one in named if type(one) is int and 0 <= one < size}))
 
 
 def _eos_ids(settings: Json, model_configs: Sequence[Json], ids: Mapping[str, int], label: str) -> tuple[int, ...]:

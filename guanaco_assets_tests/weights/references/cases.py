@@ -59,6 +59,66 @@ GRANITE = SMALL | {
     "residual_multiplier": 0.6,
     "logits_scaling": 2,
 }
+QWEN35 = SMALL | {
+    "num_hidden_layers": 3,
+    "head_dim": 32,
+    "rms_norm_eps": 1e-6,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_interleaved": True,
+        "mrope_section": [4, 2, 2],
+    },
+}
+QWEN35_EXPERTS = {key: value for key, value in QWEN35.items() if key != "intermediate_size"} | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 96,
+}
+QWEN35_VISION = {
+    "vision_config": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 64}
+    | {"patch_size": 2, "num_position_embeddings": 4}
+}
+GEMMA4 = SMALL | {
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "sliding_window": 16,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 300.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
+# As E2B has them.
+GEMMA4_SHARING = GEMMA4 | {
+    "num_hidden_layers": 5,
+    "layer_types": ["sliding_attention", *GEMMA4["layer_types"] * 2],
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 32,
+    "vocab_size_per_layer_input": 288,
+    "final_logit_softcapping": 4.0,
+}
+GEMMA4_KEYS_AS_VALUES = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+# As 26B-A4B has them.
+GEMMA4_EXPERTS = GEMMA4_KEYS_AS_VALUES | {
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 32,
+}
+GEMMA4_TOWERS = {
+    "vision_config": VISION | {"num_key_value_heads": 1, "head_dim": 16, "patch_size": 2, "position_embedding_size": 4},
+    "audio_config": {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "output_proj_dims": 16},
+}
 GPT2 = {"vocab_size": 288, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "eos_token_id": 2}
 ONE_LABEL = {"id2label": {"0": "LABEL_0"}}
 
@@ -106,7 +166,22 @@ LANGUAGE_MODELS = {
         PIXTRAL,
         text_config=SMALL | {"model_type": "mistral", "head_dim": 32, "rope_theta": 1e9, "sliding_window": None},
     ),
+    "ministral": _case(
+        "MinistralForCausalLM",
+        "ministral",
+        SMALL,
+        head_dim=32,
+        rope_theta=300.0,
+        sliding_window=16,
+        layer_types=["full_attention", "sliding_attention"],
+    ),
     "ministral3": _case("Ministral3ForCausalLM", "ministral3", MINISTRAL),
+    "ministral3-zero-mscale": _case(
+        "Ministral3ForCausalLM",
+        "ministral3",
+        MINISTRAL,
+        rope_parameters=MINISTRAL["rope_parameters"] | {"mscale_all_dim": 0.0, "llama_4_scaling_beta": 0.0},
+    ),
     "ministral3-with-vision": _case(
         "Mistral3ForConditionalGeneration",
         "mistral3",
@@ -163,6 +238,53 @@ LANGUAGE_MODELS = {
     ),
     "gpt2": _case("GPT2LMHeadModel", "gpt2", GPT2, "F32"),
 }
+# For vLLM these are not converted.
+ONLY_TO_GGUF = {
+    # Its layers and its partial rope are left to the defaults.
+    "qwen3.5-yarn": _case(
+        "Qwen3_5ForCausalLM",
+        "qwen3_5_text",
+        QWEN35,
+        num_hidden_layers=4,
+        layer_types=None,
+        linear_num_value_heads=2,
+        rope_parameters=YARN | {"rope_theta": 100.0},
+        tie_word_embeddings=True,
+    ),
+    "qwen3.5-with-vision": _case(
+        "Qwen3_5ForConditionalGeneration", "qwen3_5", QWEN35_VISION, shards=2, text_config=QWEN35
+    ),
+    "qwen3.5-moe": _case("Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", QWEN35_EXPERTS),
+    "qwen3.5-moe-with-vision": _case(
+        "Qwen3_5MoeForConditionalGeneration",
+        "qwen3_5_moe",
+        QWEN35_VISION,
+        text_config=QWEN35_EXPERTS,
+        tie_word_embeddings=True,
+    ),
+    "gemma4-moe": _case("Gemma4ForCausalLM", "gemma4_text", GEMMA4_EXPERTS, tie_word_embeddings=False),
+    "gemma4-with-towers": _case(
+        "Gemma4ForConditionalGeneration", "gemma4", GEMMA4_TOWERS, shards=2, text_config=GEMMA4_SHARING
+    ),
+    # Its global heads are spelt as newer releases of transformers save them.
+    "gemma4-unified": _case(
+        "Gemma4UnifiedForCausalLM",
+        "gemma4_unified_text",
+        GEMMA4,
+        per_layer_config={"1": {"head_dim": 64, "num_key_value_heads": 1}},
+        rope_parameters=GEMMA4["rope_parameters"]
+        | {"full_attention": {"rope_type": "proportional", "factor": 4.0, "rope_theta": 300.0}},
+    ),
+    "gemma4-unified-with-towers": _case(
+        "Gemma4UnifiedForConditionalGeneration",
+        "gemma4_unified",
+        {"vision_config": {"patch_size": 2, "mm_embed_dim": 16, "mm_posemb_size": 4, "output_proj_dims": 16}},
+        audio_config={"audio_embed_dim": 16},
+        text_config=GEMMA4_KEYS_AS_VALUES | {"use_bidirectional_attention": "vision"},
+    ),
+}
+FOR_BOTH_ENGINES = list(LANGUAGE_MODELS)
+LANGUAGE_MODELS |= ONLY_TO_GGUF
 REWARD_MODELS = {
     "gpt2-reward": _case("GPT2ForSequenceClassification", "gpt2", GPT2, "F32"),
     "llama-reward": _case("LlamaForSequenceClassification", "llama", SMALL | ONE_LABEL, rope_theta=500.0),
@@ -181,20 +303,30 @@ def recorded(name):
     return json.loads(RECORDED.read_text())[name]
 
 
+def layers_in(config):
+    text = config.get("text_config", config)
+    return range(text.get("num_hidden_layers") or text["n_layer"])
+
+
+def _values(name, pattern, steps):
+    """BF16 and F16 both hold these exactly."""
+    if pattern.endswith(("scale", "layer_scalar", "A_log", "dt_bias")):
+        return (steps // 4) / 64 + (-1 if "linear_attn" in pattern else 1)
+    if steps.ndim != 1 or not pattern.endswith(".weight"):
+        return steps / 512
+    around_zero = name.startswith(("gemma2", "gemma3", "qwen3.5")) and "linear_attn" not in pattern
+    # Nothing else scales Gemma 4's attention down.
+    shrunk = 4 if name.startswith("gemma4") and "k_norm" in pattern else 1
+    return ((steps // 8) / 128 + (0 if around_zero else 1)) / shrunk
+
+
 def write_case(name, folder, shapes=None, edit=None, **changes):
     """The tensors' names and shapes are transformers' own. A `#` in a name stands for each layer's number."""
     config, dtype, shards = CASES[name]
-    text = config.get("text_config", config)
     random, tensors = np.random.RandomState(7), {}  # The one generator whose stream NumPy never changes.
     for pattern, shape in sorted((shapes or recorded(name)["shapes"]).items()):
-        layers = text.get("num_hidden_layers") or text["n_layer"] if "#" in pattern else 1
-        for layer in range(layers):
-            # BF16 and F16 both hold these exactly.
+        for layer in layers_in(config) if "#" in pattern else [0]:
             steps = random.normal(0, 64, shape).round().clip(-255, 255).astype(np.float32)
-            if len(shape) == 1 and pattern.endswith(".weight"):
-                values = (steps // 8) / 128 + (0 if "gemma" in name else 1)
-            else:
-                values = steps / 512
-            tensors[pattern.replace("#", str(layer))] = values
+            tensors[pattern.replace("#", str(layer))] = _values(name, pattern, steps)
     tokenizer = sentencepiece_tokenizer() if name.startswith(("llama2", "mistral", "gemma")) else byte_level_tokenizer()
     return write_model(folder, config | changes, tensors, tokenizer, dtype, shards, edit)

@@ -21,8 +21,12 @@ from guanaco_assets_tests.weights.references import adapters, cases
 def saved_shapes(kind, config, folder):
     (folder / "config.json").write_text(json.dumps(config))
     kind(kind.config_class.from_pretrained(folder)).save_pretrained(folder)
-    shapes = shapes_in(folder / "model.safetensors").items()
-    return {name if "vision" in name else re.sub(r"\.\d+\.", ".#.", name, count=1): shape for name, shape in shapes}
+    shapes, short = shapes_in(folder / "model.safetensors"), {}
+    for name, shape in shapes.items():
+        pattern = re.sub(r"\.\d+\.", ".#.", name, count=1)
+        alike = all(shapes.get(pattern.replace("#", str(layer))) == shape for layer in cases.layers_in(config))
+        short[pattern if alike else name] = shape
+    return short
 
 
 def shapes_in(path):
