@@ -10,7 +10,8 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.defaults import sampling_in
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, read_lora_config
-from guanaco_assets.weights.adapter.merging import with_adapter
+from guanaco_assets.weights.adapter.merging import Network, with_adapter
+from guanaco_assets.weights.adapter.untrained import untrained_warnings
 from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
 from guanaco_assets.weights.matching import match_tensors, model_tensors, same_matrix
@@ -74,15 +75,14 @@ def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> 
     shards = read_shards(source, None if SINGLE_FILE in source.names else files.read_object(INDEX_FILE))
     found, sizes = model_tensors(shards.tensors, layout, label), shards.sizes
     changes: dict[str, Any] = {}
-    warnings, mended = [], []
+    warnings: list[str] = []
+    mended = []
     if adapted:
         lora = read_lora_config(files.read_object(ADAPTER_CONFIG_FILE), label)
         own = read_shards(source, None, ADAPTER_FILE)
-        found, sizes = with_adapter(found, own.tensors, lora, layout, label), sizes | own.sizes
-        if (embedding := found.get(layout.embedding_source)) and embedding.file == ADAPTER_FILE and embedding.shape:
-            changes["vocab_size"] = embedding.shape[0]
-        if unknown := lora.unknown_options[:10]:
-            warnings.append(f"These options in {ADAPTER_CONFIG_FILE} are not known, and ignored: {', '.join(unknown)}.")
+        merged = with_adapter(found, own.tensors, lora, Network.of(layout), label)
+        found, changes, sizes = merged.tensors, merged.changes, sizes | own.sizes
+        warnings += [*merged.warnings, *untrained_warnings(found, source, whole=at_hand)]
 
     if layout.head == EMBEDDING and (head := found.pop(OUTPUT_HEAD, None)):
         # The one matrix may be saved under either name, or both. If the two differ, transformers keeps both.

@@ -65,8 +65,8 @@ def test_an_adapter_on_the_hub_cannot_name_the_operators_files(place, hub, tmp_p
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"use_dora": True}, "uses use_dora, .* merge_and_unload"),
-        ({"target_parameters": ["experts.down_proj"]}, "uses target_parameters"),
+        ({"lora_bias": True}, "uses lora_bias, .* merge_and_unload"),
+        ({"use_dora": True}, "has no lora_magnitude_vector, but use_dora .* is true"),
         ({"init_lora_weights": "pissa_niter_4"}, "uses init_lora_weights pissa_niter_4"),
         ({"peft_type": "IA3"}, "uses peft_type IA3"),
         ({"task_type": "SEQ_CLS"}, "uses task_type SEQ_CLS"),

@@ -13,21 +13,25 @@ from guanaco_assets.validation import problems
 from guanaco_assets.weights.families.layout import Size
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
+OTHER_BASE = "If it was trained on another model, name that in base_repo."
 MERGE_IT = "Merge it with peft's merge_and_unload(), and submit the result."
 
 # Options with which the change to a matrix is not a plain product of two.
 _NOT_COVERED = (
-    *("use_dora", "lora_bias", "use_qalora", "use_bdlora", "layer_replication", "target_parameters"),
-    *("alora_invocation_tokens", "arrow_config", "kasa_config", "monteclora_config", "megatron_config", "enable_lora"),
+    *("lora_bias", "use_qalora", "use_bdlora", "layer_replication", "alora_invocation_tokens", "arrow_config"),
+    *("kasa_config", "monteclora_config", "megatron_config", "enable_lora"),
 )
 # Options that matter only in training, or that the saved tensors tell better.
 _HARMLESS = (
-    *("auto_mapping", "peft_version", "inference_mode", "target_modules", "exclude_modules", "lora_dropout", "bias"),
+    *("auto_mapping", "task_type", "inference_mode", "target_modules", "exclude_modules", "lora_dropout", "bias"),
     *("fan_in_fan_out", "layers_to_transform", "layers_pattern", "megatron_core", "qalora_group_size", "eva_config"),
     *("velora_config", "runtime_config", "merge_weights", "loftq_config", "corda_config", "lora_ga_config"),
 )
 # The other initialisations, such as PiSSA and LoftQ, also change the base, and that change is not saved.
 _LEAVE_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
+# Older releases of peft took any word for the task, so only those that it knows tell of another kind of model.
+_OTHER_TASKS = ("SEQ_CLS", "SEQ_2_SEQ_LM", "TOKEN_CLS", "QUESTION_ANS", "FEATURE_EXTRACTION")
+_OF_MLX = {"lora_parameters", "fine_tune_type", "lora_layers"}
 _MATCHING_SECONDS = 10
 
 Alpha = Annotated[float, Field(gt=-1e9, lt=1e9)]
@@ -38,12 +42,14 @@ class LoraConfig(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="allow")
 
     peft_type: Literal["LORA"]
-    task_type: Literal["CAUSAL_LM"] | None = None
+    peft_version: str | None = Field(default=None, max_length=200)
     base_model_name_or_path: str | None = Field(default=None, max_length=1000)
     revision: str | None = Field(default=None, max_length=200)
     r: Size = 8
     lora_alpha: Alpha = 8
     use_rslora: bool = False
+    use_dora: bool = False
+    target_parameters: list[str] | None = Field(default=None, max_length=10_000)
     rank_pattern: dict[str, Size] | None = None
     alpha_pattern: dict[str, Alpha] | None = None
     init_lora_weights: bool | str = True
@@ -70,7 +76,7 @@ class LoraConfig(BaseModel):
         return [name[:80] for name, value in (self.model_extra or {}).items() if value and name not in _HARMLESS]
 
     def rank_and_scale(self, module: str, deadline: float) -> tuple[int, float]:
-        """`module` is its whole name in the base, which peft matches the patterns against."""
+        """`module` is the whole name of a module or a parameter, which peft matches the patterns against."""
         rank = int(_first_match(self.rank_pattern, module, self.r, deadline))
         alpha = _first_match(self.alpha_pattern, module, self.lora_alpha, deadline)
         return rank, alpha / (math.sqrt(rank) if self.use_rslora else rank)
@@ -89,15 +95,22 @@ def _first_match(patterns: Mapping[str, float] | None, module: str, otherwise: f
     return otherwise
 
 
+def mlx_refusal(label: str) -> RefusedError:
+    return RefusedError(
+        f"The adapter {label} is in MLX's format, and only peft's is read. Merge it into its 16-bit base with "
+        "mlx_lm.fuse, and submit the result."
+    )
+
+
 def read_lora_config(saved: Mapping[str, Any], label: str) -> LoraConfig:
+    if "peft_type" not in saved and _OF_MLX.intersection(saved):
+        raise mlx_refusal(label)
     uncovered = [name for name in _NOT_COVERED if saved.get(name)]
-    for name, covered in (
-        ("init_lora_weights", _LEAVE_THE_BASE),
-        ("peft_type", ["LORA"]),
-        ("task_type", ["CAUSAL_LM"]),
-    ):
+    for name, covered in (("init_lora_weights", _LEAVE_THE_BASE), ("peft_type", ["LORA"])):
         if saved.get(name) is not None and saved[name] not in covered:
             uncovered.append(f"{name} {str(saved[name])[:40]}")
+    if (task := str(saved.get("task_type")).upper()) in _OTHER_TASKS:
+        uncovered.append(f"task_type {task}")
     if uncovered:
         raise RefusedError(
             f"The adapter {label} uses {' and '.join(uncovered)}, which cannot be merged here. {MERGE_IT}"

@@ -1,120 +1,196 @@
 """Lays an adapter's tensors over its base's. The numbers are merged later, as each block of rows is read."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.weights.adapter.config import MERGE_IT, LoraConfig, matching_deadline
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, OTHER_BASE, LoraConfig
+from guanaco_assets.weights.adapter.places import Place, Places, common_name
+from guanaco_assets.weights.adapter.saved import SavedAdapter, sort_tensors
+from guanaco_assets.weights.adapter.targets import Targets, no_place
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout
-from guanaco_assets.weights.matching import by_plain_name, require_floats, unwrapped
-from guanaco_assets.weights.source.shards import SourceTensor
-from guanaco_assets.weights.tensors.reading import LowRankSum, WithNewRows
+from guanaco_assets.weights.matching import unwrapped
+from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
+from guanaco_assets.weights.tensors.reading import Adapted, Addend
 
 Tensors = dict[str, SourceTensor]
 
-_FACTOR = re.compile(r"(.+)\.(lora_[AB]\.weight|lora_embedding_[AB])")
-_NEW_ROWS = re.compile(r"(.+?)(?:\.token_adapter)?\.trainable_tokens_delta")
-# A module that peft wraps keeps its own tensors under one of these.
-_WRAPPED = re.compile(r"\.(token_adapter|base_layer|original_module|modules_to_save)(?=\.)")
-_OTHER_BASE = "If it was trained on another model, name that in base_repo."
+
+@dataclass(frozen=True)
+class Network:
+    """What merging needs to know of a base beside its tensors, which it names as they are named there."""
+
+    embedding: str
+    head: str
+    tied: bool
+    model_type: str
+    # The matrices that are kept as inputs by outputs.
+    conv1d: Collection[str] = ()
+    # A pattern found in the names of tensors that are left out.
+    unused: str | None = None
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Network":
+        conv1d = {weight.source for weight in layout.weights if weight.transposed}
+        model_type = (layout.transformers_config or {}).get("model_type", "")
+        return cls(layout.embedding_source, OUTPUT_HEAD, layout.head == EMBEDDING, model_type, conv1d, layout.unused)
+
+
+@dataclass(frozen=True)
+class Merged:
+    tensors: Tensors
+    # Keys for config.json.
+    changes: dict[str, Any]
+    warnings: tuple[str, ...]
 
 
 def with_adapter(
-    base: Mapping[str, SourceTensor], saved: Mapping[str, SourceTensor], config: LoraConfig, layout: Layout, label: str
-) -> Tensors:
-    """The base's tensors, by their plain names, as the adapter makes them.
+    base: Mapping[str, SourceTensor], saved: Mapping[str, SourceTensor], lora: LoraConfig, network: Network, label: str
+) -> Merged:
+    """The base's tensors as the adapter makes them.
 
     Tied embeddings come back as two tensors, since an adapter may change one and not the other.
     """
-    own, merged = by_plain_name(saved, layout, label), dict(base)
-    if not own:
-        raise RefusedError(f"The adapter in {label} holds no tensors for the text model. Save it again.")
-    for tensor in own.values():
-        require_floats(tensor, label)
-    embedding, shared = layout.embedding_source, merged.get(layout.embedding_source) or merged.get(OUTPUT_HEAD)
-    twins = {embedding: OUTPUT_HEAD, OUTPUT_HEAD: embedding} if layout.head == EMBEDDING and shared else {}
-    for name in twins:
-        assert shared
-        merged.setdefault(name, replace(shared, name=name))
-
-    changes = {name: own.pop(name) for name in list(own) if _FACTOR.fullmatch(name) or _NEW_ROWS.fullmatch(name)}
-    whole = {_WRAPPED.sub("", name): own[name] for name in sorted(own, key=_precedence)}
-    for name, tensor in whole.items():
-        _require_place(name, tensor, merged, label)
-        merged[name] = tensor
-        if name in twins and twins[name] not in whole and (config.ensure_weight_tying or not _is_copy(name, config)):
-            merged[twins[name]] = replace(tensor, name=twins[name])
-
-    conv1d, deadline = {weight.source for weight in layout.weights if weight.transposed}, matching_deadline()
-    for saved_name, tensor in changes.items():
-        if factor := _FACTOR.fullmatch(saved_name):
-            name, kind = f"{factor[1]}.weight", factor[2]
-            a, b = (changes.get(f"{factor[1]}.{re.sub('[AB]', letter, kind)}") for letter in "AB")
-            if not (a and b):
-                raise RefusedError(f"The adapter in {label} has only half of {tensor.name[:120]}. Save it again.")
-            if tensor is a:
-                _require_place(name, a, merged, label)
-                rank, scale = config.rank_and_scale(unwrapped(a.name).removesuffix(f".{kind}"), deadline)
-                transposed = "embedding" in kind or name in conv1d
-                merged[name] = _summed(merged[name], a, b, rank, scale, transposed, label)
-        elif rows := _NEW_ROWS.fullmatch(saved_name):
-            name = f"{rows[1]}.weight"
-            _require_place(name, tensor, merged, label)
-            numbers = _trained_rows(config, unwrapped(tensor.name), embedding)
-            merged[name] = _with_rows(merged[name], tensor, numbers, label)
-            twin = twins.get(name)
-            if twin and not _is_copy(twin, config) and not any(one.startswith(twin[:-6]) for one in changes):
-                merged[twin] = _with_rows(merged[twin], tensor, numbers, label)
-    return merged
-
-
-def _precedence(name: str) -> tuple[bool, bool]:
-    """A resized module is saved up to three times, and peft loads the one with the plainest name."""
-    return ".original_module." not in name, ".modules_to_save." not in name
-
-
-def _is_copy(name: str, config: LoraConfig) -> bool:
-    """Whether peft trained a copy of the module, which is then tied to nothing."""
-    return name.rpartition(".")[0].endswith(tuple(one.rpartition(".")[2] for one in config.modules_to_save or ()))
-
-
-def _require_place(name: str, tensor: SourceTensor, base: Tensors, label: str) -> None:
-    if name not in base:
-        raise RefusedError(f"{label} holds {tensor.name[:120]}, which its base has no place for. {_OTHER_BASE}")
-    if type(base[name]) is not SourceTensor:
-        raise RefusedError(f"The adapter in {label} changes {name} in two ways. {MERGE_IT}")
-
-
-def _summed(
-    base: SourceTensor, a: SourceTensor, b: SourceTensor, rank: int, scale: float, transposed: bool, label: str
-) -> LowRankSum:
-    shape = base.shape[::-1] if transposed else base.shape
-    if len(shape) != 2 or (b.shape[:1], a.shape[1:]) != (shape[:1], shape[1:]):
+    left_out = {name for name in saved if network.unused and re.search(network.unused, unwrapped(name))}
+    if len(left_out) == len(saved):
         raise RefusedError(
-            f"{a.name[:120]} and its lora_B in {label} do not fit the base's {list(base.shape)}. {_OTHER_BASE}"
+            f"The adapter in {label} holds no tensors for the text model. Train its text layers, and save it with "
+            "trainer.save_model() or save_pretrained()."
         )
-    if (a.shape[0], *b.shape[1:]) != (rank, rank):
-        raise RefusedError(
-            f"{a.name[:120]} in {label} has the rank {a.shape[0]}, but adapter_config.json gives {rank}. "
-            "Mend r or rank_pattern, or save the adapter again."
+    adapter = sort_tensors({name: one for name, one in saved.items() if name not in left_out}, lora, label)
+    merge = _Merge(base, lora, network, label)
+    merge.replace_whole(adapter)
+    merge.add_products(adapter)
+    merge.replace_rows(adapter)
+
+    warnings = []
+    if unknown := lora.unknown_options[:10]:
+        warnings.append(f"These options in {ADAPTER_CONFIG_FILE} are not known, and ignored: {', '.join(unknown)}.")
+    if trained := sorted(name for name in left_out if not name.endswith(".inv_freq")):
+        warnings.append(
+            f"Only the adapter's text part is merged. Its tensors for parts of the base that are left out, such as "
+            f"{trained[0][:120]}, are ignored."
         )
-    return LowRankSum(**vars(base), a=a, b=b, scale=scale, transposed=transposed)
+    return Merged(merge.tensors, merge.changes, tuple(warnings))
 
 
-def _trained_rows(config: LoraConfig, saved_name: str, embedding: str) -> tuple[int, ...]:
-    listed = config.trainable_token_indices or []
-    if not isinstance(listed, dict):
-        return tuple(listed)
-    # A tied head has the rows that are listed for the embedding.
-    names = (f".{saved_name}", f".{embedding}")
-    return tuple(next((rows for name in names for module, rows in listed.items() if f".{module}." in name), ()))
+class _Merge:
+    def __init__(self, base: Mapping[str, SourceTensor], lora: LoraConfig, network: Network, label: str) -> None:
+        self.tensors, self._lora, self._network, self._label = dict(base), lora, network, label
+        self.changes: dict[str, Any] = {}
+        self._twins: dict[str, str] = {}
+        if network.tied and (shared := base.get(network.embedding) or base.get(network.head)):
+            self._twins = {network.embedding: network.head, network.head: network.embedding}
+            for name in self._twins:
+                self.tensors.setdefault(name, replace(shared, name=name))
+        self._places = Places(self.tensors, label)
+
+    def replace_whole(self, adapter: SavedAdapter) -> None:
+        network = self._network
+        new: Tensors = {}
+        # These have a row for each token, and tokens may have been added.
+        ends = [network.embedding, network.head, network.head.removesuffix("weight") + "bias"]
+        for name, tensor in adapter.whole.items():
+            place = self._place(name, tensor)
+            first = place.parts[0].name
+            resized = first in ends and len(tensor.shape) == len(place.shape) and tensor.shape[1:] == place.shape[1:]
+            if tensor.shape != place.shape and not resized:
+                raise RefusedError(
+                    f"{tensor.name[:120]} in {self._label} has the shape {list(tensor.shape)}, but its base has "
+                    f"{list(place.shape)}. {OTHER_BASE}"
+                )
+            if len(place.parts) > 1:
+                new |= _unstacked(tensor, place)
+            elif self.tensors[first].shape == place.shape:
+                new[first] = tensor
+            else:  # one expert of a stack
+                raise no_place(tensor, self._label)
+        for name, twin in self._twins.items():
+            if name in new and twin not in new and (self._lora.ensure_weight_tying or not self._is_copy(name)):
+                new[twin] = replace(new[name], name=twin)
+
+        grown = [new[name] for name in ends if name in new and new[name].shape != self.tensors[name].shape]
+        self.tensors |= new
+        if grown:
+            self.changes["vocab_size"] = rows = grown[0].shape[0]
+            if other := next(
+                (one for one in ends if one in self.tensors and self.tensors[one].shape[:1] != (rows,)), ""
+            ):
+                raise RefusedError(
+                    f"{grown[0].name[:120]} in {self._label} has rows for {rows:,} tokens, but {other[:120]} does "
+                    "not. Save the adapter with save_embedding_layers=True."
+                )
+
+    def add_products(self, adapter: SavedAdapter) -> None:
+        targets = Targets(self._places, self._lora, self._network.conv1d, self._network.model_type, self._label)
+        addends: dict[str, dict[int, Addend]] = defaultdict(dict)
+        for module, pairs in adapter.factors.items():
+            for place, product in targets.products(module, pairs):
+                for name, expert, rows, at in place.parts:
+                    if at in addends[name]:
+                        raise self._changed_twice(name)
+                    addends[name][at] = Addend(product, expert, rows, at)
+        for name, own in addends.items():
+            self.tensors[name] = Adapted(**vars(self._unchanged(name)), addends=tuple(own.values()))
+
+    def replace_rows(self, adapter: SavedAdapter) -> None:
+        found = {self._place(f"{module}.weight", one).parts[0].name: one for module, one in adapter.new_rows.items()}
+        for name, values in found.items():
+            numbers, base = self._trained_rows(values), self._unchanged(name)
+            if not numbers or values.shape != (len(numbers), *base.shape[1:]) or (max(numbers),) >= base.shape[:1]:
+                raise RefusedError(
+                    f"trainable_token_indices in {self._label} does not fit {values.name[:120]} and the base's matrix "
+                    f"of {list(base.shape)}. Save the adapter with save_embedding_layers=True."
+                )
+            self.tensors[name] = Adapted(**vars(base), numbers=numbers, new_rows=values)
+            twin = self._twins.get(name)
+            if twin and twin not in found and not self._is_copy(twin) and type(self.tensors[twin]) is SourceTensor:
+                self.tensors[twin] = Adapted(**vars(self.tensors[twin]), numbers=numbers, new_rows=values)
+
+    def _place(self, name: str, tensor: SourceTensor) -> Place:
+        if not (place := self._places.find(name)):
+            raise no_place(tensor, self._label)
+        for part in place.parts:
+            self._unchanged(part.name)
+        return place
+
+    def _unchanged(self, name: str) -> SourceTensor:
+        tensor = self.tensors[name]
+        if type(tensor) is not SourceTensor:
+            raise self._changed_twice(name)
+        if tensor.dtype not in FLOAT_BYTES:
+            raise RefusedError(
+                f"The adapter in {self._label} changes {name[:120]}, which its base holds as {tensor.dtype[:20]}. "
+                "Name the 16-bit model in base_repo."
+            )
+        return tensor
+
+    def _changed_twice(self, name: str) -> RefusedError:
+        return RefusedError(f"The adapter in {self._label} changes {name[:120]} in two ways. {MERGE_IT}")
+
+    def _is_copy(self, name: str) -> bool:
+        """Whether peft trained a copy of the module, which is then tied to nothing."""
+        copies = (common_name(f"{one.rpartition('.')[2]}.weight") for one in self._lora.modules_to_save or ())
+        return common_name(name).endswith(tuple(copies))
+
+    def _trained_rows(self, values: SourceTensor) -> tuple[int, ...]:
+        listed = self._lora.trainable_token_indices or []
+        if not isinstance(listed, dict):
+            return tuple(listed)
+        # A tied head has the rows that are listed for the embedding.
+        names = (f".{unwrapped(values.name)}", f".{self._network.embedding}")
+        return tuple(next((rows for name in names for module, rows in listed.items() if f".{module}." in name), ()))
 
 
-def _with_rows(base: SourceTensor, values: SourceTensor, numbers: tuple[int, ...], label: str) -> WithNewRows:
-    if not numbers or values.shape != (len(numbers), *base.shape[1:]) or max(numbers) >= base.shape[0]:
-        raise RefusedError(
-            f"trainable_token_indices in {label} does not fit {values.name[:120]} and the base's matrix of "
-            f"{list(base.shape)}. Save the adapter with save_embedding_layers=True."
+def _unstacked(stack: SourceTensor, place: Place) -> Tensors:
+    _, height, width = stack.shape
+    row_bytes = width * FLOAT_BYTES[stack.dtype]
+    return {
+        name: replace(
+            stack, name=name, shape=(len(rows), width), offset=stack.offset + (expert * height + rows.start) * row_bytes
         )
-    return WithNewRows(**vars(base), numbers=numbers, values=values)
+        for name, expert, rows, _ in place.parts
+    }

@@ -1,12 +1,10 @@
 """Streams a checkpoint into the one safetensors file that vLLM and transformers load."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +20,7 @@ from guanaco_assets.weights.tensors.blocks import copy_tensors, row_blocks
 from guanaco_assets.weights.tensors.encodings import Floats, number_type
 from guanaco_assets.weights.tensors.reading import RowReader, Rows
 from guanaco_assets.weights.tensors.rounding import Rounding, judge_rounding
+from guanaco_assets.weights.tensors.safetensors_header import Entry, write_header
 from guanaco_assets.weights.values import WeightsCheck
 
 _SHAPE = "_shape"
@@ -71,28 +70,20 @@ def _scheme(profile: str, layout: Layout, half: str) -> Fp8 | W4A16 | None:
 
 def _write_header(output: OutputFile, layout: Layout, schemes: Mapping[Weight, Scheme]) -> dict[Weight, dict[str, int]]:
     """Returns where each part of each weight begins."""
-    parts: list[tuple[Weight, str, str, tuple[int, ...]]] = []
+    entries: dict[str, Entry] = {}
+    names: dict[Weight, dict[str, str]] = {}
     for weight, scheme in schemes.items():
-        for suffix, (kind, width) in scheme.row_parts(math.prod(weight.shape[1:])).items():
-            parts.append((weight, suffix, kind, (weight.shape[0], width)[: len(weight.shape)]))
+        parts = {
+            suffix: Entry(kind, (weight.shape[0], width)[: len(weight.shape)])
+            for suffix, (kind, width) in scheme.row_parts(math.prod(weight.shape[1:])).items()
+        }
         if isinstance(scheme, W4A16):
-            parts.append((weight, _SHAPE, "I64", (2,)))
-    entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    starts: dict[Weight, dict[str, int]] = {weight: {} for weight in schemes}
-    end = 0
-    # The widest numbers go first, so that every tensor is aligned.
-    for weight, suffix, kind, shape in sorted(parts, key=lambda part: -number_type(part[2]).itemsize):
-        start, end = end, end + math.prod(shape) * number_type(kind).itemsize
+            parts[_SHAPE] = Entry("I64", (2,))
         name = weight.source if weight.source == OUTPUT_HEAD else layout.prefix + weight.source
-        entries[name + suffix] = {"dtype": kind, "shape": shape, "data_offsets": [start, end]}
-        starts[weight][suffix] = start
-    header = json.dumps(entries, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    output.begin(8 + len(header) + end)
-    output.write(0, len(header).to_bytes(8, "little") + header)
-    offsets = {
-        weight: {suffix: 8 + len(header) + start for suffix, start in found.items()} for weight, found in starts.items()
-    }
+        names[weight] = {suffix: name + suffix for suffix in parts}
+        entries |= {name + suffix: entry for suffix, entry in parts.items()}
+    starts = write_header(output, entries)
+    offsets = {weight: {suffix: starts[name] for suffix, name in own.items()} for weight, own in names.items()}
     for weight, found in offsets.items():
         if _SHAPE in found:
             output.write(found[_SHAPE], np.array(weight.shape, "<i8").tobytes())
