@@ -13,10 +13,12 @@ from functools import cache
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 CPU_SECONDS = 2
 MEMORY_BYTES = 256 * 2**20
@@ -33,12 +35,38 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+class _Namespace(Namespace):
+    """Python and Jinja find an object's behaviour under names that begin with an underscore, so none can be set."""
+
+    def __init__(self, /, *given: Any, **named: Any) -> None:
+        super().__init__()
+        for name, value in dict(*given, **named).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(name, str) and name.startswith("_"):
+            raise SecurityError(f"a namespace may not hold {name}, which begins with an underscore")
+        super().__setitem__(name, value)
+
+
+class _DictMaker:
+    """Stands for `dict`. The class itself has `update` and the like, which would change what is meant to be fixed."""
+
+    fromkeys = staticmethod(dict.fromkeys)
+
+    def __call__(self, /, *given: Any, **named: Any) -> dict[Any, Any]:
+        return dict(*given, **named)
+
+
 def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Not `default` or `cls`, which `json` would call outside the sandbox."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 @cache
@@ -48,6 +76,7 @@ def _compiled(source: str) -> Template:
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
     sandbox.filters["tojson"] = _to_json
+    sandbox.globals |= {"dict": _DictMaker(), "namespace": _Namespace}
     helpers = {"raise_exception": _raise, "strftime_now": lambda form: datetime.now().astimezone().strftime(form)}
     return sandbox.from_string(source, globals=helpers)
 

@@ -11,6 +11,7 @@ from guanaco_assets.predictor.bodies import ChatBody
 from guanaco_assets.predictor.plan import RewardConfig
 from guanaco_assets.predictor.predictor import continuation
 from guanaco_assets.predictor.prompt import PromptBuilder, RewardPrompts
+from guanaco_assets.predictor.template_sandbox import Sandbox
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter, OwnTemplate
@@ -132,6 +133,10 @@ def test_a_model_without_a_template_is_refused(tiny_model):
         ("{{ messages[0].content }}", "leaves out the assistant's"),
         ("{{ raise_exception('Not today.') }}", "Not today"),
         ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ dict.update(messages[0], role='x') }}", "no attribute 'update'"),
+        ("{{ namespace(__html__=range) }}", "begins with an underscore"),
+        ("{% set one = namespace() %}{% set one._a = 1 %}", "begins with an underscore"),
+        ("{{ range | tojson(default=dict) }}", "unexpected keyword argument 'default'"),
         ("{% include 'other.jinja' %}", "no loader"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "more than 2 s"),
         ("{{ messages[0].role * 10**9 }}", "256 MB"),
@@ -178,3 +183,11 @@ def test_a_call_and_its_result_reach_the_model_whether_or_not_its_template_knows
     result = {"role": "tool", "tool_call_id": "7", "content": "Yes"}
     given = chat([*messages("u", "Rain?"), {"role": "assistant", "tool_calls": [call]}, result], tools=[{"name": "f"}])
     assert PromptBuilder.of(OwnTemplate(source=source), sentencepiece, 256).from_conversation(given).text == expected
+
+
+def test_a_template_has_the_helpers_that_transformers_gives():
+    source = (
+        "{% set one = namespace({'a': 1}, self=2) %}{% set one.a = dict(b='é') %}"
+        "{{ [one.a, one.self, dict.fromkeys('c')] | tojson(false, none, [',', ':']) }}"
+    )
+    assert Sandbox(source).render({}) == '[{"b":"é"},2,{"c":null}]'
