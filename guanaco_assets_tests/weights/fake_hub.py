@@ -53,6 +53,8 @@ class FakeHub:
         self.ignores_ranges = False
         self.bytes_per_second = None  # for each connection
         self.expired = 0  # how many more requests for a signed URL are refused
+        self.renamed = {}  # a former name's present one
+        self.calls = 0  # those that count against its rate limit
         self.redirects = 0
         self.requests = 0
         self.transfers = []
@@ -96,6 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         signed = self.path.endswith(f"?Signature={SIGNATURE}")
         hub.authorizations["files" if signed else "hub"].add(self.headers["Authorization"])
         hub.requests += 1
+        hub.calls += not signed
         if hub.silent:
             hub.closing.wait()
             return
@@ -105,6 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if hub.status or not route:
             self._answer(hub.status or 404, hub.headers)
+        elif route[1] in hub.renamed:
+            self._answer(307, {"Location": self.path.replace(route[1], hub.renamed[route[1]], 1)})
         else:
             self._serve(hub, hub.repos.get(route[1]), route[2], unquote(route[3]), signed)
 

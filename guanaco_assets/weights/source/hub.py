@@ -6,6 +6,7 @@ file, may wait without limit, borrows the operator's token and puts signed URLs 
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,6 +25,9 @@ from guanaco_assets.weights.values import PinnedSource
 
 TIMEOUT_SECONDS = 30.0
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_REPO_IN_A_PATH = re.compile(
+    rf"/api/models/(?P<listed>{_REPO.pattern})/revision/|/(?P<read>{_REPO.pattern})/resolve/[0-9a-f]{{40}}/", re.ASCII
+)
 
 
 class _AddressRefusedError(OutageError):
@@ -57,14 +61,17 @@ class Hub:
         if token and not re.fullmatch(r"[!-~]+", token):
             raise RefusedError("hf_token holds a space or a character that no token has. Copy it again.")
         self._ref = ref
+        self._repo = ref.repo  # The hub's own name for it, once a redirect has told.
         self._prefix = f"{subfolder}/" if (subfolder := subfolder_of(ref)) else ""
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         self._host = self._endpoint.rpartition("//")[2].rpartition("@")[2]
         self._token = token
         self._session = _Session(token)
+        self._asking = threading.Lock()
         self.is_public = not token  # With a token, only the hub's own word shows it.
         # What its answers have told of each file.
         self._addresses: dict[str, str | None] = {}
+        self._elsewhere: set[str] = set()
         self._hashes: dict[str, str | None] = {}
         self._ranged: dict[str, bool] = {}
         self.label = f"{ref.repo}/{self._prefix}".rstrip("/")
@@ -98,7 +105,7 @@ class Hub:
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         """Up to `length` bytes from `start`, and the size of the whole file."""
-        with self._get(self._file_url(name), name, f"{start}-{start + length - 1}") as response:
+        with self._get_file(name, f"{start}-{start + length - 1}", one_of_many=False) as response:
             if response.status_code == 416:  # nothing at `start`: the file is empty
                 return b"", 0
             ranged = response.status_code == 206
@@ -114,24 +121,26 @@ class Hub:
             return bytes(data[skip : skip + length]), int(total) if total.isdecimal() else len(data)
 
     def cached(self, name: str, size: int) -> Path | None:
-        """The file in the user's own Hugging Face cache, which is only ever read."""
-        from huggingface_hub import try_to_load_from_cache
+        """The file in the user's own Hugging Face cache, which is only ever read.
+
+        The commit alone settles the content, and the cache has a repo under whichever of its names was typed.
+        """
+        from huggingface_hub import constants
 
         with suppress(OSError, ValueError):
-            found = try_to_load_from_cache(self._ref.repo, self._prefix + name, revision=self._commit)
-            if isinstance(found, str) and Path(found).stat().st_size == size:
-                return Path(found)
+            for snapshot in Path(constants.HF_HUB_CACHE).glob(f"models--*/snapshots/{self._commit}"):
+                if (path := snapshot / self._prefix / name).is_file() and path.stat().st_size == size:
+                    return path
         return None
 
     def request(self, name: str, start: int, stop: int | None) -> ranges.Pieces:
         span = f"{start}-{stop - 1 if stop else ''}" if start or stop else None
-        if stop and (address := self._address(name)):
-            try:
-                yield from self._body(address, name, start, span)
-                return
-            except _AddressRefusedError:
-                self._addresses.pop(name, None)
-        yield from self._body(self._file_url(name), name, start, span)
+        with self._get_file(name, span, one_of_many=bool(stop)) as response:
+            skip = 0 if response.status_code == 206 else start
+            for piece in response.iter_content(ranges.PIECE_BYTES):
+                if len(piece) > skip:
+                    yield piece[skip:]
+                skip = max(skip - len(piece), 0)
 
     def serves_ranges(self, name: str) -> bool:
         if name not in self._ranged:
@@ -143,28 +152,48 @@ class Hub:
             self.read(name, 0, 1)
         return self._hashes[name]
 
+    @contextmanager
+    def _get_file(self, name: str, span: str | None, *, one_of_many: bool) -> Iterator[requests.Response]:
+        with ExitStack() as opened:
+            response = None
+            if (one_of_many or name in self._elsewhere) and (address := self._address(name)):
+                try:
+                    response = opened.enter_context(self._get(address, name, span))
+                except _AddressRefusedError:
+                    if self._addresses.get(name) == address:
+                        self._addresses.pop(name, None)
+            if response is None:
+                response = opened.enter_context(self._get(self._file_url(name), name, span))
+            if not self._is_the_hubs(response.url):
+                self._elsewhere.add(name)
+            yield response
+
     def _address(self, name: str) -> str | None:
         """The signed address on another server that the hub redirects to.
 
         The hub limits how often it is asked, and a large file has thousands of ranges.
         """
-        with suppress(KeyError):
-            return self._addresses[name]
-        with self._get(self._file_url(name), name, follow=False) as response:
-            target = response.next and response.next.url
-        address = self._addresses[name] = target if target and not self._is_the_hubs(target) else None
-        return address
+        with self._asking:
+            with suppress(KeyError):
+                return self._addresses[name]
+            target = self._target(asked := self._file_url(name), name)
+            if self._file_url(name) != asked:
+                target = self._target(self._file_url(name), name)
+            address = self._addresses[name] = target if target and not self._is_the_hubs(target) else None
+            return address
 
-    def _body(self, url: str, name: str, start: int, span: str | None) -> ranges.Pieces:
-        with self._get(url, name, span) as response:
-            skip = 0 if response.status_code == 206 else start
-            for piece in response.iter_content(ranges.PIECE_BYTES):
-                if len(piece) > skip:
-                    yield piece[skip:]
-                skip = max(skip - len(piece), 0)
+    def _target(self, url: str, name: str) -> str | None:
+        with self._get(url, name, follow=False) as response:
+            return response.next.url if response.next else None
+
+    def _note_new_name(self, response: requests.Response) -> None:
+        """The hub redirects from a repo's former name, or from another spelling, at the cost of a call each time."""
+        for step in (*response.history[1:], response if response.history else response.next):
+            if step is not None and (moved := _REPO_IN_A_PATH.match((step.url or "").removeprefix(self._endpoint))):
+                self._repo = moved["listed"] or moved["read"]
 
     def _file_url(self, name: str) -> str:
-        return f"{self._endpoint}/{self._ref.repo}/resolve/{self._commit}/{quote(self._prefix + name)}"
+        return f"{self._endpoint}/{self._repo}/resolve/{self._commit}/{quote(self._prefix + name)}"
 
     def _is_the_hubs(self, url: str) -> bool:
         return urlsplit(url)[:2] == urlsplit(self._endpoint)[:2]
@@ -180,6 +209,7 @@ class Hub:
             with self._session.get(
                 url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS, allow_redirects=follow
             ) as response:
+                self._note_new_name(response)
                 if not response.ok and response.status_code != 416:
                     raise self._rejection(response, name)
                 if name:
@@ -203,7 +233,8 @@ class Hub:
             pause = asked_pause(response.headers)
             asked = f", and asks for a pause of {pause:.0f} s" if pause else ""
             kind = _AddressRefusedError if from_file_server and status < 500 and status != 429 else OutageError
-            return kind(f"{self._host} answered HTTP {status} for {repo}{asked}.", Service.HUB, pause)
+            message = f"{self._host} answered HTTP {status} for {repo}{asked}."
+            return kind(message, Service.HUB, pause, rate_limited=status == 429)
         if status == 402:
             words = redact(_words_of(response), self._token)[:300].rstrip(".") or "Payment Required"
             return SourceGoneError(
