@@ -12,6 +12,7 @@ from guanaco_assets.errors import TransientError
 # How often a run, or a command, tries again by itself. With the default settings that takes 35 s.
 SHORT_RETRIES = 3
 _LONGEST_SHORT_PAUSE_SECONDS = 60
+_RATE_WINDOW_SECONDS = 300
 LONGEST_PAUSE_SECONDS = 300
 _LONGEST_ASKED_SECONDS = 3600
 
@@ -51,11 +52,18 @@ class OutageError(TransientError):
         self.rate_limited = rate_limited
 
 
-def short_pause(error: OutageError, retries: int, retry_seconds: float) -> float | None:
-    """How long to wait, there and then, before another try. None when that is not worth it any more."""
-    if error.needs_operator or retries >= SHORT_RETRIES or error.retry_after > _LONGEST_SHORT_PAUSE_SECONDS:
+def short_pause(error: OutageError, retries: int, retry_seconds: float, *, whole_window: bool = False) -> float | None:
+    """How long to wait, there and then, before another try. None when that is not worth it any more.
+
+    `whole_window` is for work that nothing would take up again where it stopped. It outlasts the hub's rate limit.
+    """
+    longest = _RATE_WINDOW_SECONDS if whole_window else _LONGEST_SHORT_PAUSE_SECONDS
+    if error.needs_operator or retries >= SHORT_RETRIES or error.retry_after > longest:
         return None
-    return max(error.retry_after, retry_seconds * 2.0**retries)
+    asked = error.retry_after
+    if whole_window and error.rate_limited:  # The hub rounds to whole seconds, and a mirror may not say how long.
+        asked = asked + 1 if asked else _RATE_WINDOW_SECONDS / SHORT_RETRIES + 1
+    return max(asked, retry_seconds * 2.0**retries)
 
 
 def long_pause(waited: float, retry_seconds: float) -> float:

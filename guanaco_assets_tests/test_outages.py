@@ -35,6 +35,8 @@ def test_a_run_waits_briefly_and_only_for_what_may_pass_soon():
     assert [short_pause(away, retries, 5) for retries in range(4)] == [5, 10, 20, None]
     assert [short_pause(OutageError("", Service.HUB, asked), 0, 5) for asked in (30, 300)] == [30, None]
     assert short_pause(OutageError("", Service.STORE, needs_operator=True), 0, 5) is None
+    limited = (OutageError("", Service.HUB, asked, rate_limited=True) for asked in (300, 301))
+    assert [short_pause(one, 0, 5, whole_window=True) for one in limited] == [301, None]
 
 
 def test_tries_thin_out_to_one_in_five_minutes():

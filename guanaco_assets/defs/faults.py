@@ -84,7 +84,8 @@ def _verdict(error: Exception, context: Context, attempt: Attempt) -> dg.RetryRe
     if isinstance(error, OutageError):
         # Where each try has a process of its own, the holder's count starts anew with it.
         if context.retry_number < settings.max_attempts + SHORT_RETRIES:
-            pause = short_pause(error, outage_retries[step], settings.retry_seconds)
+            whole_window = error.service is Service.HUB and bool(attempt.foreground_id)  # No sensor takes it up again.
+            pause = short_pause(error, outage_retries[step], settings.retry_seconds, whole_window=whole_window)
         if error.service is not Service.REGISTRY:
             with suppress(GuanacoError):
                 pause = sit_out(attempt, error, pause)

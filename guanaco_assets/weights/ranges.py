@@ -2,7 +2,6 @@
 
 import mmap
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
@@ -10,14 +9,12 @@ from contextlib import closing
 from typing import NamedTuple
 
 from guanaco_assets.errors import TransientError
-from guanaco_assets.outages import OutageError, short_pause
+from guanaco_assets.weights.patience import Patience, QuickTries
 
 # The two multiply to the memory that a download takes.
 RANGE_BYTES = 16 * 2**20
 CONNECTIONS = 16
 PIECE_BYTES = 2**18
-TRIES = 3
-_OUTAGE_RETRY_SECONDS = 5
 
 Chunk = bytes | mmap.mmap
 Pieces = Generator[bytes, None, None]
@@ -32,11 +29,8 @@ class Download(NamedTuple):
     # Gives, over one connection, the bytes from a start to a stop. With no stop, to the end of the file.
     request: Callable[[int, int | None], Pieces]
 
-    def pieces(self, start: int, stop: int, *, patient: bool = False) -> Pieces:
-        """Goes on from where a connection broke. A try that gets further is not counted.
-
-        If `patient`, a short outage is waited out here.
-        """
+    def pieces(self, start: int, stop: int, patience: Patience | None = None) -> Pieces:
+        """Goes on from where a connection broke. A try that gets further is not counted."""
         tries = 0
         while start < stop:
             try:
@@ -50,13 +44,11 @@ class Download(NamedTuple):
                     raise TransientError(f"{self.label} ended early. Check the network and retry.")
             except TransientError as error:
                 tries += 1
-                if (pause := _pause(error, tries, patient)) is None:
-                    raise
-                time.sleep(pause)
+                (patience or QuickTries()).wait(error, tries)
 
-    def ranges(self, start: int = 0, *, patient: bool = False) -> list["Range"]:
+    def ranges(self, start: int = 0, patience: Patience | None = None) -> list["Range"]:
         spans = [(first, min(first + RANGE_BYTES, self.size)) for first in range(start, self.size, RANGE_BYTES)]
-        return [Range(stop - first, self.pieces(first, stop, patient=patient)) for first, stop in spans]
+        return [Range(stop - first, self.pieces(first, stop, patience)) for first, stop in spans]
 
 
 class Range(NamedTuple):
@@ -89,15 +81,7 @@ def _gather(wanted: Range, result: Future[Chunk], abandoned: threading.Event) ->
                 if abandoned.is_set():
                     return
                 chunk.write(piece)
-    except Exception as error:
+    except BaseException as error:  # A worker exits from a report that nobody reads.
         result.set_exception(error)
     else:
         result.set_result(chunk)
-
-
-def _pause(error: TransientError, tries: int, patient: bool) -> float | None:
-    """None if the caller should hear of the error."""
-    outage = error if isinstance(error, OutageError) else None
-    if tries < TRIES and not (outage and (outage.retry_after or outage.needs_operator)):
-        return 0.125 * 2.0**tries
-    return short_pause(outage, max(tries - TRIES, 0), _OUTAGE_RETRY_SECONDS) if outage and patient else None

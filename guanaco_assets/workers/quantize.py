@@ -51,7 +51,7 @@ def _parse(line: bytes) -> QuantizePlan:
 
 def _send(**message: object) -> None:
     try:
-        print(json.dumps(message), flush=True)
+        print(f"{json.dumps(message)}\n", end="", flush=True)  # In one write, since a download's threads report too.
     except BrokenPipeError:  # whoever wanted the weights has died
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

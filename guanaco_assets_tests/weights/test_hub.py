@@ -5,8 +5,8 @@ import pytest
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.outages import OutageError
+from guanaco_assets.weights.patience import TRIES
 from guanaco_assets.weights.quantize import quantize
-from guanaco_assets.weights.ranges import TRIES
 from guanaco_assets.weights.values import ModelRef
 from guanaco_assets_tests.weights.fake_hub import SIGNATURE, FakeHub
 from guanaco_assets_tests.weights.plans import converted, facts_of, files_under, plan_for
@@ -52,8 +52,9 @@ def test_only_what_is_needed_is_downloaded(hub, tmp_path):
     assert not (tmp_path / "hf-cache").exists()
 
 
-def test_the_users_cache_is_read_and_left_alone(hub, llama, tmp_path):
-    snapshot = tmp_path / "hf-cache" / "models--org--tiny" / "snapshots" / hub.add(REPO, llama)
+@pytest.mark.parametrize("cached_as", ["models--org--tiny", "models--org--former-name"])
+def test_the_users_cache_is_read_and_left_alone(cached_as, hub, llama, tmp_path):
+    snapshot = tmp_path / "hf-cache" / cached_as / "snapshots" / hub.add(REPO, llama)
     snapshot.mkdir(parents=True)
     shutil.copy(llama / "model.safetensors", snapshot)
     before = files_under(tmp_path / "hf-cache")

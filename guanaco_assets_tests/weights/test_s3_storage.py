@@ -3,11 +3,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 import uuid
 
 import boto3
 import pytest
 from botocore.config import Config
+from botocore.exceptions import ConnectionClosedError
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.outages import OutageError
@@ -117,7 +120,7 @@ def test_a_killed_upload_is_seen_and_discarded(location, client, bucket, tmp_pat
     assert (unfinished_uploads(client, bucket), store.entries()) == ([], [])
 
 
-def test_a_server_that_dies_mid_upload_loses_nothing(minio, location, client, bucket, large):
+def test_a_server_that_dies_mid_upload_loses_nothing(minio, location, client, bucket, large, pauses):
     client.meta.events.register("after-call.s3.CreateMultipartUpload", lambda **_: minio.stop())
     try:
         with pytest.raises(TransientError, match=f"Cannot reach the S3 server {minio.url}"):
@@ -131,6 +134,61 @@ def test_a_server_that_dies_mid_upload_loses_nothing(minio, location, client, bu
     store.discard(KEY, "a")
     assert (unfinished_uploads(client, bucket), store.entries()) == ([], [])
     assert store.put(*large, "b").writer == "b"
+
+
+def failing(times):
+    """A handler of boto3's events, which breaks that many requests."""
+    left = iter(range(times))
+
+    def fail(**_):
+        if next(left, None) is not None:
+            raise ConnectionClosedError(endpoint_url="s3")
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        *(f"before-call.s3.{call}" for call in ("PutObject", "CreateMultipartUpload", "UploadPart", "GetObject")),
+        *(f"before-call.s3.{call}" for call in ("CompleteMultipartUpload", "ListObjectsV2")),
+        "after-call.s3.CompleteMultipartUpload",  # It worked, and its answer is lost.
+    ],
+)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_storing_waits_out_an_outage_as_a_download_does(
+    event, streamed, location, client, tmp_path, pauses, monkeypatch
+):
+    monkeypatch.setattr("guanaco_assets.weights.store.s3_storage.PART_BYTES", 1000)
+    (manifest, folder), store = (
+        weights_in(tmp_path / "weights", content := os.urandom(2000)),
+        open_store(location, client),
+    )
+    store.check()
+    client.meta.events.register(event, failing(5))
+    with store.writing(KEY, "a", folder) as new_file:
+        if streamed:
+            (folder / "model.gguf").unlink()
+            file = new_file("model.gguf")
+            file.begin(len(content))
+            file.write(0, content)
+            file.finish(print)
+        store.put(manifest, folder, "a")
+    assert pauses == [0.25, 0.5, 5, 10, 20]
+    assert (store.fetch(KEY) / "model.gguf").read_bytes() == content
+
+
+def test_a_cancel_does_not_wait_for_a_parts_next_try(location, client, tmp_path):
+    def refuse(**_):
+        refused.set()
+        raise OutageError("Wait.", "the weights store", retry_after=200)
+
+    refused, began = threading.Event(), time.monotonic()
+    client.meta.events.register("before-call.s3.UploadPart", refuse)
+    with open_store(location, client).writing(KEY, "a", tmp_path) as new_file:
+        new_file("model.gguf").begin(0)
+        assert refused.wait(60)
+    assert time.monotonic() - began < 100
 
 
 def test_a_wrong_secret_is_refused_and_not_shown(location, monkeypatch):

@@ -1,7 +1,9 @@
 """Weights that are converted as they are downloaded, and uploaded as they are converted."""
 
+import signal
 import threading
 import uuid
+from contextlib import closing
 
 import boto3
 import numpy as np
@@ -12,6 +14,7 @@ from guanaco_assets.lifecycle.stages.wanted_weights import fidelity_plan
 from guanaco_assets.outages import OutageError
 from guanaco_assets.settings import Settings
 from guanaco_assets.weights import ranges
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.source.hub import Hub
 from guanaco_assets.weights.store.s3_upload import S3Upload
@@ -19,6 +22,7 @@ from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.services.minio import Minio
+from guanaco_assets_tests.weights.fake_hub import FakeHub
 from guanaco_assets_tests.weights.plans import files_under, plan_for
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.references.adapters import write_adapter
@@ -107,8 +111,61 @@ def test_ranges_come_over_several_connections_and_spare_the_hub(plan, expected, 
     threading.Thread(target=release, daemon=True).start()
     assert stored_files(plan) == expected
     assert len(hub.transfers) > 80
-    assert hub.redirects == 2  # for the address, and for the last range
+    assert hub.redirects == 1
     assert hub.authorizations == {"hub": {f"Bearer {TOKEN}"}, "files": {None}}
+
+
+def test_a_renamed_repo_costs_one_more_call(plan, expected, hub, tmp_path):
+    hub.renamed["org/Former"], calls = REPO, []
+    for name in (REPO, "org/Former"):
+        hub.calls = 0
+        plan = plan_for(name, tmp_path / name, token=TOKEN)
+        at_intake = hub.calls
+        assert stored_files(plan) == expected
+        calls.append((at_intake, hub.calls - at_intake))
+    assert calls == [(5, 3), (6, 4)]
+
+    [pinned] = plan.facts.sources(plan.ref)
+    hub.calls = 0
+    with closing(Hub(plan.ref, TOKEN, pinned)) as only_weights:
+        for start in range(5):
+            assert list(only_weights.request(FILE, start, start + 1))
+    assert hub.calls == 2
+
+
+@pytest.mark.parametrize(
+    ("headers", "waits"),
+    [({"RateLimit": '"resolvers";r=0;t=300'}, [301]), ({}, [101, 101, 101])],
+    ids=["hub", "mirror"],
+)
+def test_a_whole_window_of_the_rate_limit_is_waited_out(headers, waits, plan, expected, hub, monkeypatch):
+    def request(self, name, start, stop):
+        if start == 70 * RANGE and sum(pauses) <= 300:
+            with monkeypatch.context() as patched, FakeHub() as limited:
+                limited.status, limited.headers = 429, headers
+                patched.setenv("HF_ENDPOINT", limited.url)
+                Hub(plan.ref, None)
+        return sound(self, name, start, stop)
+
+    sound, pauses, lines = Hub.request, [], []
+    monkeypatch.setattr(Hub, "request", request)
+    monkeypatch.setattr(Patience, "_sleep", lambda _, seconds: pauses.append(seconds))
+    assert quantize(plan, lines.append).manifest.files == expected[0]
+    assert pauses == waits
+    assert sum(f"Waiting {waits[0]} s for the hub" in line for line in lines) == 1
+    assert sum(one.length for one in hub.transfers) < 1.1 * plan.facts.download_bytes
+
+
+def test_a_cancel_does_not_wait_for_the_window_to_end(plan, monkeypatch):
+    def report(line):
+        if "Waiting 291 s" in line:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threads = set(threading.enumerate())
+    fail_from(monkeypatch, 70 * RANGE, [OutageError("Wait.", "the hub", retry_after=290, rate_limited=True)])
+    with pytest.raises(KeyboardInterrupt):
+        quantize(plan, report)
+    eventually(lambda: not any("_gather" in one.name for one in set(threading.enumerate()) - threads), "its end", 20)
 
 
 @pytest.mark.parametrize("fault", ["ten broken connections", "an expired address", "no ranges"])
@@ -154,7 +211,7 @@ def fail_from(monkeypatch, position, errors):
 
 
 def test_with_a_folder_store_the_next_try_goes_on_from_where_one_failed(plan, expected, hub, monkeypatch):
-    fail_from(monkeypatch, 70 * RANGE, [OutageError("Wait.", "the hub", retry_after=5)])
+    fail_from(monkeypatch, 70 * RANGE, [OutageError("Wait.", "the hub", retry_after=301)])
     with pytest.raises(OutageError, match="Wait"):
         quantize(plan, print)
     hub.transfers.clear()
@@ -194,13 +251,10 @@ def test_a_model_passes_through_to_s3_without_lying_on_disk(file_format, in_s3, 
     assert seen[0] < len(hub.transfers) - 10, "the first part leaves while the download goes on"
 
 
-@pytest.mark.services
-def test_with_nothing_on_disk_a_short_outage_is_waited_out(plan, expected, in_s3, monkeypatch):
-    pauses = []
-    monkeypatch.setattr(ranges, "time", type("Clock", (), {"sleep": staticmethod(pauses.append)}))
+def test_a_short_outage_is_waited_out(plan, expected, pauses, monkeypatch):
     away = [OutageError("Away.", "the hub") for _ in range(3)]
     fail_from(monkeypatch, 70 * RANGE, [OutageError("Wait.", "the hub", retry_after=42), *away])
-    assert stored_files(in_s3(plan)) == expected
+    assert stored_files(plan) == expected
     assert pauses == [0.25, 0.5, 5, 42]
 
 
@@ -211,7 +265,7 @@ def test_a_stream_that_fails_leaves_nothing_in_s3(fault, in_s3, minio, hub, tmp_
     hub.add(REPO, write_llama(tmp_path / "model", edit=lambda tensors: tensors["model.norm.weight"].put(0, value)))
     plan = in_s3(plan_for(REPO, tmp_path))
     hub.corrupt |= {FILE} if fault == "damage" else set()
-    fail_from(monkeypatch, 9 * RANGE, [OutageError("Wait.", "the hub", retry_after=290)] * (fault == "a long outage"))
+    fail_from(monkeypatch, 9 * RANGE, [OutageError("Wait.", "the hub", retry_after=301)] * (fault == "a long outage"))
     if fault == "a failed check":
         assert quantize(plan, print).manifest is None
     else:

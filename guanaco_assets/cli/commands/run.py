@@ -27,7 +27,7 @@ from guanaco_assets.lifecycle.reconcile.alerts import send_alerts_in_background
 from guanaco_assets.lifecycle.stages.intake import check_request
 from guanaco_assets.lifecycle.stages.submit import submit_in_foreground
 from guanaco_assets.measurement.replies.conversations import load_conversation_set
-from guanaco_assets.outages import OutageError, short_pause
+from guanaco_assets.outages import OutageError, Service, short_pause
 from guanaco_assets.registry.evaluations import CORRECTNESS, JUDGED, asset_of
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.requirements import parse_requirements
@@ -142,7 +142,9 @@ def _patiently(check: Callable[[], _Result], retry_seconds: float) -> _Result:
         try:
             return check()
         except OutageError as outage:
-            if (pause := short_pause(outage, retries, retry_seconds)) is None:
+            if (
+                pause := short_pause(outage, retries, retry_seconds, whole_window=outage.service is Service.HUB)
+            ) is None:
                 raise
             say(f"{outage} Waiting for {outage.service}. The next try is in {pause:g} s.", "yellow")
         time.sleep(pause)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from guanaco_assets.errors import TransientError
 from guanaco_assets.weights import ranges
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.source.files import RemoteOrigin
 
 
@@ -51,10 +52,10 @@ class Arrived(NamedTuple):
         return self.start + len(self.data)
 
 
-def arriving(files: Sequence[RemoteFile]) -> Generator[Arrived, None, None]:
+def arriving(files: Sequence[RemoteFile], patience: Patience | None = None) -> Generator[Arrived, None, None]:
     """Each file's bytes, in order. Its hash is checked on the way to the next, so read on to the end."""
     on_disk = {file.name: file.bytes_on_disk() for file in files}
-    with closing(_from_the_network(files, on_disk)) as network:
+    with closing(_from_the_network(files, on_disk, patience)) as network:
         for file in files:
             digest, position, unfinished = hashlib.sha256(), 0, file.unfinished
             if unfinished:
@@ -80,12 +81,13 @@ def arriving(files: Sequence[RemoteFile]) -> Generator[Arrived, None, None]:
                 unfinished.replace(file.copy)
 
 
-def _from_the_network(files: Sequence[RemoteFile], starts: Mapping[str, int]) -> ranges.Chunks:
-    """With no copy on disk, a failure throws away all that was done, so a short outage is waited out."""
+def _from_the_network(
+    files: Sequence[RemoteFile], starts: Mapping[str, int], patience: Patience | None
+) -> ranges.Chunks:
     if all(file.size > ranges.RANGE_BYTES and file.origin.serves_ranges(file.name) for file in files):
         yield from ranges.fetch_in_order(
-            one for file in files for one in file.download.ranges(starts[file.name], patient=not file.copy)
+            one for file in files for one in file.download.ranges(starts[file.name], patience)
         )
     else:
         for file in files:
-            yield from filter(None, file.download.pieces(starts[file.name], file.size, patient=not file.copy))
+            yield from filter(None, file.download.pieces(starts[file.name], file.size, patience))

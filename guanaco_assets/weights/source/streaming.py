@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.source.arrival import Arrived, RemoteFile, arriving
 from guanaco_assets.weights.source.files import LocalSource
@@ -41,7 +42,7 @@ class StreamedSource:
         What was read is known to be sound only once the block has ended.
         """
         files = list(self._remote.values())
-        with closing(arriving(files)) as chunks:
+        with closing(Patience(report)) as patience, closing(arriving(files, patience)) as chunks:
             self._stream = map(self._noted, chunks)
             try:
                 yield

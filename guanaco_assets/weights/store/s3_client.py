@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ResponseStreamingError
+from botocore.exceptions import BotoCoreError, ClientError, ResponseStreamingError
 from botocore.regions import EndpointResolverBuiltins
 from urllib3.exceptions import HTTPError
 
@@ -64,6 +64,10 @@ def suited_to_server(client: "S3Client", addressing: str) -> "S3Client":
 def connections_of(client: "S3Client") -> int:
     """More threads than this would fill the log with "Connection pool is full"."""
     return min(ranges.CONNECTIONS, getattr(client.meta.config, "max_pool_connections", ranges.CONNECTIONS))
+
+
+def error_code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
 
 
 def object_pieces(client: "S3Client", start: int, stop: int | None, **where: Any) -> ranges.Pieces:

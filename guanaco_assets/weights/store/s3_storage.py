@@ -6,17 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from boto3.exceptions import Boto3Error
-from boto3.s3.transfer import TransferConfig
 from botocore import exceptions
 from botocore.exceptions import BotoCoreError, ClientError
 
 from guanaco_assets.outages import OutageError, Service, asked_pause
 from guanaco_assets.weights.output import OutputFile
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.ranges import Chunks, Download, Pieces, fetch_in_order
 from guanaco_assets.weights.store.cache import WeightsCache
-from guanaco_assets.weights.store.s3_client import connections_of, make_client, object_pieces, suited_to_server
+from guanaco_assets.weights.store.s3_client import (
+    connections_of,
+    error_code,
+    make_client,
+    object_pieces,
+    suited_to_server,
+)
 from guanaco_assets.weights.store.s3_upload import PART_BYTES, S3Upload
 from guanaco_assets.weights.store.storage import require_size
 from guanaco_assets.weights.values import Manifest, StoredFile, StoreLocation
@@ -44,12 +49,6 @@ class S3Storage:
         self._root = f"{prefix.strip('/')}/".lstrip("/")
         self._cache = WeightsCache(location.cache_dir)
         self._client = suited_to_server(client, location.s3_addressing) if client else make_client(location)
-        self._transfer = TransferConfig(
-            multipart_threshold=PART_BYTES,
-            multipart_chunksize=PART_BYTES,
-            max_concurrency=connections_of(self._client),
-            preferred_transfer_client="classic",
-        )
 
     def uri(self, prefix: str) -> str:
         return f"s3://{self._bucket}/{self._root}{prefix}"
@@ -66,16 +65,15 @@ class S3Storage:
         return False
 
     def upload(self, path: Path, name: str) -> None:
-        self._announce_upload(name)
-        with self._faults():
-            self._client.upload_file(str(path), self._bucket, self._root + name, Config=self._transfer)
+        if path.stat().st_size <= PART_BYTES:
+            self._put_patiently(name, path.read_bytes())
+        else:
+            with self._new_upload(path, name) as upload:
+                upload.send_whole_file()
 
     @contextmanager
     def new_file(self, path: Path, name: str) -> Iterator[OutputFile]:
-        self._announce_upload(name)
-        where = {"Bucket": self._bucket, "Key": self._root + name}
-        read_back = partial(self._chunks, name, patient=True)
-        with closing(S3Upload(self._client, where, path, self._faults, read_back)) as upload:
+        with self._new_upload(path, name) as upload:
             yield upload
 
     def sizes(self, prefix: str) -> dict[str, int]:
@@ -111,18 +109,21 @@ class S3Storage:
 
         return self._cache.get(manifest, download, report)
 
-    def _chunks(self, name: str, size: int, start: int = 0, *, patient: bool = False) -> Chunks:
+    def _chunks(self, name: str, size: int, start: int = 0, patience: Patience | None = None) -> Chunks:
         def request(start: int, stop: int | None) -> Pieces:
             with self._faults():
                 yield from object_pieces(self._client, start, stop, Bucket=self._bucket, Key=self._root + name)
 
-        ranges = Download(self.uri(name), size, request).ranges(start, patient=patient)
+        ranges = Download(self.uri(name), size, request).ranges(start, patience)
         return fetch_in_order(ranges, connections_of(self._client))
 
-    def _announce_upload(self, name: str) -> None:
-        """MinIO finds an unfinished upload only by its exact name, which an empty object records."""
-        with self._faults():
-            self._put(name, b"")
+    def _new_upload(self, path: Path, name: str) -> closing[S3Upload]:
+        self._put_patiently(name, b"")  # MinIO finds an unfinished upload only by its exact name, which this records.
+        where = {"Bucket": self._bucket, "Key": self._root + name}
+        return closing(S3Upload(self._client, where, path, self._faults, partial(self._chunks, name)))
+
+    def _put_patiently(self, name: str, content: bytes) -> None:
+        Patience().call(self._faults()(partial(self._put, name, content)))
 
     def _put(self, name: str, content: bytes, **conditions: Any) -> None:
         request = {"Bucket": self._bucket, "Key": self._root + name, "Body": content, **conditions}
@@ -154,10 +155,8 @@ class S3Storage:
     def _faults(self) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, Boto3Error, ClientError) as error:
-            # `upload_file` wraps the server's answer in an error of its own.
-            cause = error.__context__ if isinstance(error, Boto3Error) else error
-            raise self._explain(cause or error) from None
+        except (BotoCoreError, ClientError) as error:
+            raise self._explain(error) from None
 
     def _explain(self, error: BaseException) -> OutageError:
         """Every model needs the store, so even a wrong secret is no reason to fail one."""
@@ -165,7 +164,7 @@ class S3Storage:
         keys = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
             return _to_mend(f"There are no credentials for {store}. Set {keys}.")
-        code = _code(error) if isinstance(error, ClientError) else None
+        code = error_code(error) if isinstance(error, ClientError) else None
         if code in _DENIED:
             return _to_mend(f"{server} refused access to {store} ({code}). Check {keys}.")
         if code in _MISCONFIGURED or isinstance(error, exceptions.ParamValidationError):
@@ -193,15 +192,11 @@ def _to_mend(message: str) -> OutageError:
     return OutageError(message, Service.STORE, needs_operator=True)
 
 
-def _code(error: ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
-
-
 @contextmanager
 def _tolerating(*codes: str) -> Iterator[None]:
     """Leaves the block quietly when the server answers with one of the codes."""
     try:
         yield
     except ClientError as error:
-        if _code(error) not in codes:
+        if error_code(error) not in codes:
             raise

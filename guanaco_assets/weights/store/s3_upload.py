@@ -5,13 +5,17 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
+from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+
+from botocore.exceptions import ClientError
 
 from guanaco_assets.weights.output import write_at
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.ranges import Chunks
-from guanaco_assets.weights.store.s3_client import connections_of
+from guanaco_assets.weights.store.s3_client import connections_of, error_code
 from guanaco_assets.weights.values import StoredFile
 
 if TYPE_CHECKING:
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
 
 PART_BYTES = 16 * 2**20
 _MOST_PARTS = 10_000
+
+_Answer = TypeVar("_Answer")
 
 
 class S3Upload:
@@ -30,7 +36,7 @@ class S3Upload:
         where: dict[str, Any],
         path: Path,
         faults: Callable[[], AbstractContextManager[None]],
-        read_back: Callable[[int, int], Chunks],
+        read_back: Callable[[int, int, Patience], Chunks],
     ) -> None:
         """`where` is the bucket and the key. `read_back` takes the object's size and where to start."""
         self.path = path
@@ -40,6 +46,8 @@ class S3Upload:
         self._senders = ThreadPoolExecutor(connections_of(client))
         self._room = threading.Semaphore(connections_of(client))
         self._lock = threading.Lock()
+        self._patience = Patience()
+        self._is_written = False
         self._digest, self._hashed = hashlib.sha256(), 0
         self._sent: dict[int, Any] = {}
         self._failure: Exception | None = None
@@ -47,8 +55,7 @@ class S3Upload:
     def begin(self, size: int) -> None:
         self._size, self._part_bytes = size, max(PART_BYTES, -(-size // _MOST_PARTS))
         self._unwritten = [min(self._part_bytes, size - start) for start in range(0, size or 1, self._part_bytes)]
-        with self._faults():
-            self._id = self._client.create_multipart_upload(**self._where, **self._checksum)["UploadId"]
+        self._id = self._ask(lambda: self._client.create_multipart_upload(**self._where, **self._checksum))["UploadId"]
         if not size:
             self._part(0).touch()
             self._queue(0)
@@ -70,16 +77,19 @@ class S3Upload:
             if is_whole:
                 self._queue(number)
 
+    def send_whole_file(self) -> None:
+        """For a file that lies at `path` already."""
+        self._is_written = True
+        self.begin(self.path.stat().st_size)
+        for number in range(len(self._unwritten)):
+            self._queue(number)
+        self._complete()
+
     def finish(self, report: Report) -> StoredFile:
         """SHA-256 takes bytes only in order, so what was written out of order is read back."""
-        self._senders.shutdown()
-        if self._failure:
-            raise self._failure
-        parts = [self._sent[number] for number in range(len(self._unwritten))]
-        with self._faults():
-            self._client.complete_multipart_upload(**self._where, UploadId=self._id, MultipartUpload={"Parts": parts})
+        self._complete()
         progress = Progress(f"Hashing {self.path.name} in the store", self._size, report)
-        with closing(self._read_back(self._size, self._hashed)) as chunks:
+        with closing(self._read_back(self._size, self._hashed, self._patience)) as chunks:
             for chunk in chunks:
                 self._digest.update(chunk)
                 self._hashed += len(chunk)
@@ -88,10 +98,40 @@ class S3Upload:
 
     def close(self) -> None:
         """A part that is still on its way could outlive the abort of its upload."""
+        self._patience.close()
         self._senders.shutdown(cancel_futures=True)
+
+    def _ask(self, request: Callable[[], _Answer]) -> _Answer:
+        def once() -> _Answer:
+            with self._faults():
+                return request()
+
+        return self._patience.call(once)
+
+    def _complete(self) -> None:
+        def complete() -> None:
+            try:
+                self._client.complete_multipart_upload(**self._where, UploadId=self._id, MultipartUpload=sent)
+            except ClientError as error:  # An earlier try may have worked, and only its answer been lost.
+                was_ended = error_code(error) == "NoSuchUpload"
+                if not (was_ended and self._client.head_object(**self._where)["ContentLength"] == self._size):
+                    raise
+
+        self._senders.shutdown()
+        if self._failure:
+            raise self._failure
+        sent: Any = {"Parts": [self._sent[number] for number in range(len(self._unwritten))]}
+        self._ask(complete)
 
     def _part(self, number: int) -> Path:
         return self.path.with_name(f"{self.path.name}.part-{number}")
+
+    def _open_part(self, number: int) -> BinaryIO:
+        if not self._is_written:
+            return self._part(number).open("rb")
+        with self.path.open("rb") as file:
+            file.seek(number * self._part_bytes)
+            return BytesIO(file.read(self._part_bytes))
 
     def _queue(self, number: int) -> None:
         """Waits for a free connection, so that a slow store holds the writer back and the disk does not fill."""
@@ -102,18 +142,22 @@ class S3Upload:
         self._senders.submit(self._send, number)
 
     def _send(self, number: int) -> None:
-        try:
-            with self._faults(), self._part(number).open("rb") as body:
-                answer = self._client.upload_part(
+        def send() -> Any:
+            with self._open_part(number) as body:
+                return self._client.upload_part(
                     **self._where, **self._checksum, UploadId=self._id, PartNumber=number + 1, Body=body
                 )
+
+        try:
+            answer = self._ask(send)
             kept = ("ETag", "ChecksumCRC32") if self._checksum else ("ETag",)
             self._sent[number] = {
                 "PartNumber": number + 1,
                 **{name: one for name, one in answer.items() if name in kept},
             }
-            self._part(number).unlink()
+            self._part(number).unlink(missing_ok=True)
         except Exception as error:
-            self._failure = error
+            self._failure = self._failure or error
+            self._patience.close()
         finally:
             self._room.release()

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.weights.output import OutputFile
+from guanaco_assets.weights.patience import Patience
 from guanaco_assets.weights.progress import Report
 from guanaco_assets.weights.store.folder_storage import FolderStorage
 from guanaco_assets.weights.store.storage import DamagedFileError, Storage
@@ -88,7 +89,7 @@ class WeightsStore:
         """
         key = manifest.key
         try:
-            winner = self.manifest(key) or self._write(manifest, folder, writer)
+            winner = Patience().call(lambda: self.manifest(key)) or self._write(manifest, folder, writer)
         except BaseException:
             with suppress(GuanacoError):  # what cannot be removed now is left to the reaper
                 self.discard(key, writer)
@@ -195,25 +196,25 @@ class WeightsStore:
             )
 
     def _write(self, manifest: Manifest, folder: Path, writer: str) -> Manifest:
-        key, prefix = manifest.key, _writer_prefix(manifest.key, writer)
+        key, prefix, patiently = manifest.key, _writer_prefix(manifest.key, writer), Patience().call
         manifest = manifest.model_copy(update={"writer": writer})
         for file in manifest.files:
             if (folder / file.name).exists():
                 self._storage.upload(folder / file.name, prefix + file.name)
 
         def intact() -> bool:
-            sizes = self._storage.sizes(prefix)
+            sizes = patiently(lambda: self._storage.sizes(prefix))
             return all(sizes.get(file.name) == file.size for file in manifest.files)
 
         # A writer that slept past its lease may have had its files discarded at any point.
         if intact():
             content = manifest.model_dump_json(indent=2).encode()
-            if self._storage.create(_manifest_name(key), content, prefix):
+            if patiently(lambda: self._storage.create(_manifest_name(key), content, prefix)):
                 if intact():
                     return manifest
                 if self._won(key, writer):
                     self._storage.remove(_manifest_name(key))
-        if winner := self.manifest(key):
+        if winner := patiently(lambda: self.manifest(key)):
             return winner
         raise TransientError(f"Files were removed from {self.uri(key)} while they were stored. Try again.")
 
