@@ -1,10 +1,11 @@
 """What a GGUF file leaves unsaid, from the files that lie beside it."""
 
+import json
 from pathlib import PurePosixPath
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.gguf.tokenizer import GgufTokenizer, UnknownTokenizerError
-from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object
+from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
 from guanaco_assets.weights.tokenizer.files import refusing_malformed
 from guanaco_assets.weights.tokenizer.vocabulary import without_stray_padding
@@ -33,7 +34,7 @@ def best_tokenizer(own: GgufTokenizer, files: MetadataReader) -> tuple[bytes, li
         return own.build(), own.warnings
     except UnknownTokenizerError as error:
         if original := _original(own, files):
-            return original, []
+            return original, own.engine_warnings
         if TOKENIZER_FILE in files.source.names:
             raise RefusedError(f"{error} The {TOKENIZER_FILE} that is there has another vocabulary.") from None
         raise
@@ -46,8 +47,8 @@ def _original(own: GgufTokenizer, files: MetadataReader) -> bytes | None:
     label, size = files.source.label, len(own.tokens)
     content = whole_tokenizer(files, size).content
     with refusing_malformed(label, TOKENIZER_FILE):
-        content = without_stray_padding(content, parse_object(content, f"{TOKENIZER_FILE} in {label}"), size)
-        saved = parse_object(content, f"{TOKENIZER_FILE} in {label}")
+        content = without_stray_padding(content, json.loads(content), size)
+        saved = json.loads(content)
         vocab = saved["model"]["vocab"]
         texts = {n: text for text, n in vocab.items()} if isinstance(vocab, dict) else dict(enumerate(dict(vocab)))
         texts |= {token["id"]: token["content"] for token in saved.get("added_tokens") or []}

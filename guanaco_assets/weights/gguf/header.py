@@ -34,8 +34,8 @@ class TensorType(NamedTuple):
     block_bytes: int
 
 
-# The engine has two types that the `gguf` package does not have yet.
-TENSOR_TYPES = {42: TensorType("Q2_0", 64, 18), 43: TensorType("F8_E4M3", 1, 1)} | {
+# The engine has a type that the `gguf` package does not have yet.
+TENSOR_TYPES = {42: TensorType("Q2_0", 64, 18)} | {
     int(kind): TensorType(kind.name, *sizes) for kind, sizes in GGML_QUANT_SIZES.items()
 }
 
@@ -201,7 +201,7 @@ class _Reader:
         *shape, number, offset = self._unpack(f"<{dimensions}QIQ")
         if number not in TENSOR_TYPES:
             raise RefusedError(
-                f"{name} in {self.label} has the type {number:,}, which llama.cpp has dropped or does not have yet. "
+                f"{name} in {self.label} has the type {number:,}, which the bundled llama.cpp does not have. "
                 "Choose a file with another quantization, such as Q4_K_M."
             )
         tensor = Tensor(name, tuple(shape) or (1,), TENSOR_TYPES[number], offset)

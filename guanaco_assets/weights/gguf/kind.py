@@ -1,16 +1,13 @@
 """What a GGUF file holds: whether it is a language model, and how that is quantized."""
 
-import mmap
 import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 
-from gguf import MODEL_ARCH_NAMES, LlamaFileType
+from gguf import LlamaFileType
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.gguf.header import TENSOR_TYPES, Header, Tensor
-from guanaco_assets.weights.tensors.ggml import library_path
 
 _EMBEDDING_MODEL = "an embedding model, or an encoder"
 _NOT_FOR_CHAT = {
@@ -47,23 +44,6 @@ def language_architecture(header: Header) -> str:
     if header.flag(f"{architecture}.attention.causal") is False or pools:
         raise _not_for_chat(header, _EMBEDDING_MODEL)
     return architecture
-
-
-def architecture_warnings(architecture: str) -> list[str]:
-    """No refusal, since a newer llama-server may have it."""
-    if architecture not in MODEL_ARCH_NAMES.values():
-        # The engine is newer than the `gguf` package. It has no call that lists its architectures, but holds each name.
-        with (
-            suppress(OSError, ValueError),
-            library_path().open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library,
-        ):
-            if library.find(f"{architecture}\0".encode()) < 0:
-                return [
-                    f"The bundled llama.cpp does not have the architecture {architecture}, and cannot load this "
-                    "model. Set GUANACO_LLAMA_CPP_PROGRAM to a llama-server that has it."
-                ]
-    return []
 
 
 def quantized_as(header: Header, tensors: Collection[Tensor]) -> str:

@@ -5,9 +5,10 @@ from guanaco_assets.redaction import printable
 from guanaco_assets.submission.defaults import sampling_in
 from guanaco_assets.weights.checkpoint import GENERATION_CONFIG_FILE
 from guanaco_assets.weights.gguf.beside import Beside, best_tokenizer
+from guanaco_assets.weights.gguf.bundled import engine_warnings
 from guanaco_assets.weights.gguf.choice import chosen_files, part_name
 from guanaco_assets.weights.gguf.header import MAX_TENSORS, Header, Tensor, read_header
-from guanaco_assets.weights.gguf.kind import architecture_warnings, language_architecture, quantized_as
+from guanaco_assets.weights.gguf.kind import language_architecture, quantized_as
 from guanaco_assets.weights.gguf.shape import read_shape
 from guanaco_assets.weights.gguf.tokenizer import GgufTokenizer
 from guanaco_assets.weights.ready import Ready
@@ -72,7 +73,7 @@ def _read(source: Source, choice: str | None) -> Ready:
         bos_token_id=tokenizer.bos_id,
         eos_token_ids=tokenizer.eos_ids,
         source_files=sizes,
-        warnings=tuple(map(printable, (*architecture_warnings(architecture), *warnings))),
+        warnings=tuple(map(printable, (*engine_warnings(architecture, tensors), *warnings))),
     )
     companions = {TOKENIZER_FILE: content} | ({TEMPLATE_FILE: template.encode()} if template else {})
     return Ready(facts, dict(zip(names, stored, strict=True)), companions)

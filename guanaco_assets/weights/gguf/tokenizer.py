@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.gguf.bundled import NEWER_ENGINE
 from guanaco_assets.weights.gguf.header import Header
 from guanaco_assets.weights.tokenizer.building import (
     Json,
@@ -25,7 +26,7 @@ _MAX_TOKENS = 1_000_000
 _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad": "padding", "mask": "mask"}
 _SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 # These have merges as GPT-2 has, but spell text as SentencePiece does.
-_SPELT_AS_TEXT = ("gemma4", "sarvam-moe", "domyn-small")
+_SPELT_AS_TEXT = ("gemma4", "sarvam-moe")
 # llama.cpp takes these for control tokens that end a reply, whatever the file says. It does so with </s> too, which is
 # an ordinary token in the vocabularies of Qwen and Gemma.
 _END_NAMES = (
@@ -74,6 +75,15 @@ class GgufTokenizer:
             f"can make replies worse. Convert the model again, or put its {TOKENIZER_FILE} beside the file."
         )
         return [warning] * (self._model == "gpt2" and self.is_vague)
+
+    @property
+    def engine_warnings(self) -> list[str]:
+        """llama.cpp loads no file whose way of splitting it does not know, even if it is only ever given ids."""
+        warning = (
+            f"The bundled llama.cpp may not know the tokenizer {self._pre[:80]!r}, and then cannot load this model. "
+            f"{NEWER_ENGINE}"
+        )
+        return [warning] * (self._model == "gpt2" and self._pre not in (*WORD_SPLITTING, *_SPELT_AS_TEXT))
 
     @property
     def bos_id(self) -> int | None:

@@ -76,7 +76,7 @@ _BY_NAMES = {
     "jais-2": WordSplitting((_words(digits=_THREE_DIGITS, spaces=_JAIS_SPACES),)),
     "k2-horizon": WordSplitting((_words("[\\p{L}\\p{M}\u200c\u200d]+", _THREE_DIGITS),)),
     "minicpm5": WordSplitting((_THREE_DIGITS, _words(digits=_DIGITS)), True),
-    "qwen2 deepseek-r1-qwen kormo domyn-edge megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2": (
+    "qwen2 deepseek-r1-qwen kormo megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2": (
         WordSplitting((QWEN_WORDS,))
     ),
     "qwen35": WordSplitting((_words(r"[\p{L}\p{M}]+", signs=r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"),)),
@@ -85,14 +85,9 @@ _BY_NAMES = {
     "laguna": WordSplitting((r"[^\n]+|\n+", QWEN_WORDS)),
     "exaone-moe": WordSplitting((_words(r"(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+", signs=r" ?[^\s\p{L}\p{N}]+[\r\n/]?"),)),
     "tekken pixtral": WordSplitting((f"{_CASED}|{_DIGIT}|{_SIGNS_AND_SLASHES}|{_SPACES}",), True, True),
-    "tekken-num3": WordSplitting((f"{_CASED}|{_THOUSANDS}|{_SIGNS_AND_SLASHES}|{_SPACES}",), True, True),
     "gpt-4o llama4 kanana2 talkie minimax-m2": WordSplitting((_GPT_4O,)),
-    "inkling2": WordSplitting((_GPT_4O,), True),
     "tiny_aya cohere2moe": WordSplitting((r"\d{1,3}(?=(?:\d{3})*\b)", _GPT_4O)),
     "youtu": WordSplitting((_YOUTU_SCRIPTS, f"{_CASED_WITH_ENDINGS}|{_DIGIT}|{_SIGNS_AND_SLASHES}|{_SPACES}"), True),
-    "flint": WordSplitting(
-        (_THREE_DIGITS, _HAN_AND_KANA, rf"{_CASED_WITH_ENDINGS}| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}")
-    ),
     "kimi-k2": WordSplitting(
         (f"[{_HAN}]+", rf"[{_HAN}]+|{_LEAD}\p{{L}}+{_ENDINGS}?|{_THREE_DIGITS}|{_SIGNS}|{_SPACES}")
     ),
@@ -105,7 +100,7 @@ _BY_NAMES = {
         (_THREE_DIGITS, _HAN_AND_KANA, rf"{_DEEPSEEK_LETTERS}| ?[\p{{P}}\p{{S}}]+|[\r\n]|\s+(?!\S)|\s+", _DIGIT)
     ),
     "afmoe": WordSplitting((_THOUSANDS, _AFMOE_SCRIPTS, _DEEPSEEK_3)),
-    "superbpe": WordSplitting((_THOUSANDS,)),
+    "superbpe": WordSplitting((_DIGITS, "(?=([0-9]{3})+(?![0-9]))")),
     "bloom poro-chat gpt3-finnish": WordSplitting((_BLOOM,)),
     "viking": WordSplitting((_BLOOM, _DIGIT)),
 }
