@@ -48,6 +48,7 @@ def test_quantized_smollm2_answers_on_loopback_alone_and_ends_with_its_predictor
     [
         "mistral-nemo",
         "mistral-small-3",
+        "ministral",
         "ministral3",
         "mixtral",
         "phi4-mini",
