@@ -29,7 +29,7 @@ from guanaco_assets.submission.results import (
     StressReport,
     with_scope,
 )
-from guanaco_assets.weights.values import WeightsCheck
+from guanaco_assets.weights.values import NOTHING_ROUNDED, WeightsCheck
 
 Metadata = dict[str, Any]
 _STANDINGS_SHOWN = 20  # Dagster stores them at every refresh.
@@ -78,6 +78,8 @@ def of_weights(weights: StoredWeights) -> Metadata:
 
 
 def of_weights_check(check: WeightsCheck) -> Metadata:
+    if check == NOTHING_ROUNDED:
+        return {"note": "The weights are stored as they are: their headers were checked, and their numbers were not."}
     return _readable(check.model_dump(exclude_none=True))
 
 

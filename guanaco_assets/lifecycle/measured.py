@@ -31,6 +31,8 @@ from guanaco_assets.submission.record import (
 )
 from guanaco_assets.submission.results import Capacity, FamilyFriendlyScore, LatencyProfile
 from guanaco_assets.submission.setup import TARGET, Setup, fits, why_stale
+from guanaco_assets.weights.serving_words import checks_not_made, served_as
+from guanaco_assets.weights.values import ModelFacts
 
 _Result = TypeVar("_Result", bound=Dated)
 _PACIFIC = ZoneInfo("America/Los_Angeles")
@@ -61,6 +63,7 @@ def measured(
     name, size = spec.model_name or submission.id, facts.get("num_parameters")
     served = spec if submission.has_weights else None  # A host chooses its own settings.
     params = served.generation_params if served else None
+    ready = ModelFacts.model_validate(facts) if facts.get("ready_format") else None
     results = [one for one in measurements if one.result is not None]
     now = {kind: dict(setup_of(kind)) for kind in {one.kind for one in results}}
     now.get(Purpose.PROFILE, {}).pop(TARGET, None)  # Only its capacity depends on that.
@@ -95,7 +98,9 @@ def measured(
         model_architecture=facts.get("architecture"),
         model_num_parameters=size,
         model_size=size and model_size(size),
-        quantization=served.quantization if served else None,
+        quantization=((ready and ready.fixed_quantization) or served.quantization) if served else None,
+        served_as=served_as(ready, spec.quantization) if ready else None,
+        checks_not_made=checks_not_made(ready, spec.quantization) if ready else [],
         submission_type="basic",
         ranking_group="single",
         reward_model=(served.reward_repo or "default") if served else None,

@@ -95,6 +95,10 @@ class EngineServer(ABC):
     @abstractmethod
     async def last_hidden_states(self, inputs: Sequence[Sequence[int]]) -> list[list[float]]: ...
 
+    async def sequences_in_cache(self) -> float | None:
+        """How many of the greatest length it has room for, if it says."""
+        return None
+
     async def healthy(self) -> bool:
         try:
             async with self._session.get("/health", timeout=_QUICK_ANSWER) as response:

@@ -38,6 +38,16 @@ class ModelShape(BaseModel):
     width: int = 0
     kv_heads: int = 0
     vocab_size: int = 0
+    state_bytes_per_slot: int = 0
+    weights_file: str | None = None  # If it is not named as Guanaco names its own.
+    # Set if the sizes are estimates: what the cache's is multiplied by.
+    cache_scale: float | None = None
+    quantized_at_loading: bool = False
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether vLLM serves it as it is."""
+        return self.cache_scale is not None
 
 
 class RewardConfig(BaseModel):
@@ -120,3 +130,4 @@ class EndpointInfo(BaseModel):
     engine: str
     slots: int
     threads: int
+    cache_scale: float | None = None  # What the engine's own report makes of `ModelShape.cache_scale`.

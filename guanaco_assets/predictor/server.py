@@ -12,6 +12,7 @@ from guanaco_assets.predictor.chat_template import Turn
 from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.commands import engine_plans
 from guanaco_assets.predictor.engines.launch import running_engine
+from guanaco_assets.predictor.engines.memory import cache_bytes, cache_scale, is_left_to_the_operator
 from guanaco_assets.predictor.load import LoadWatch
 from guanaco_assets.predictor.plan import EndpointInfo, ModelFiles, PredictorConfig
 from guanaco_assets.predictor.predictor import Predictor
@@ -53,7 +54,14 @@ async def serve(
         stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, config.host, config.port, backlog=1024).start()
         url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-        on_ready(EndpointInfo(url=url, engine=engine.version, slots=plan.slots, threads=plan.threads))
+        # Unless its cache was given a size, the engine took what was free.
+        held = await engine.server.sequences_in_cache() if plan.shape.is_estimated and plan.shares_memory else None
+        scale = (
+            cache_scale(plan, cache_bytes(plan) / held) if held and not is_left_to_the_operator(plan.choice) else None
+        )
+        on_ready(
+            EndpointInfo(url=url, engine=engine.version, slots=plan.slots, threads=plan.threads, cache_scale=scale)
+        )
         endings = {asyncio.create_task(one.ended()): name for name, one in engines.items()}
         (ended, *_), _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         raise TransientError(f"{endings[ended]} ended with status {ended.result()}.")

@@ -233,7 +233,9 @@ class Measured(Part):
     model_architecture: Public[str | None]
     model_num_parameters: Public[int | None]
     model_size: Public[str | None]
-    quantization: Public[str | None]
+    quantization: Public[str | None] = Field(description="The profile, or what weights that came quantized hold.")
+    served_as: Public[str | None] = Field(None, description="What the engine runs, if Guanaco did not convert it.")
+    checks_not_made: Public[list[str]] = Field([], description="Of such weights.")
     submission_type: Public[str]
     ranking_group: Public[str]
     reward_model: Annotated[str | None, PublicAs(lambda it, repo: ids.PRIVATE if it.private_reward else repo)]

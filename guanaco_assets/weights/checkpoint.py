@@ -7,64 +7,47 @@ from dataclasses import dataclass
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.redaction import printable
-from guanaco_assets.submission.defaults import sampling_in
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, read_lora_config
 from guanaco_assets.weights.adapter.merging import Network, with_adapter
 from guanaco_assets.weights.adapter.untrained import untrained_warnings
-from guanaco_assets.weights.families import describe
+from guanaco_assets.weights.families import UnconvertibleError, describe, with_changes
 from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, Weight
 from guanaco_assets.weights.matching import match_tensors, model_tensors, same_matrix
-from guanaco_assets.weights.source.files import MetadataReader, Source, parse_object
+from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.source.shards import INDEX_FILE, SINGLE_FILE, SourceTensor, has_weights, read_shards
 from guanaco_assets.weights.tensors.reading import reader_of
-from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
-from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, special_tokens
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
-from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary, read_vocabulary, without_stray_padding
-from guanaco_assets.weights.values import ADAPTER_FILE, TOKENIZER_FILE
+from guanaco_assets.weights.tokenizer.reading import Tokenization, read_tokenization, require_usual_size
+from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary
+from guanaco_assets.weights.values import ADAPTER_FILE, CONFIG_FILE, GENERATION_CONFIG_FILE, TOKENIZER_FILE, ModelFacts
 
-CONFIG_FILE = "config.json"
-GENERATION_CONFIG_FILE = "generation_config.json"
 _STORED_AS_THEY_ARE = (CONFIG_FILE, SETTINGS_FILE, GENERATION_CONFIG_FILE, TEMPLATE_FILE)
-_MAX_VOCAB_SIZE = 2_000_000
 _CHECKPOINTS_NAMED = 20
+_F16_BYTES = 2
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    architecture: str
+    """A model of a family that Guanaco converts."""
+
+    # Intake fills in the commit, and where the model is.
+    facts: ModelFacts
     layout: Layout
     tensors: list[tuple[Weight, SourceTensor]]
     score_head: SourceTensor | None
-    vocabulary: Vocabulary
-    chat_template: str | None
-    special_tokens: dict[str, str]
-    sampling: dict[str, float]
+    tokenization: Tokenization
     # The content of the files that are stored beside the weights.
     companions: dict[str, bytes]
-    file_sizes: dict[str, int]
-    warnings: tuple[str, ...]
-    # What it has that an earlier release converted wrongly.
-    mended: tuple[str, ...]
 
     @property
-    def num_parameters(self) -> int:
-        return sum(math.prod(weight.shape) for weight, _ in self.tensors)
+    def vocabulary(self) -> Vocabulary:
+        return self.tokenization.vocabulary
 
 
 def read_checkpoint(
-    source: Source, *, reward: bool | None = False, adapted: bool = False, at_hand: bool = True
+    source: Source, *, reward: bool | None = False, adapted: bool = False, at_hand: bool = True, for_vllm: bool = False
 ) -> Checkpoint:
-    """If `adapted`, the source holds an adapter beside its base. Unless `at_hand`, no more than a few rows are read."""
-    try:
-        return _read(source, reward, adapted, at_hand)
-    except RefusedError as error:
-        # Messages quote the repo's own names, which could hold terminal codes or half a character.
-        raise type(error)(printable(str(error))) from None
-
-
-def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> Checkpoint:
     label, files = source.label, MetadataReader(source)
     if not has_weights(source):
         raise RefusedError(f"{label} {_why_no_weights(source)}")
@@ -72,6 +55,8 @@ def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> 
         raise RefusedError(f"{label} has no {CONFIG_FILE}. Save the model with save_pretrained().")
     config = files.read_object(CONFIG_FILE)
     architecture, layout = describe(config, label, reward=reward)
+    if for_vllm and not layout.transformers_config:
+        raise UnconvertibleError(f"{label} is a {architecture}, which is converted only for llama.cpp. Resubmit it.")
     shards = read_shards(source, None if SINGLE_FILE in source.names else files.read_object(INDEX_FILE))
     found, sizes = model_tensors(shards.tensors, layout, label), shards.sizes
     changes: dict[str, Any] = {}
@@ -98,34 +83,40 @@ def _read(source: Source, reward: bool | None, adapted: bool, at_hand: bool) -> 
             )
     if changes:
         config, layout = _changed(config, changes, architecture, label, reward)
-    if layout.vocab_size > _MAX_VOCAB_SIZE:
-        raise RefusedError(f"vocab_size in {label} is over the limit of {_MAX_VOCAB_SIZE:,}. Mend the config.")
+    require_usual_size(layout.vocab_size, label)
     tensors = match_tensors(layout, found, label)
     score_head = tensors.pop()[1] if layout.score_head else None
 
-    tokenizer, settings = whole_tokenizer(files, layout.vocab_size), files.read_object(SETTINGS_FILE)
-    model_configs = [files.read_object(GENERATION_CONFIG_FILE), config]
-    if isinstance(config.get("text_config"), dict):
-        model_configs.append(config["text_config"])
-    parsed = parse_object(tokenizer.content, f"{TOKENIZER_FILE} in {label}")
+    tokenization = read_tokenization(files, config, layout)
+    if not tokenization.vocabulary.is_convertible:
+        raise UnconvertibleError(
+            f"The tokenizer of {label} is neither byte-level BPE nor SentencePiece BPE with byte fallback."
+        )
     companions = {name: files.read(name) for name in _STORED_AS_THEY_ARE if name in source.names}
     if changes:
         companions[CONFIG_FILE] = json.dumps(config, indent=2).encode()
-    vocabulary = read_vocabulary(parsed, settings, model_configs, layout, label)
-    return Checkpoint(
+    sizes = {name: len(data) for name, data in files.contents.items()} | sizes
+    facts = ModelFacts(
+        commit="",
         architecture=architecture,
-        layout=layout,
-        tensors=tensors,
-        score_head=score_head,
-        vocabulary=vocabulary,
-        chat_template=chat_template(files, settings),
-        special_tokens=special_tokens(settings, vocabulary),
-        sampling=sampling_in(model_configs[0]),
-        companions={TOKENIZER_FILE: without_stray_padding(tokenizer.content, parsed, layout.vocab_size), **companions},
-        file_sizes={name: len(data) for name, data in files.contents.items()} | sizes,
-        warnings=tuple(map(printable, (*layout.warnings, *warnings, *tokenizer.warnings))),
-        mended=(*mended, *["added tokens"] * tokenizer.has_gained_tokens),
+        is_reward=score_head is not None,
+        num_parameters=sum(math.prod(weight.shape) for weight, _ in tensors),
+        context_length=layout.context_length,
+        download_bytes=sum(sizes.values()),
+        kv_bytes_per_token=layout.kv_values_per_token * _F16_BYTES,
+        state_bytes_per_slot=layout.state_bytes_per_slot,
+        linear_parameters=sum(math.prod(weight.shape) for weight in layout.linear_weights),
+        gpu_splits=layout.gpu_splits,
+        layers=layout.layers,
+        width=layout.width,
+        kv_heads=layout.kv_heads,
+        source_files=sizes,
+        mended=(*mended, *["added tokens"] * tokenization.has_gained_tokens),
+        warnings=(*layout.warnings, *warnings, *tokenization.warnings),
+        **tokenization.facts,
     )
+    companions[TOKENIZER_FILE] = tokenization.content
+    return Checkpoint(facts, layout, tensors, score_head, tokenization, companions)
 
 
 def _changed(
@@ -137,9 +128,7 @@ def _changed(
             f"{OUTPUT_HEAD} in {label} differs from the embedding, and neither engine has a place for a separate head "
             "in Gemma 2. Train it with the two tied."
         )
-    config = config | changes
-    if isinstance(config.get("text_config"), dict):
-        config["text_config"] = config["text_config"] | changes
+    config = with_changes(config, changes)
     return config, describe(config, label, reward=reward)[1]
 
 
@@ -158,8 +147,6 @@ def _why_no_weights(source: Source) -> str:
         )
     if any(re.fullmatch(r"consolidated.*\.safetensors", name) for name in source.names):
         return "holds weights only in Mistral's own format. Submit the model as transformers saves it."
-    if any(name.endswith(".gguf") for name in source.names):
-        return "holds GGUF files and no safetensors. Submit the model that they were made from."
     if any(name.endswith((".bin", ".pt", ".pth")) for name in source.names):
         return (
             f"has no {SINGLE_FILE}, only pickle files, which can run code and are never opened. "

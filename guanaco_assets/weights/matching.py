@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -44,13 +44,15 @@ def by_plain_name(tensors: Mapping[str, SourceTensor], layout: Layout, label: st
     return found
 
 
+def require_unquantized(names: Iterable[str], label: str) -> None:
+    if packed := next((name for name in names if name.endswith(_OF_QUANTIZERS)), None):
+        raise AlreadyQuantizedError(f"{label} is already quantized: it holds {packed[:80]}.")
+
+
 def model_tensors(tensors: Mapping[str, SourceTensor], layout: Layout, label: str) -> dict[str, SourceTensor]:
     """A whole model's tensors by their plain names, with a matrix for each expert."""
     found = by_plain_name(tensors, layout, label)
-    if packed := next((name for name in found if name.endswith(_OF_QUANTIZERS)), None):
-        raise AlreadyQuantizedError(
-            f"{label} is already quantized: it holds {packed[:80]}. Submit the 16-bit model that it was made from."
-        )
+    require_unquantized(found, label)
     if adapter := next((name for name in found if ".lora_" in name), None):
         raise RefusedError(
             f"{label} holds an unmerged LoRA adapter, such as {adapter[:80]}. Save the adapter alone with "

@@ -1,21 +1,26 @@
-"""Writes the files of a quantized model in either format, and checks them."""
+"""Writes the files that an engine reads, converted or as they are, and checks them."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
 
+from guanaco_assets.weights.adapter.merged_file import write_merged
 from guanaco_assets.weights.checkpoint import Checkpoint
 from guanaco_assets.weights.gguf.convert import GgufFile, convert, score_direction
 from guanaco_assets.weights.gguf.fidelity import check_fidelity
+from guanaco_assets.weights.model import Model
 from guanaco_assets.weights.output import LocalFile, OutputFile
 from guanaco_assets.weights.profiles import PROFILES, profile_named
 from guanaco_assets.weights.progress import Report
+from guanaco_assets.weights.ready import Ready
 from guanaco_assets.weights.safetensors.model_file import SafetensorsFile, write_safetensors
-from guanaco_assets.weights.safetensors.transformers_files import transformers_files
+from guanaco_assets.weights.safetensors.transformers_files import converted_config, transformers_files
+from guanaco_assets.weights.source.kept import copy_files
 from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.tensors.reading import RowReader, reader_of
 from guanaco_assets.weights.values import (
     MODEL_FILE,
+    NOTHING_ROUNDED,
     SAFETENSORS_FILE,
     SCORE_HEAD_FILE,
     FidelityPlan,
@@ -27,18 +32,41 @@ from guanaco_assets.weights.values import (
 _UNQUANTIZED = PROFILES["f16"]
 
 
+NewFile = Callable[[str], OutputFile]
+# The check, the large files, and the content of the small ones.
+Written = tuple[WeightsCheck, list[StoredFile], dict[str, bytes]]
+
+
 def write_files(
-    plan: QuantizePlan,
-    checkpoint: Checkpoint,
-    files: StreamedSource,
-    folder: Path,
-    new_file: Callable[[str], OutputFile],
-    report: Report,
+    plan: QuantizePlan, model: Model, files: StreamedSource, folder: Path, new_file: NewFile, report: Report
 ) -> tuple[WeightsCheck, list[StoredFile]]:
-    """Writes a quantized model: its weights into a `new_file`, and the small files into `folder`.
+    """Writes a model for its engine: its weights into a `new_file`, and the small files into `folder`.
 
     Lists no files unless the check passed.
     """
+    if isinstance(model, Ready):
+        check, large, companions = _as_it_is(model, files, new_file, report)
+    else:
+        check, large, companions = _converted(plan, model, files, new_file, report)
+    for name, content in companions.items():
+        (folder / name).write_bytes(content)
+    return check, sorted([*large, *(StoredFile.of(folder / name) for name in companions)], key=lambda file: file.name)
+
+
+def _as_it_is(model: Ready, files: StreamedSource, new_file: NewFile, report: Report) -> Written:
+    facts = model.facts
+    if not model.merged:
+        report(f"Copying {facts.num_parameters:,} parameters as they are, in {facts.quantized_as}.")
+        return NOTHING_ROUNDED, copy_files(files, model.copied, facts.source_files, new_file, report), model.companions
+    report(f"Merging the adapter into {facts.num_parameters:,} parameters.")
+    with files.in_order(report):
+        check = write_merged(model.merged, files, output := new_file(SAFETENSORS_FILE), report)
+    return (check, [output.finish(report)], model.companions) if check.passed else (check, [], {})
+
+
+def _converted(
+    plan: QuantizePlan, checkpoint: Checkpoint, files: StreamedSource, new_file: NewFile, report: Report
+) -> Written:
     source = reader_of(files)
     head = score_direction(checkpoint.score_head, source) if checkpoint.score_head else None
     profile, converting = profile_named(plan.profile), f"Converting {plan.facts.num_parameters:,} parameters to"
@@ -53,19 +81,16 @@ def write_files(
             report(f"{converting} {profile.scheme if checkpoint.layout.linear_weights else _UNQUANTIZED.scheme}.")
             output = new_file(SAFETENSORS_FILE)
             written, check = write_safetensors(checkpoint, source, plan.profile, output, report)
-            companions = transformers_files(checkpoint, written)
+            companions = transformers_files(converted_config(checkpoint, written), checkpoint.tokenization)
     if check.passed:
         report(f"Checked {check.tensors} tensors: the worst rounding error is {check.worst_error:.2%}.")
     if check.passed and plan.fidelity:
         check = _verified(check, checkpoint, source, written, plan.fidelity, report)
     if not check.passed:
-        return check, []
+        return check, [], {}
     if head is not None:
         companions[SCORE_HEAD_FILE] = json.dumps(head.tolist()).encode()
-    for name, content in companions.items():
-        (folder / name).write_bytes(content)
-    stored = [output.finish(report), *(StoredFile.of(folder / name) for name in companions)]
-    return check, sorted(stored, key=lambda file: file.name)
+    return check, [output.finish(report)], companions
 
 
 def _verified(

@@ -15,7 +15,8 @@ class OutputFile(Protocol):
     def path(self) -> Path:
         """Where it is, or would be, on this machine."""
 
-    def begin(self, size: int) -> None: ...
+    def begin(self, size: int, sha256: str | None = None) -> None:
+        """A hash that is known already is not computed again."""
 
     def write(self, offset: int, data: bytes) -> None: ...
 
@@ -26,7 +27,8 @@ class LocalFile:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def begin(self, size: int) -> None:
+    def begin(self, size: int, sha256: str | None = None) -> None:
+        self._known = StoredFile(name=self.path.name, size=size, sha256=sha256) if sha256 else None
         with self.path.open("wb") as file:
             file.truncate(size)
 
@@ -34,7 +36,7 @@ class LocalFile:
         write_at(self.path, offset, data)
 
     def finish(self, report: Report) -> StoredFile:
-        return StoredFile.of(self.path)
+        return self._known or StoredFile.of(self.path)
 
 
 def read_at(path: Path, offset: int, size: int) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.families.layout import Layout
-from guanaco_assets.weights.values import FileFormat, ModelFacts
+from guanaco_assets.weights.values import UNQUANTIZED_TYPES, FileFormat, ModelFacts
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,34 @@ def profile_named(name: str) -> Profile:
 def quantized_bytes(facts: ModelFacts, profile: str, file_format: FileFormat) -> int:
     """Estimates the size of weights that do not exist yet."""
     sizes = profile_named(profile)
+    if facts.ready_format:
+        return facts.download_bytes
     if file_format == "gguf":
         return int(facts.num_parameters * sizes.bytes_per_weight)
     return int(2 * facts.num_parameters - facts.linear_parameters * (2 - sizes.bytes_per_linear_weight))
+
+
+def loaded_bytes(facts: ModelFacts, profile: str, stored_bytes: int) -> int:
+    """What the engine holds of weights of that size. vLLM rounds as it loads, and leaves out towers for images."""
+    if not facts.ready_format or facts.fixed_quantization:
+        return stored_bytes
+    return 2 * facts.num_parameters - facts.linear_parameters * facts.is_quantized_at_loading(profile)
+
+
+def require_profile(facts: ModelFacts, profile: str, label: str) -> None:
+    """`q8` is the default, so it stands for any quantization that the weights already have."""
+    profile_named(profile)
+    fixed = facts.fixed_quantization
+    if fixed and not {"q8": True, "q4": "4" in fixed, "f16": fixed in UNQUANTIZED_TYPES}[profile]:
+        raise RefusedError(
+            f"{label} is in {fixed}, and is served as it is, so it cannot be {profile}. Leave quantization out, or "
+            "submit the 16-bit safetensors that it was made from."
+        )
+    if facts.ready_format and not fixed and profile == "q4":
+        raise RefusedError(
+            f"{label} is served by vLLM as it is, and vLLM cannot make q4 as it loads. Choose q8 or f16, or submit "
+            "a checkpoint of it in AWQ, GPTQ or compressed-tensors."
+        )
 
 
 def fidelity_bytes(facts: ModelFacts, file_format: FileFormat) -> int:

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.spec import ModelRef
-from guanaco_assets.weights.checkpoint import read_checkpoint
 from guanaco_assets.weights.disk import device_of, disk_faults, size_text
+from guanaco_assets.weights.model import read_again
 from guanaco_assets.weights.model_files import write_files
 from guanaco_assets.weights.output import LocalFile, OutputFile
 from guanaco_assets.weights.progress import Report
@@ -18,6 +18,7 @@ from guanaco_assets.weights.source.kept import write_copy
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.tensors import ggml
 from guanaco_assets.weights.values import (
+    AS_IS,
     MANIFEST_FILE,
     FidelityPlan,
     FileFormat,
@@ -110,15 +111,15 @@ def _build(
 ) -> QuantizeResult:
     """Writes the files to store: the large ones as a `new_file`, and the others into `folder`."""
     ref, facts = plan.ref, plan.facts
-    if (plan.profile, plan.file_format) == ("q4", "gguf"):
+    if (plan.profile, plan.file_format) == ("q4", "gguf") and not facts.ready_format:
         ggml.library()  # If it is missing, say so before the download.
     needs = [(plan.scratch_dir, working_bytes(plan)), *((other, output_bytes(plan)) for other in copied_to)]
     with open_files(plan, needs, report) as source:
         if plan.keep:
             kept = write_copy(plan.keep, source, new_file, report)
             return QuantizeResult(check=kept.check, manifest=kept)
-        checkpoint = read_checkpoint(source, reward=facts.is_reward, adapted=facts.base is not None)
-        check, files = write_files(plan, checkpoint, source, folder, new_file, report)
+        model = read_again(source, ref.choice, facts, for_vllm=plan.file_format == "safetensors")
+        check, files = write_files(plan, model, source, folder, new_file, report)
     if not check.passed:
         return QuantizeResult(check=check, manifest=None)
     manifest = Manifest(
@@ -126,7 +127,7 @@ def _build(
         repo=ref.repo,
         subfolder=ref.subfolder,
         commit=facts.commit,
-        profile=plan.profile,
+        profile=AS_IS if facts.ready_format else plan.profile,
         file_format=plan.file_format,
         files=tuple(files),
         check=check,

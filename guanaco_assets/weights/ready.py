@@ -1,7 +1,9 @@
 """A model whose weights an engine reads as they were published."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.values import ModelFacts
 
 
@@ -13,3 +15,5 @@ class Ready:
     copied: dict[str, str]
     # The content of the small files that are stored beside them. tokenizer.json is one.
     companions: dict[str, bytes]
+    # With an adapter nothing is copied, and these are written into one file.
+    merged: Mapping[str, SourceTensor] = field(default_factory=dict)

@@ -17,7 +17,7 @@ def passes_through(plan: QuantizePlan) -> bool:
 
 def is_streamed(name: str, size: int) -> bool:
     """Whether a source's file is converted as it arrives. An adapter is read in its base's order, not its own."""
-    return size > ranges.RANGE_BYTES and name.endswith(".safetensors") and name != ADAPTER_FILE
+    return size > ranges.RANGE_BYTES and _holds_weights(name) and name != ADAPTER_FILE
 
 
 def output_bytes(plan: QuantizePlan) -> int:
@@ -47,4 +47,8 @@ def _source_files(plan: QuantizePlan) -> list[tuple[str, int]]:
 
 def _vocabulary_bytes(plan: QuantizePlan) -> int:
     """It is written twice: as tokenizer.json, and into the GGUF header."""
-    return 2 * sum(size for name, size in _source_files(plan) if not name.endswith(".safetensors"))
+    return 2 * sum(size for name, size in _source_files(plan) if not _holds_weights(name))
+
+
+def _holds_weights(name: str) -> bool:
+    return name.lower().endswith((".safetensors", ".gguf"))

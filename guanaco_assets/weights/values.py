@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from guanaco_assets.submission.spec import ModelRef
 
+CONFIG_FILE = "config.json"
+GENERATION_CONFIG_FILE = "generation_config.json"
 MODEL_FILE = "model.gguf"
 SAFETENSORS_FILE = "model.safetensors"
 ADAPTER_FILE = "adapter_model.safetensors"
@@ -23,11 +25,20 @@ FileFormat = Literal["gguf", "safetensors"]
 FORMAT_VERSION = 1
 # The profile of a source's files that are stored as they are.
 KEPT = "source"
+# The profile of weights that an engine reads as they were published, whichever profile was asked for.
+AS_IS = "as-is"
+UNQUANTIZED_TYPES = ("BF16", "F16", "F32")
 KEY_PATTERN = re.compile(r"[a-z0-9-]+-[0-9a-f]{16}")
 
 
 class _Value(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
+
+class FileHash(_Value):
+    sha256: str
+    # The file's inode, size and times. While they are the same, it need not be read again.
+    stamp: tuple[int, ...]
 
 
 class PinnedSource(_Value):
@@ -36,6 +47,7 @@ class PinnedSource(_Value):
     ref: ModelRef
     commit: str
     files: dict[str, int]
+    hashes: dict[str, FileHash] = Field(default={}, description="Of the files in a folder.")
 
     @property
     def kept_key(self) -> str:
@@ -58,6 +70,7 @@ class ModelFacts(_Value):
     ready_format: FileFormat | None = Field(default=None, description="Set if its weights are stored as they are.")
     weights_file: str | None = Field(default=None, description="The stored file that the engine opens, if not ours.")
     quantized_as: str | None = Field(default=None, description="What such weights hold, such as Q4_K_M, AWQ or BF16.")
+    cache_scale: float | None = Field(default=None, description="The cache that vLLM reported, over our estimate.")
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")
     gpu_splits: tuple[int, ...] = Field(default=(1,), description="Among how many GPUs a layer can be divided.")
     # These three are 0 in what earlier releases stored.
@@ -70,6 +83,7 @@ class ModelFacts(_Value):
     bos_token_id: int | None = Field(default=None, description="What goes first in a prompt, if anything.")
     eos_token_ids: tuple[int, ...] = ()
     source_files: dict[str, int] = Field(default={}, description="The size of each file that is needed.")
+    source_hashes: dict[str, FileHash] = {}
     url: str | None = Field(default=None, description="Where it is, if that is in S3.")
     is_public: bool | None = Field(
         default=None, description="Whether anyone may download it. Earlier releases stored none."
@@ -81,8 +95,19 @@ class ModelFacts(_Value):
 
     def sources(self, ref: ModelRef) -> list[PinnedSource]:
         """The model's own, then an adapter's base. No file's name is in both."""
-        own = PinnedSource(ref=ref.at(self.commit), commit=self.commit, files=self.source_files)
+        own = PinnedSource(
+            ref=ref.at(self.commit), commit=self.commit, files=self.source_files, hashes=self.source_hashes
+        )
         return [own, self.base] if self.base else [own]
+
+    @property
+    def fixed_quantization(self) -> str | None:
+        """Set if no profile can change what is served."""
+        may_change = self.ready_format != "gguf" and self.quantized_as in UNQUANTIZED_TYPES
+        return None if may_change else self.quantized_as
+
+    def is_quantized_at_loading(self, profile: str) -> bool:
+        return bool(self.ready_format) and not self.fixed_quantization and profile == "q8"
 
     def to_record(self, reward: "InspectedModel | None" = None, *, with_template: bool = False) -> "ModelFacts":
         """The template is kept only for `formatter: auto`: it can be large, and each submission stores it again."""
@@ -110,6 +135,9 @@ class WeightsCheck(_Value):
     kl_divergence: float | None = None
     min_top1_agreement: float | None = None
     max_kl_divergence: float | None = None
+
+
+NOTHING_ROUNDED = WeightsCheck(passed=True, reason=None, tensors=0, worst_tensor=None, worst_error=0, error_limit=0)
 
 
 class FidelityPlan(_Value):
@@ -213,6 +241,7 @@ def weights_key(
     Weights that had the fidelity check have a key of their own, so that unchecked ones never stand in for them.
     So have those of a model that an earlier release converted wrongly.
     """
+    profile = AS_IS if facts.ready_format else profile
     identity: list[object] = [*ref.identity, facts.commit, profile, file_format, FORMAT_VERSION, *facts.mended]
     if facts.base:
         identity.append([*facts.base.ref.identity, facts.base.commit])

@@ -32,7 +32,9 @@ def stored(door, submission_id):
     "formatter", ["chatml", "auto", {"bot_template": "\t{message}\r\n\\n", "truncate_by_message": True}]
 )
 def test_resubmit_fills_the_form_in_and_an_admins_copy_stays_its_developers(door, monkeypatch, formatter):
-    monkeypatch.setattr("guanaco_assets.weights.checkpoint.chat_template", lambda *_: "{{ messages[-1].content }}")
+    monkeypatch.setattr(
+        "guanaco_assets.weights.tokenizer.reading.chat_template", lambda *_: "{{ messages[-1].content }}"
+    )
     params = {"temperature": 0.7, "max_input_tokens": 200, "stopping_words": ["\n\n", "You:", "\\"]}
     values = {"model_name": "A & B", "formatter": formatter, "reward_formatter": {"bot_template": "!"}}
     add_submission(door.registry, "org/tiny", Status.TORNDOWN, True, generation_params=params, **values)

@@ -112,7 +112,7 @@ def test_limits(llama):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architectures": ["FalconForCausalLM"]}, "is a FalconForCausalLM, which is not supported"),
+        ({"architectures": ["FalconForCausalLM"]}, "is a FalconForCausalLM, which Guanaco does not convert"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "not a causal language model. Name it as reward_repo"),
         ({"architectures": ["Gemma2ForCausalLM"], "tie_word_embeddings": False}, "tie_word_embeddings: should be"),
         ({"architectures": ["Qwen2ForCausalLM"], "head_dim": 32}, "should add up to hidden_size"),
@@ -175,7 +175,7 @@ def header(text):
         ({"config.json": b"[" * 10**5}, "nested too deeply"),
         ({"tokenizer.json": None}, "no tokenizer.json"),
         ({"tokenizer.json": b"{}"}, "malformed"),
-        ({"tokenizer.json": b'{"model": {"type": "Unigram"}}'}, "neither byte-level"),
+        ({"tokenizer.json": b'{"model": {"type": "Unigram", "vocab": [["</s>", 0]]}}'}, "neither byte-level"),
         (
             {"tokenizer.json": json.dumps(byte_level_tokenizer() | {"normalizer": 5}).encode()},
             "cannot be loaded",

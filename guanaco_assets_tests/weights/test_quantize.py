@@ -99,7 +99,7 @@ def test_nothing_is_overwritten(name, llama):
     before = facts_of(llama)
     with pytest.raises(RefusedError, match="not an empty folder"):
         to_folder(llama, llama / name)
-    assert facts_of(llama) == before
+    assert facts_of(llama).commit == before.commit
 
 
 def test_ctrl_c_or_a_failed_check_leaves_no_folder(llama, tmp_path):

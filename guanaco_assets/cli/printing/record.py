@@ -111,8 +111,13 @@ def _model(record: Record) -> Iterator[str]:
     yield f"{record.source or record.model_repo} at {record.revision!s:.12}"
     size = f", {record.weights['model'].size_bytes / 1e6:,.0f} MB" if record.weights else ""
     yield f"{record.model_architecture}, {record.model_size} parameters, {record.quantization}{size}"
+    yield from as_it_is(record.served_as, record.checks_not_made)
     yield f"{record.max_input_tokens} tokens in, {record.max_output_tokens} out, best of {record.best_of}"
     yield from filter(None, [settings_in_words(record), sample_in_words(record.sample_replies)])
+
+
+def as_it_is(served_as: str | None, checks_not_made: Sequence[str]) -> list[str]:
+    return [served_as, f"Not checked: {'; '.join(checks_not_made)}."] if served_as else []
 
 
 def _stress(stress: StressReport | None) -> Iterator[str]:

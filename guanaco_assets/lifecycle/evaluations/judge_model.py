@@ -15,7 +15,7 @@ from guanaco_assets.lifecycle.leases.steps import Step
 from guanaco_assets.lifecycle.stages.engines import choose_engine, endpoint_order, shape_of
 from guanaco_assets.lifecycle.stages.places import temporary_place
 from guanaco_assets.lifecycle.stages.quantize import ensure_stored
-from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_format
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, vllm_for, wanted_format
 from guanaco_assets.lifecycle.stages.workers import Order, hardware_of, run_worker
 from guanaco_assets.lifecycle.views.judge_secrecy import JUDGES_LINE
 from guanaco_assets.measurement.competitors import EndpointClient
@@ -28,7 +28,8 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef
-from guanaco_assets.weights.values import FileFormat, key_slug
+from guanaco_assets.weights.profiles import loaded_bytes
+from guanaco_assets.weights.values import AS_IS, FileFormat, key_slug
 
 _PROFILE = "q8"
 # A verdict needs a prefill of the policy and the conversation, which outlasts a chat's reply.
@@ -72,7 +73,7 @@ class JudgeModel:
             bos_token_id=facts.bos_token_id,
             vocab_size=facts.vocab_size,
             slots=self.slots,
-            shape=shape_of(facts),
+            shape=shape_of(facts, _PROFILE),
             only_scores=facts.is_reward,
         )
 
@@ -81,7 +82,8 @@ class JudgeModel:
         engine = choose_engine(installation.settings, self.weights.file_format, hardware)
         most = _SLOTS_ON_GPUS[engine.name] if engine.gpus else self.slots
         config = self.config.model_copy(update={"slots": min(installation.settings.engine_slots or most, most)})
-        stored = {**self.weights.estimate, "size_bytes": size_bytes}
+        loaded = loaded_bytes(self.weights.facts, _PROFILE, size_bytes)
+        stored = {**self.weights.estimate, "size_bytes": size_bytes, "loaded_bytes": loaded}
         return endpoint_order(installation, config, [stored], worker, hardware, may_grow=not engine.gpus)
 
 
@@ -99,8 +101,9 @@ def judge_weights(settings: Settings, named: str, *, reward: bool | None) -> Wan
         max_parameters=settings.max_parameters,
         reward=reward,
         store=store_of(settings),
+        vllm=vllm_for(settings, judge_format(settings)),
     )
-    return WantedWeights(JUDGE, ref.at(facts.commit), facts, _PROFILE, judge_format(settings))
+    return WantedWeights(JUDGE, ref.at(facts.commit), facts, _PROFILE, facts.ready_format or judge_format(settings))
 
 
 def judge_format(settings: Settings) -> FileFormat:
@@ -131,7 +134,7 @@ def is_a_judges(settings: Settings, key: str) -> bool:
     guard = settings.guard_model if settings.serves_safety_judge else None
     for named in filter(None, [guard, None if settings.battle_judge_url else settings.battle_judge]):
         with suppress(RefusedError):
-            if key.rpartition("-")[0] == key_slug(_source(settings, named), _PROFILE):
+            if key.rpartition("-")[0] in (key_slug(_source(settings, named), one) for one in (_PROFILE, AS_IS)):
                 return True
     return False
 

@@ -1,5 +1,6 @@
 """Starts endpoints: the live one of a deployment, and temporary ones for measurements."""
 
+import math
 import time
 from typing import Any
 
@@ -8,7 +9,7 @@ from guanaco_assets.lifecycle.installation import Installation
 from guanaco_assets.lifecycle.leases.capacity import Priority, endpoint_of, name_holders, of_kind, submissions_of
 from guanaco_assets.lifecycle.leases.removal import remove
 from guanaco_assets.lifecycle.leases.steps import Attempt, Step
-from guanaco_assets.lifecycle.stages.engines import endpoint_order, shape_of
+from guanaco_assets.lifecycle.stages.engines import endpoint_order, scale_wanted_in, shape_of
 from guanaco_assets.lifecycle.stages.intake import formatter_of, parsers_of
 from guanaco_assets.lifecycle.stages.places import give_back
 from guanaco_assets.lifecycle.stages.workers import Order, StartWatch, hardware_of, run_worker
@@ -18,8 +19,9 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.serving.backend import DisruptedError
 from guanaco_assets.settings.engines import DEFAULT_SLOTS
+from guanaco_assets.submission.spec import SubmissionSpec
 from guanaco_assets.submission.status import Status
-from guanaco_assets.weights.profiles import PROFILES, quantized_bytes
+from guanaco_assets.weights.profiles import PROFILES, loaded_bytes, quantized_bytes
 from guanaco_assets.weights.values import ModelFacts
 
 
@@ -140,12 +142,28 @@ def start_endpoint(step: Step, lease: Lease) -> EndpointInfo:
     _require_memory(step, order)
     if order.gpu_note:
         step.log(order.gpu_note)
-    endpoint = EndpointInfo.model_validate(run_worker(step, lease, order))
+    try:
+        endpoint = EndpointInfo.model_validate(run_worker(step, lease, order))
+    except TransientError as error:
+        _note_cache(step, scale_wanted_in(order, str(error)))
+        raise
+    _note_cache(step, endpoint.cache_scale)
     with step.write() as registry:
-        registry.leases.place(lease, endpoint.model_dump(mode="json", exclude={"url"}))
+        registry.leases.place(lease, endpoint.model_dump(mode="json", exclude={"url", "cache_scale"}))
         registry.leases.update(lease, url=endpoint.url)
     step.log(f"A {role} endpoint is ready at {endpoint.url}, after {time.monotonic() - started:.1f} s.")
     return endpoint
+
+
+def _note_cache(step: Step, scale: float | None) -> None:
+    """Where the size of the cache could only be estimated, the model's later endpoints go by what vLLM said."""
+    submission = step.attempt.submission(step.submission.id)
+    if scale and not math.isclose(scale, submission.facts.get("cache_scale") or 0, rel_tol=0.01):
+        with step.write() as registry:
+            registry.submissions.update(submission, facts={**submission.facts, "cache_scale": scale})
+        step.log(
+            f"By vLLM's report a sequence takes {scale:.2f} times the estimated cache. Later starts plan with that."
+        )
 
 
 def stored_model(step: Step) -> dict[str, Any]:
@@ -176,29 +194,44 @@ def predict_order(
     reward_weights: dict[str, Any] | None = None,
 ) -> Order:
     """Describes the worker that serves a submission. It starts nothing, so `guanaco render` can use it too."""
-    facts, params = ModelFacts.model_validate(submission.facts), submission.spec.generation_params
-    stored, reward = [weights], None
+    names, facts = (submission.id, submission.service_name), ModelFacts.model_validate(submission.facts)
+    return planned_order(installation, names, submission.spec, facts, weights, worker, hardware, reward_weights)
+
+
+def planned_order(
+    installation: Installation,
+    names: tuple[str, str],
+    spec: SubmissionSpec,
+    facts: ModelFacts,
+    weights: dict[str, Any],
+    worker: str,
+    hardware: str,
+    reward_weights: dict[str, Any] | None,
+) -> Order:
+    """`names` are the submission's id and its service's name."""
+    params, profile = spec.generation_params, spec.quantization
+    stored, reward = [{**weights, "loaded_bytes": loaded_bytes(facts, profile, weights["size_bytes"])}], None
     if facts.reward and reward_weights:
         scorer = facts.reward.facts
-        formatter = formatter_of(submission.spec.reward_formatter, scorer)
+        formatter = formatter_of(spec.reward_formatter, scorer)
         reward = RewardConfig.fitted(formatter, params, scorer.bos_token_id, scorer.context_length)
         reward.shape = shape_of(scorer)
         stored.append(reward_weights)
     config = PredictorConfig(
-        submission_id=submission.id,
-        service_name=submission.service_name,
+        submission_id=names[0],
+        service_name=names[1],
         params=params,
-        formatter=formatter_of(submission.spec.formatter, facts, submission.spec.chat_template_kwargs),
-        parsers=parsers_of(submission.spec, facts),
-        unquantized=submission.spec.quantization == "f16",
+        formatter=formatter_of(spec.formatter, facts, spec.chat_template_kwargs),
+        parsers=parsers_of(spec, facts),
+        unquantized=profile == "f16",
         bos_token_id=facts.bos_token_id,
         vocab_size=facts.vocab_size,
         slots=max(installation.settings.engine_slots or DEFAULT_SLOTS, params.best_of),
-        shape=shape_of(facts),
+        shape=shape_of(facts, profile),
         reward=reward,
     )
-    sizes = {profile: quantized_bytes(facts, profile, weights["file_format"]) for profile in PROFILES}
-    smaller = {profile: size for profile, size in sizes.items() if size < sizes[submission.spec.quantization]}
+    sizes = {one: loaded_bytes(facts, one, quantized_bytes(facts, one, weights["file_format"])) for one in PROFILES}
+    smaller = {one: size for one, size in sizes.items() if size < sizes[profile]}
     may_grow = installation.settings.engine_slots is None
     return endpoint_order(installation, config, stored, worker, hardware, may_grow=may_grow, smaller=smaller)
 
@@ -213,7 +246,7 @@ def _require_memory(step: Step, order: Order) -> None:
             f"{free / 1e9:.1f} GB is free. Tear down another model."
         )
     raise NoRoomError(
-        f"The model needs {order.disk_bytes / 1e9:.1f} GB of memory for its weights and "
-        f"{(order.memory_bytes - order.disk_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
+        f"The model needs {order.weights_bytes / 1e9:.1f} GB of memory for its weights and "
+        f"{(order.memory_bytes - order.weights_bytes) / 1e9:.1f} GB for its slots, and {free / 1e9:.1f} GB is free. "
         "Tear down another model, or lower GUANACO_ENGINE_SLOTS or max_input_tokens."
     )

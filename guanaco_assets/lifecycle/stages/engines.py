@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from guanaco_assets.errors import NoRoomError, RefusedError
@@ -15,7 +16,9 @@ from guanaco_assets.predictor.engines.memory import (
     GIB,
     USABLE_SHARE,
     Share,
+    bytes_wanted_in,
     cache_bytes,
+    cache_scale,
     gpu_share,
     is_left_to_the_operator,
     slots_in_host_memory,
@@ -31,11 +34,16 @@ from guanaco_assets.workers.plans import PredictPlan, files_in
 _PROGRAM_IN_LLAMA_CPP_IMAGE = "/app/llama-server"
 # Weights for a GPU pass through the host's memory a tensor at a time, and the largest is an embedding.
 _IN_TRANSIT_BYTES = 3 * GIB
+_UNTIL_VLLM_REPORTS = 1.25  # The margin on an estimate of the cache.
 MOST_SLOTS = 256  # llama.cpp's limit.
 
 
-def shape_of(facts: ModelFacts) -> ModelShape:
-    return ModelShape.model_validate(facts, from_attributes=True)
+def shape_of(facts: ModelFacts, profile: str = "f16") -> ModelShape:
+    shape = ModelShape.model_validate(facts, from_attributes=True)
+    if facts.ready_format == "safetensors":
+        shape.cache_scale = facts.cache_scale or _UNTIL_VLLM_REPORTS
+        shape.quantized_at_loading = facts.is_quantized_at_loading(profile)
+    return shape
 
 
 def choose_engine(settings: Settings, file_format: str, hardware: str) -> EngineChoice:
@@ -76,11 +84,12 @@ def endpoint_order(
 ) -> Order:
     """Describes the worker that serves stored weights, and the memory and disk that it needs.
 
-    `stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's.
-    On GPUs the config's slots are lowered to what fits or, if they `may_grow`, raised to it. Without GPUs, a long
-    context gets fewer of those that `may_grow`.
+    `stored` has the `key`, `size_bytes` and `file_format` of the model's weights, then of any reward model's, and
+    `loaded_bytes` if the engine holds fewer. On GPUs the config's slots are lowered to what fits or, if they
+    `may_grow`, raised to it. Without GPUs, a long context gets fewer of those that `may_grow`.
     """
-    settings, keys, sizes = installation.settings, [one["key"] for one in stored], [one["size_bytes"] for one in stored]
+    settings, keys = installation.settings, [one["key"] for one in stored]
+    sizes = [one.get("loaded_bytes", one["size_bytes"]) for one in stored]
     choice, store = choose_engine(settings, stored[0]["file_format"], hardware), installation.store_location(worker)
     profile = settings.profile_of(hardware)
     gpus = (gpus_of(profile) if profile else visible_gpus()) if choice.gpus else []
@@ -107,12 +116,23 @@ def endpoint_order(
         "predict",
         PredictPlan(predictor=config, store=store, weights_key=keys[0], reward_key=reward_key, prefetched=prefetched),
         memory_bytes=sum(min(size, _IN_TRANSIT_BYTES) for size in sizes) if all_on_gpus else in_host,
-        disk_bytes=sum(sizes),
+        disk_bytes=sum(one["size_bytes"] for one in stored),
+        weights_bytes=sum(sizes),
         weights_keys=keys,
         engine=container,
         local_gpus={} if profile else Counter(gpu.name for gpu in gpus),
         gpu_note=note,
     )
+
+
+def scale_wanted_in(order: Order, failure: str) -> float | None:
+    """The `cache_scale` that vLLM asked for, if that is why the order's endpoint did not start."""
+    assert isinstance(order.plan, PredictPlan)
+    config, wanted = order.plan.predictor, bytes_wanted_in(failure)
+    if not (wanted and config.shape.is_estimated) or is_left_to_the_operator(config.engine):
+        return None
+    files = files_in(Path())
+    return cache_scale(engine_plans(config, files, files)[0], wanted)
 
 
 @dataclass(frozen=True)

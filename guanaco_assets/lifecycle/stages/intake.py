@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import store_of
-from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile
+from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile, vllm_for, wanted_format
 from guanaco_assets.predictor.formatter_checks import formatter_warnings
 from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
@@ -20,6 +20,7 @@ from guanaco_assets.submission.reply_options import Json
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef, SubmissionRequest, SubmissionSpec
 from guanaco_assets.weights.intake import inspect_model, read_tokenizer
+from guanaco_assets.weights.profiles import require_profile
 from guanaco_assets.weights.values import InspectedModel, ModelFacts
 
 _PARSERS = ("tool_call_parser", "reasoning_parser")
@@ -81,6 +82,7 @@ def _inspect(request: SubmissionRequest, ref: ModelRef, settings: Settings, *, r
         base=None if reward else _named_in(request, "base_repo"),
         store=store_of(settings),
         earlier=earlier,
+        vllm=vllm_for(settings, wanted_format(settings)),
     )
 
 
@@ -121,6 +123,7 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
     for place in request.places.values():
         _require_readable(place, settings)
     facts, tokenizer = reader.read(request, ref)
+    require_profile(facts, spec.quantization, ref.model_repo)  # The variants of a grid share one reading.
     if facts.base:
         _require_readable(facts.base.ref, settings)
     spec, prompts = _with_defaults(spec, facts, tokenizer)
@@ -131,7 +134,9 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
         *facts.warnings,
         *formatter_warnings(prompts.formatter, facts.chat_template, tokenizer),
     ]
-    if settings.engine == "vllm":
+    if settings.engine == "vllm" and facts.ready_format == "gguf":
+        warnings.append("A GGUF file runs on llama.cpp, not on vLLM, so its speed and cost are llama.cpp's.")
+    elif settings.engine == "vllm":
         warnings += _vllm_warnings(spec, facts)
     reward = None
     if reward_ref := _named_in(request, "reward_repo"):
@@ -169,7 +174,7 @@ def _with_defaults(
 def _vllm_warnings(spec: SubmissionSpec, facts: ModelFacts) -> Iterator[str]:
     if spec.generation_params.temperature > VLLM_MAX_TEMPERATURE:
         yield f"vLLM takes no temperature above {VLLM_MAX_TEMPERATURE}, so that is what it gets."
-    if spec.quantization != "f16" and not facts.linear_parameters:
+    if spec.quantization != "f16" and not (facts.linear_parameters or facts.ready_format):
         yield f"vLLM cannot read {facts.architecture} quantized, so it is served in 16 bits."
 
 

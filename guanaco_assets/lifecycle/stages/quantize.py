@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import predict_order, require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, wanted_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, vllm_for, wanted_format, wanted_weights
 from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
@@ -66,6 +66,7 @@ def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
             base=one.facts.base.ref if one.facts.base else None,
             store=store_of(step.settings),
             earlier=one.facts,
+            vllm=vllm_for(step.settings, wanted_format(step.settings)),
         )
         for one in wanted_weights(step.settings, submission)
     )
@@ -146,6 +147,8 @@ def ensure_stored(step: Step, wanted: WantedWeights, token: str | None) -> tuple
 def _stage(wanted: WantedWeights) -> str:
     if wanted.keep:
         return "keeping a copy of the source"
+    if wanted.facts.ready_format and wanted.role == MODEL:
+        return "storing the weights"
     return "quantizing" if wanted.role == MODEL else f"quantizing the {wanted.role} model"
 
 
@@ -160,11 +163,12 @@ def _require_means_to_serve(step: Step, wanted: WantedWeights) -> None:
             weights = {one.role: one.estimate for one in needed}
             predict_order(installation, submission, weights[MODEL], step.lease.id, hardware, weights.get(REWARD))
         return
-    size, free = wanted.size_bytes, installation.serving.free_memory()
+    size, free = wanted.loaded_bytes, installation.serving.free_memory()
     if free is not None and size > free:
         raise TransientError(
-            f"{wanted.ref.repo} needs about {size / 1e9:.1f} GB of memory at {wanted.profile}, and {free / 1e9:.1f} GB "
-            "is free. Tear down another model, or submit a smaller model or quantization."
+            f"{wanted.ref.repo} needs about {size / 1e9:.1f} GB of memory at "
+            f"{wanted.facts.fixed_quantization or wanted.profile}, and {free / 1e9:.1f} GB is free. "
+            "Tear down another model, or submit a smaller model or quantization."
         )
 
 
@@ -198,5 +202,5 @@ def quantize_order(
     )
     running = quantized_bytes(facts, "f16", "gguf") if wanted.fidelity else 0
     # The converter streams, so its memory grows only with the vocabulary and the largest tensors.
-    memory = 0 if wanted.keep else wanted.size_bytes // 10 + running
+    memory = 0 if wanted.keep or (facts.ready_format and not facts.base) else wanted.size_bytes // 10 + running
     return Order("quantize", plan, memory_bytes=memory, disk_bytes=scratch_bytes(plan))

@@ -9,8 +9,9 @@ from guanaco_assets.registry.submissions import Submission
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
-from guanaco_assets.submission.spec import ModelRef
-from guanaco_assets.weights.profiles import quantized_bytes
+from guanaco_assets.submission.spec import ModelRef, SubmissionSpec
+from guanaco_assets.weights.as_is.listing import Vllm
+from guanaco_assets.weights.profiles import loaded_bytes, quantized_bytes
 from guanaco_assets.weights.values import FidelityPlan, FileFormat, Manifest, ModelFacts, PinnedSource, weights_key
 
 JUDGE = "judge"  # The role of weights that are no submission's.
@@ -31,7 +32,9 @@ class WantedWeights:
 
     @property
     def copies(self) -> list["WantedWeights"]:
-        """The copies of its source, and of an adapter's base."""
+        """The copies of its source, and of an adapter's base. The stored weights of a GGUF file are that copy."""
+        if self.facts.ready_format == "gguf":
+            return []
         roles = ("source", "base_source") if self.role == MODEL else (f"{self.role}_source",)
         sources = zip(roles, self.facts.sources(self.ref), strict=False)
         return [replace(self, role=role, ref=pinned.ref, fidelity=None, keep=pinned) for role, pinned in sources]
@@ -50,6 +53,10 @@ class WantedWeights:
         return quantized_bytes(self.facts, self.profile, self.file_format)
 
     @property
+    def loaded_bytes(self) -> int:
+        return loaded_bytes(self.facts, self.profile, self.size_bytes)
+
+    @property
     def estimate(self) -> dict[str, Any]:
         """Stands in for the registry's entry until the weights are stored."""
         return {"key": self.key, "size_bytes": self.size_bytes, "file_format": self.file_format}
@@ -60,9 +67,17 @@ def wanted_weights(settings: Settings, submission: Submission, earlier: Manifest
 
     The model's come first. Its `earlier` weights decide the format, as both models run on one engine.
     """
-    file_format = cast(FileFormat, earlier.file_format) if earlier else wanted_format(settings)
-    facts, profile = ModelFacts.model_validate(submission.facts), submission.spec.quantization
-    wanted = [WantedWeights(MODEL, submission.source, facts, profile, file_format, fidelity_plan(settings, profile))]
+    facts = ModelFacts.model_validate(submission.facts)
+    file_format = cast(FileFormat, earlier.file_format) if earlier else None
+    return weights_of(settings, submission.spec, submission.source, facts, file_format)
+
+
+def weights_of(
+    settings: Settings, spec: SubmissionSpec, ref: ModelRef, facts: ModelFacts, file_format: FileFormat | None = None
+) -> list[WantedWeights]:
+    file_format, profile = file_format or facts.ready_format or wanted_format(settings), spec.quantization
+    fidelity = None if facts.ready_format else fidelity_plan(settings, profile)
+    wanted = [WantedWeights(MODEL, ref, facts, profile, file_format, fidelity)]
     if reward := facts.reward:
         source = reward.ref.at(reward.facts.commit)
         wanted.append(WantedWeights(REWARD, source, reward.facts, reward_profile(profile), file_format))
@@ -71,6 +86,14 @@ def wanted_weights(settings: Settings, submission: Submission, earlier: Manifest
 
 def wanted_format(settings: Settings) -> FileFormat:
     return "safetensors" if settings.engine == "vllm" else "gguf"
+
+
+def vllm_for(settings: Settings, file_format: FileFormat) -> Vllm | None:
+    """What intake asks about a model that it cannot convert to that format."""
+    if file_format == "gguf":
+        return None
+    program = settings.vllm_program if settings.backend.sees_local_files else None
+    return Vllm(program=program, answer_file=settings.state_dir / "vllm-models.json")
 
 
 def reward_profile(model_profile: str) -> str:

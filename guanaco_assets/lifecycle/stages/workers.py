@@ -47,6 +47,7 @@ class Order:
     plan: BaseModel
     memory_bytes: int
     disk_bytes: int
+    weights_bytes: int = 0  # The part of an endpoint's memory that they take.
     weights_keys: Sequence[str] = ()  # On a cluster, an init container fetches these.
     engine: EngineContainer | None = None
     local_gpus: Mapping[str, int] = field(default_factory=dict)  # Those of this machine that its engine takes.

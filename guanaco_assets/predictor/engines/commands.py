@@ -68,10 +68,22 @@ def _vllm(plan: EnginePlan) -> list[object]:
         *("--tokenizer-mode", "hf"),
         *("--generation-config", "vllm"),
         "--enable-prefix-caching",  # By this the candidates of a request share their prefill.
-        # It would pad the layers of a model such as Gemma 3 into groups, and hold fewer tokens than were planned.
-        "--disable-hybrid-kv-cache-manager",
         "--disable-uvicorn-access-log",
     ]
+    if plan.shape.is_estimated:
+        options += ["--language-model-only"]
+    else:
+        # It would pad the layers of a model such as Gemma 3 into groups, and hold fewer tokens than were planned.
+        # A model that is served as it is may have recurrent layers, which do not start without it.
+        options += ["--disable-hybrid-kv-cache-manager"]
+    if plan.shape.quantized_at_loading:
+        # Once it quantizes, it looks for missing tensors only if it is asked to.
+        options += [
+            "--quantization",
+            "fp8_per_channel",
+            "--model-loader-extra-config",
+            '{"enable_weights_track": true}',
+        ]
     if plan.shares_memory:
         # Left alone it takes nearly all of each GPU. Given a cache size, it only checks that this share is free.
         options += ["--kv-cache-memory-bytes", cache_bytes(plan), "--gpu-memory-utilization", 0.02]
@@ -112,7 +124,7 @@ def engine_plans(
     params, choice = config.params, config.engine
     own = config.formatter.source if isinstance(config.formatter, OwnTemplate) else ""
     plan = EnginePlan(
-        model_path=model.weights,
+        model_path=model.weights.with_name(config.shape.weights_file or model.weights.name),
         slots=config.slots,
         tokens_per_slot=params.context + SPARE_TOKENS,
         candidates=params.best_of,

@@ -14,6 +14,8 @@ _LLAMA_CPP_BLOCK = 256
 # Few requests fill a long context. vLLM shares its cache among them, and makes some wait when it is full.
 _USUAL_TOKENS, _SHORT_TOKENS = 2048, 1024
 _HOST_CACHE_BYTES = 2 * GIB
+_SPARE_BYTES = 64 * 2**20  # Blocks of an unknown size are wasted in part.
+_UNSCALED = {"cache_scale": None}
 _FEW_SLOTS = 4  # Worth twice that memory.
 _OF_MEMORY = re.compile(
     r"--[\w-]*(offload|kv.cache|cache.type|memory|gpu.layers|cpu.moe|override.tensor)|-(ngl|ot|ct[kv]|nkvo|n?cmoe)$"
@@ -46,14 +48,30 @@ def cache_bytes(plan: EnginePlan) -> int:
     across, _ = parallelism(plan)
     # With more GPUs than heads of keys, each GPU holds a copy of one.
     parts = min(across, plan.shape.kv_heads or across)
-    return math.ceil(_cache_tokens(plan) * _bytes_per_token(plan) * _largest_stage(plan) / parts)
+    whole = _cache_tokens(plan) * _bytes_per_token(plan) + plan.slots * _state_bytes(plan)
+    share = whole * _largest_stage(plan) / parts
+    return math.ceil(share * (plan.shape.cache_scale or 1) + _SPARE_BYTES * plan.shape.is_estimated)
+
+
+def cache_scale(plan: EnginePlan, sequence_bytes: float) -> float:
+    """For an estimated shape, given what vLLM says that one whole sequence takes on a GPU."""
+    one = plan.model_copy(update={"slots": 1, "candidates": 1, "shape": plan.shape.model_copy(update=_UNSCALED)})
+    scale = sequence_bytes / max(cache_bytes(one), 1)
+    # What a sliding window saves on a long sequence, it does not save on the usual ones.
+    return scale if plan.tokens_per_slot <= _USUAL_TOKENS else max(scale, 1)
+
+
+def bytes_wanted_in(failure: str) -> float | None:
+    """What one sequence takes, if vLLM did not start for want of that much."""
+    found = re.search(r"\(([\d.]+) GiB KV cache is needed", failure)
+    return (float(found[1]) + 0.01) * GIB if found else None
 
 
 def slots_in_host_memory(plan: EnginePlan) -> int:
     """llama.cpp reserves every slot's whole context, which for long ones would take most of a laptop's memory."""
     if plan.choice.name != "llama.cpp" or plan.tokens_per_slot <= _USUAL_TOKENS:
         return plan.slots
-    each = max(_bytes_per_token(plan) * plan.tokens_per_slot, 1)
+    each = max(_bytes_per_token(plan) * plan.tokens_per_slot + _state_bytes(plan), 1)
     few = min(_FEW_SLOTS, 2 * _HOST_CACHE_BYTES // each)
     as_for_short_ones = plan.slots * _SHORT_TOKENS // plan.tokens_per_slot
     return max(min(plan.slots, max(_HOST_CACHE_BYTES // each, few, as_for_short_ones)), plan.candidates)
@@ -69,6 +87,11 @@ def gpu_share(plan: EnginePlan, weights_bytes: int) -> Share:
 
 def _bytes_per_token(plan: EnginePlan) -> int:
     return plan.shape.kv_bytes_per_token * (2 if plan.f32_cache else 1)
+
+
+def _state_bytes(plan: EnginePlan) -> int:
+    """vLLM keeps two states of a sequence, and makes the attention cache's blocks as large as one."""
+    return plan.shape.state_bytes_per_slot * (3 if plan.choice.name == "vllm" else 1)
 
 
 def _largest_stage(plan: EnginePlan) -> float:

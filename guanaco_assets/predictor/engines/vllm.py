@@ -31,6 +31,10 @@ class VllmServer(EngineServer):
     async def version(self) -> str:
         return f"vLLM {(await self._ask('/version'))['version']}"
 
+    async def sequences_in_cache(self) -> float | None:
+        found = re.search(rb'kv_cache_max_concurrency="([\d.]+)"', await self.metrics())
+        return float(found[1]) if found else None
+
     async def _complete(self, draw: Draw) -> list[Candidate]:
         answer = await self._ask(_COMPLETIONS, self._body(draw, stream=False), draw.constraint)
         return [

@@ -1,4 +1,4 @@
-"""The supported model families. To add one, describe its config as a `Family` and list it here."""
+"""The families that Guanaco converts. Any other model is served as it is, or as a ready GGUF."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,6 +22,10 @@ from guanaco_assets.weights.families.qwen35 import Qwen35, Qwen35Moe
 from guanaco_assets.weights.families.smollm import SmolLm3
 
 Config = TypeVar("Config", bound=BaseModel)
+
+WRITES_TEXT = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+# How pydantic's names end for values that no engine could use. The others may be a variant that only we lack.
+_MALFORMED = ("_type", "_parsing", "_from_float", "greater_than", "less_than", "finite_number")
 
 LANGUAGE_MODELS: dict[str, type[Family]] = {
     "LlamaForCausalLM": Llama,
@@ -66,32 +70,42 @@ class _Labels(BaseModel):
     id2label: dict[str, Any] | None = None
 
 
-class AlreadyQuantizedError(RefusedError):
+class UnconvertibleError(RefusedError):
+    """The model may be sound, and have another way in. The message gives only the cause."""
+
+
+class AlreadyQuantizedError(UnconvertibleError):
     pass
+
+
+class NotCausalError(UnconvertibleError):
+    """Its name is not that of a model that writes text, though vLLM lists a few of those."""
+
+
+def architecture_in(config: Mapping[str, Any], label: str) -> str:
+    match config.get("architectures"):
+        case [str(architecture), *_]:
+            return architecture
+    raise RefusedError(
+        f"config.json in {label} names no architecture. Set `architectures` to its class, such as LlamaForCausalLM."
+    )
+
+
+def with_changes(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    text = config.get("text_config")
+    return {**config, **changes, **({"text_config": {**text, **changes}} if isinstance(text, dict) else {})}
 
 
 def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = False) -> tuple[str, Layout]:
     """The architecture's name, and the layout that the config calls for. With `reward` None, either kind will do."""
+    architecture, own_code = architecture_in(config, label), config.get("auto_map")
     if reward is None:
-        reward = "ForSequenceClassification" in str(config.get("architectures"))
+        reward = "ForSequenceClassification" in architecture
     families = REWARD_MODELS if reward else LANGUAGE_MODELS
-    supported = ", ".join(families)
-    match config.get("architectures"):
-        case [str(architecture), *_]:
-            pass
-        case _:
-            raise RefusedError(
-                f"config.json in {label} names no architecture. Set `architectures` to one of {supported}."
-            )
-    own_code = config.get("auto_map")
-    if own_code and architecture not in LANGUAGE_MODELS | REWARD_MODELS:
-        raise RefusedError(
-            f"{label} needs its own code (auto_map in config.json), which is never run. Use one of {supported}."
-        )
     if architecture not in families:
-        raise RefusedError(f"{label} is a {architecture[:80]}, {_why_not(architecture, reward)} {supported}.")
+        raise _why_not(architecture, bool(own_code), reward, label)
     if config.get("quantization_config") or config.get("quantization"):  # the second is MLX's
-        raise AlreadyQuantizedError(f"{label} is already quantized. Submit the 16-bit model that it was made from.")
+        raise AlreadyQuantizedError(f"{label} is already quantized.")
     layout = _parse(families[architecture], config, label).layout()
     if own_code:
         unrun = f"The repo's own code (auto_map in config.json) is not run. It is served as a standard {architecture}."
@@ -99,14 +113,19 @@ def describe(config: Mapping[str, Any], label: str, *, reward: bool | None = Fal
     return architecture, _with_score_head(layout, _parse(_Labels, config, label), label) if reward else layout
 
 
-def _why_not(architecture: str, reward: bool) -> str:
+def _why_not(architecture: str, own_code: bool, reward: bool, label: str) -> RefusedError:
+    it_is = f"{label} is a {architecture[:80]}"
     if reward:
-        return "which cannot score replies. As reward_repo, name one of"
+        return RefusedError(
+            f"{it_is}, which cannot score replies. As reward_repo, name one of {', '.join(REWARD_MODELS)}."
+        )
     if architecture in REWARD_MODELS:
-        return "not a causal language model. Name it as reward_repo, and as model_repo one of"
-    if not architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
-        return "not a causal language model, so it cannot write replies. Submit one of"
-    return "which is not supported. Submit one of"
+        return RefusedError(f"{it_is}, not a causal language model. Name it as reward_repo.")
+    if own_code:
+        return UnconvertibleError(f"{it_is}, and needs its own code (auto_map in config.json), which is never run.")
+    if not architecture.endswith(WRITES_TEXT):
+        return NotCausalError(f"{it_is}, not a causal language model, so it cannot write replies.")
+    return UnconvertibleError(f"{it_is}, which Guanaco does not convert.")
 
 
 def _parse(shape: type[Config], config: Mapping[str, Any], label: str) -> Config:
@@ -114,10 +133,10 @@ def _parse(shape: type[Config], config: Mapping[str, Any], label: str) -> Config
         return shape.model_validate(config)
     except ValidationError as error:
         faults = " ".join(problems(error, shape)[:10])
-        raise RefusedError(
-            f"config.json in {label} describes a model that cannot be converted. {faults} "
-            "Mend the config, or submit another model."
-        ) from None
+        cause = f"config.json in {label} describes a model that cannot be converted. {faults}"
+        if all(fault["type"].endswith(_MALFORMED) for fault in error.errors()):
+            raise RefusedError(f"{cause} Fix the config.") from None
+        raise UnconvertibleError(cause) from None
 
 
 def _with_score_head(layout: Layout, labels: _Labels, label: str) -> Layout:

@@ -1,9 +1,7 @@
 """Reads all of a ready GGUF model but its numbers, and checks that the parts agree."""
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.redaction import printable
 from guanaco_assets.submission.defaults import sampling_in
-from guanaco_assets.weights.checkpoint import GENERATION_CONFIG_FILE
 from guanaco_assets.weights.gguf.beside import Beside, best_tokenizer
 from guanaco_assets.weights.gguf.bundled import engine_warnings
 from guanaco_assets.weights.gguf.choice import chosen_files, part_name
@@ -15,7 +13,7 @@ from guanaco_assets.weights.ready import Ready
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, named_tokens, usable_template
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
-from guanaco_assets.weights.values import MODEL_FILE, TOKENIZER_FILE, ModelFacts
+from guanaco_assets.weights.values import GENERATION_CONFIG_FILE, MODEL_FILE, TOKENIZER_FILE, ModelFacts
 
 # Each setting's name in generation_config.json, and in a header.
 _SAMPLING = {
@@ -29,14 +27,6 @@ _SAMPLING = {
 
 def read_gguf(source: Source, choice: str | None) -> Ready:
     """`choice` is a file's name, or a tag such as Q4_K_M. It may be None where the source holds one model."""
-    try:
-        return _read(source, choice)
-    except RefusedError as error:
-        # Messages quote the file's own names, which could hold terminal codes.
-        raise type(error)(printable(str(error))) from None
-
-
-def _read(source: Source, choice: str | None) -> Ready:
     names = chosen_files(source, choice)
     header = read_header(source, names[0])
     tensors, sizes = _all_parts(source, names, header)
@@ -73,7 +63,7 @@ def _read(source: Source, choice: str | None) -> Ready:
         bos_token_id=tokenizer.bos_id,
         eos_token_ids=tokenizer.eos_ids,
         source_files=sizes,
-        warnings=tuple(map(printable, (*engine_warnings(architecture, tensors), *warnings))),
+        warnings=(*engine_warnings(architecture, tensors), *warnings),
     )
     companions = {TOKENIZER_FILE: content} | ({TEMPLATE_FILE: template.encode()} if template else {})
     return Ready(facts, dict(zip(names, stored, strict=True)), companions)

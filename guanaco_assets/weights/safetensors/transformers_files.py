@@ -1,4 +1,4 @@
-"""The files beside model.safetensors.
+"""The files that vLLM reads beside the weights.
 
 They are written from the values that intake checked. A repo's own could carry keys that make transformers, inside
 vLLM, load code or change the sampling.
@@ -9,23 +9,22 @@ from typing import Any
 
 from gguf import TokenType
 
-from guanaco_assets.weights.checkpoint import CONFIG_FILE, GENERATION_CONFIG_FILE, Checkpoint
+from guanaco_assets.weights.checkpoint import Checkpoint
 from guanaco_assets.weights.safetensors.model_file import SafetensorsFile
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
 from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
+from guanaco_assets.weights.tokenizer.reading import Tokenization
 from guanaco_assets.weights.tokenizer.vocabulary import Vocabulary
-from guanaco_assets.weights.values import TOKENIZER_FILE
+from guanaco_assets.weights.values import CONFIG_FILE, GENERATION_CONFIG_FILE, TOKENIZER_FILE
 
 _ROUTERS = r"re:.*\.gate$"
 
 
-def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict[str, bytes]:
+def converted_config(checkpoint: Checkpoint, written: SafetensorsFile) -> dict[str, Any]:
     assert checkpoint.layout.transformers_config
-    vocabulary = checkpoint.vocabulary
-    ids = {"bos_token_id": vocabulary.bos_id, "eos_token_id": list(vocabulary.eos_ids) or None}
     config: dict[str, Any] = {
         **checkpoint.layout.transformers_config,
-        **ids,
+        **_ids(checkpoint.vocabulary),
         "dtype": {"F16": "float16", "BF16": "bfloat16"}[written.half],
     }
     if checkpoint.score_head:  # It is served as a language model whose head is never used.
@@ -39,18 +38,27 @@ def transformers_files(checkpoint: Checkpoint, written: SafetensorsFile) -> dict
             "config_groups": {"group_0": {"targets": ["Linear"], **group}},
             "ignore": ["lm_head", *[_ROUTERS] * ("expert_count" in checkpoint.layout.hyperparameters)],
         }
+    return config
+
+
+def transformers_files(config: dict[str, Any], tokenization: Tokenization) -> dict[str, bytes]:
+    vocabulary, template = tokenization.vocabulary, tokenization.chat_template
     roles = {"bos_token": vocabulary.bos_id, "eos_token": next(iter(vocabulary.eos_ids), None)}
     tokenizer = {role: vocabulary.tokens[token] for role, token in roles.items() if token is not None}
     documents = {
         CONFIG_FILE: config,
-        GENERATION_CONFIG_FILE: ids,
+        GENERATION_CONFIG_FILE: _ids(vocabulary),
         SETTINGS_FILE: {"tokenizer_class": "PreTrainedTokenizerFast", **tokenizer, **_padding(vocabulary)},
     }
     return {
         **{name: json.dumps(document, indent=2).encode() for name, document in documents.items()},
-        **({TEMPLATE_FILE: checkpoint.chat_template.encode()} if checkpoint.chat_template else {}),
-        TOKENIZER_FILE: checkpoint.companions[TOKENIZER_FILE].removeprefix(b"\xef\xbb\xbf"),
+        **({TEMPLATE_FILE: template.encode()} if template else {}),
+        TOKENIZER_FILE: tokenization.content.removeprefix(b"\xef\xbb\xbf"),
     }
+
+
+def _ids(vocabulary: Vocabulary) -> dict[str, Any]:
+    return {"bos_token_id": vocabulary.bos_id, "eos_token_id": list(vocabulary.eos_ids) or None}
 
 
 def _padding(vocabulary: Vocabulary) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class RemoteFile:
 
     @property
     def unfinished(self) -> Path | None:
-        return self.copy and self.copy.with_name(f"{self.name}.partial")
+        return self.copy and self.copy.with_name(f"{self.copy.name}.partial")
 
     def bytes_on_disk(self) -> int:
         return min(self.unfinished.stat().st_size, self.size) if self.unfinished and self.unfinished.is_file() else 0

@@ -21,12 +21,14 @@ Needs = Sequence[tuple[Path, int]]
 def open_files(plan: QuantizePlan, later_needs: Needs, report: Report) -> Iterator[StreamedSource]:
     """The files of the plan's sources. What is downloaded leaves room for `later_needs`."""
     paths: dict[str, Path] = {}
+    hashes: dict[str, str] = {}
     missing: list[RemoteFile] = []
     with ExitStack() as stack:
         for pinned in [plan.keep] if plan.keep else plan.facts.sources(plan.ref):
             found = stack.enter_context(_open(pinned, plan, report))
             if isinstance(found, LocalSource):
                 paths |= found.paths
+                hashes |= {name: one.sha256 for name, one in found.hashes.items()}
                 continue
             here, to_come = _what_is_here(found, pinned, plan)
             paths, missing = paths | here, missing + to_come
@@ -42,7 +44,7 @@ def open_files(plan: QuantizePlan, later_needs: Needs, report: Report) -> Iterat
                     progress.reach(chunk.stop)
                 paths[file.name] = file.copy
         label = plan.ref.private_place or plan.ref.repo
-        yield StreamedSource(label, paths, [file for file in missing if file.name not in paths])
+        yield StreamedSource(label, paths, [file for file in missing if file.name not in paths], hashes)
 
 
 @contextmanager

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.process import usable_cores
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.disk import disk_faults
 from guanaco_assets.weights.ranges import Pieces
-from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, StoredFile
+from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, FileHash, StoredFile
 
 MAX_METADATA_BYTES = 100_000_000
+_TICK_NANOSECONDS = 50_000_000
 # A large GGUF model has a folder for each quantization. The others serve only to name a run's checkpoints.
 _ONE_LEVEL_DOWN = ("*/*.[gG][gG][uU][fF]", "*/*.safetensors*", "*/adapter_config.json")
 
@@ -58,6 +62,8 @@ class LocalSource:
         self.label = label
         self.paths = paths
         self.names = paths.keys()
+        # Those that were computed here, or earlier if a caller adds them.
+        self.hashes: dict[str, FileHash] = {}
 
     @classmethod
     def in_folder(cls, folder: Path, subfolder: str) -> "LocalSource":
@@ -79,9 +85,23 @@ class LocalSource:
     def commit_of(self, names: Iterable[str]) -> str:
         # Earlier releases did not read this file, and it changes no weights, so theirs keep their keys.
         hashed = sorted(set(names) - {PROCESSOR_TEMPLATE_FILE})
-        with disk_faults(Path(self.label)):
-            digests = [(name, StoredFile.of(self.paths[name]).sha256) for name in hashed]
+        with disk_faults(Path(self.label)), ThreadPoolExecutor(usable_cores()) as pool:
+            self.hashes = dict(zip(hashed, pool.map(self._hash, hashed), strict=True))
+        digests = [(name, self.hashes[name].sha256) for name in hashed]
         return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:40]
+
+    def stamp(self, name: str) -> tuple[int, ...]:
+        stat = self.paths[name].stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    def _hash(self, name: str) -> FileHash:
+        stamp = self.stamp(name)
+        if (known := self.hashes.get(name)) and known.stamp == stamp:
+            return known
+        # A write within the same tick of the file system's clock would leave the stamp as it is.
+        changed = stamp[-1]
+        is_settled = time.time_ns() - changed > (_TICK_NANOSECONDS if changed % 10**9 else 2 * 10**9)
+        return FileHash(sha256=StoredFile.of(self.paths[name]).sha256, stamp=stamp if is_settled else ())
 
 
 class MetadataReader:

@@ -1,6 +1,6 @@
 """Copies of a source's files in the store, which outlast the source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from guanaco_assets.submission.spec import ModelRef
@@ -10,27 +10,15 @@ from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import KEPT, Manifest, PinnedSource, StoredFile, StoreLocation, WeightsCheck
-
-_NOTHING_ROUNDED = WeightsCheck(passed=True, reason=None, tensors=0, worst_tensor=None, worst_error=0, error_limit=0)
+from guanaco_assets.weights.values import KEPT, NOTHING_ROUNDED, Manifest, PinnedSource, StoredFile, StoreLocation
 
 
 def write_copy(
     pinned: PinnedSource, source: StreamedSource, new_file: Callable[[str], OutputFile], report: Report
 ) -> Manifest:
     """Writes the files as they are."""
-    total = sum(pinned.files.values())
-    files: list[StoredFile] = []
-    report(f"Keeping a copy of {size_text(total)} of {pinned.ref.repo}.")
-    progress = Progress("Keeping a copy", total, report)
-    with source.in_order(report):
-        for name, size in sorted(pinned.files.items()):
-            copy = new_file(name)
-            copy.begin(size)
-            for start in range(0, size, ranges.RANGE_BYTES):
-                copy.write(start, source.read(name, start, ranges.RANGE_BYTES)[0])
-                progress.reach(sum(file.size for file in files) + start)
-            files.append(copy.finish(report))
+    report(f"Keeping a copy of {size_text(sum(pinned.files.values()))} of {pinned.ref.repo}.")
+    files = copy_files(source, {name: name for name in pinned.files}, pinned.files, new_file, report)
     return Manifest(
         key=pinned.kept_key,
         repo=pinned.ref.repo,
@@ -39,8 +27,29 @@ def write_copy(
         profile=KEPT,
         file_format="safetensors",
         files=tuple(files),
-        check=_NOTHING_ROUNDED,
+        check=NOTHING_ROUNDED,
     )
+
+
+def copy_files(
+    source: StreamedSource,
+    names: Mapping[str, str],
+    sizes: Mapping[str, int],
+    new_file: Callable[[str], OutputFile],
+    report: Report,
+) -> list[StoredFile]:
+    """`names` has the new name of each file to copy."""
+    files: list[StoredFile] = []
+    progress = Progress("Copying", sum(sizes[name] for name in names), report)
+    with source.in_order(report):
+        for name in sorted(names):
+            copy = new_file(names[name])
+            copy.begin(sizes[name], source.sha256(name))
+            for start in range(0, sizes[name], ranges.RANGE_BYTES):
+                copy.write(start, source.read(name, start, ranges.RANGE_BYTES)[0])
+                progress.reach(sum(file.size for file in files) + start)
+            files.append(copy.finish(report))
+    return files
 
 
 def kept_copy(pinned: PinnedSource, location: StoreLocation | None) -> ModelRef | None:

@@ -1,6 +1,6 @@
 """Opens the place that a `ModelRef` names: the hub, a folder or S3."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,17 +9,21 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.source.files import LocalSource, Origin, RemoteOrigin, subfolder_of
 from guanaco_assets.weights.source.hub import Hub
-from guanaco_assets.weights.values import PinnedSource, StoredFile, StoreLocation
+from guanaco_assets.weights.values import FileHash, PinnedSource, StoredFile, StoreLocation
 
 if TYPE_CHECKING:
     from guanaco_assets.weights.source.bucket import BucketSource
 
 
 @contextmanager
-def open_newest(ref: ModelRef, token: str | None, store: StoreLocation | None) -> Iterator[Origin]:
-    """The files that are there now. Only the hub gets the token."""
+def open_newest(
+    ref: ModelRef, token: str | None, store: StoreLocation | None, hashes: Mapping[str, FileHash] | None = None
+) -> Iterator[Origin]:
+    """The files that are there now. Only the hub gets the token. `hashes` are what an earlier look found."""
     if ref.folder:
-        yield LocalSource.in_folder(ref.folder, subfolder_of(ref))
+        local = LocalSource.in_folder(ref.folder, subfolder_of(ref))
+        local.hashes.update(hashes or {})
+        yield local
     elif ref.url:
         with open_bucket(ref.url, subfolder_of(ref), store) as bucket:
             yield bucket
@@ -63,9 +67,10 @@ def _unchanged_folder(folder: Path, pinned: PinnedSource) -> Iterator[LocalSourc
     if not pinned.files.keys() <= source.names:
         raise changed
     source = LocalSource(source.label, {name: source.paths[name] for name in pinned.files})
+    source.hashes.update(pinned.hashes)
 
-    def stamps() -> list[tuple[int, int, int]]:
-        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, source.paths.values())]
+    def stamps() -> list[tuple[int, ...]]:
+        return [source.stamp(name)[:-1] for name in source.names]  # A new link changes the last, and no content.
 
     before = stamps()
     if source.commit_of(source.names) != pinned.commit:

@@ -16,7 +16,14 @@ from guanaco_assets.weights.source.files import LocalSource
 class StreamedSource:
     """A `Source`. Outside `in_order`, each read of a remote file is a request of its own, as suits its header."""
 
-    def __init__(self, label: str, paths: Mapping[str, Path], remote: Sequence[RemoteFile]) -> None:
+    def __init__(
+        self,
+        label: str,
+        paths: Mapping[str, Path],
+        remote: Sequence[RemoteFile],
+        hashes: Mapping[str, str] | None = None,
+    ) -> None:
+        self._hashes = hashes or {}
         self.label = label
         self.names = {*paths, *(file.name for file in remote)}
         self._local = LocalSource(label, paths)
@@ -34,6 +41,11 @@ class StreamedSource:
         data = b"".join(file.download.pieces(start, stop))
         self._early_reads.append(_EarlyRead(file, start, data))
         return data, file.size
+
+    def sha256(self, name: str) -> str | None:
+        """The file's hash, if the source holds the file to it."""
+        file = self._remote.get(name)
+        return file.origin.sha256(name) if file else self._hashes.get(name)
 
     @contextmanager
     def in_order(self, report: Report) -> Iterator[None]:

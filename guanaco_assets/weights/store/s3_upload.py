@@ -52,7 +52,8 @@ class S3Upload:
         self._sent: dict[int, Any] = {}
         self._failure: Exception | None = None
 
-    def begin(self, size: int) -> None:
+    def begin(self, size: int, sha256: str | None = None) -> None:
+        self._known, self._hashed = sha256, size if sha256 else 0
         self._size, self._part_bytes = size, max(PART_BYTES, -(-size // _MOST_PARTS))
         self._unwritten = [min(self._part_bytes, size - start) for start in range(0, size or 1, self._part_bytes)]
         self._id = self._ask(lambda: self._client.create_multipart_upload(**self._where, **self._checksum))["UploadId"]
@@ -94,7 +95,7 @@ class S3Upload:
                 self._digest.update(chunk)
                 self._hashed += len(chunk)
                 progress.reach(self._hashed)
-        return StoredFile(name=self.path.name, size=self._size, sha256=self._digest.hexdigest())
+        return StoredFile(name=self.path.name, size=self._size, sha256=self._known or self._digest.hexdigest())
 
     def close(self) -> None:
         """A part that is still on its way could outlive the abort of its upload."""

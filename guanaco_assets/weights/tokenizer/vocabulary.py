@@ -4,12 +4,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.weights.families.layout import Layout
 from guanaco_assets.weights.tokenizer.files import refusing_malformed
 
 Json = Mapping[str, Any]
@@ -19,12 +18,27 @@ END_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 _PADDING = re.compile(r"<pad>|<\|pad\|>|\[pad\]", re.IGNORECASE)
 
 
+class FamilyTokens(Protocol):
+    """The part of a `Layout` that concerns its tokens."""
+
+    @property
+    def vocab_size(self) -> int: ...
+    @property
+    def tokens_without_rows(self) -> tuple[str, ...]: ...
+    @property
+    def own_tokenizer(self) -> str | None: ...
+    @property
+    def reply_markup(self) -> tuple[str, ...]: ...
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     tokens: list[str]
     kinds: list[TokenType]
     merges: list[tuple[str, str]]
     byte_level: bool
+    # Whether it is one of the two kinds of BPE that are written to GGUF.
+    is_convertible: bool
     # llama.cpp's names for the kind of tokenizer, and for the way text is split. The second matters only to those who
     # give the engine text.
     model: str
@@ -36,7 +50,7 @@ class Vocabulary:
 
 
 def read_vocabulary(
-    tokenizer: Json, settings: Json, model_configs: Sequence[Json], layout: Layout, label: str
+    tokenizer: Json, settings: Json, model_configs: Sequence[Json], layout: FamilyTokens, label: str
 ) -> Vocabulary:
     """The vocabulary, padded to the rows of the embedding."""
     with refusing_malformed(label):
@@ -44,13 +58,10 @@ def read_vocabulary(
         decoders = {step["type"] for step in _steps(tokenizer.get("decoder"))}
         byte_level = "ByteLevel" in decoders
         known_style = model.get("merges") if byte_level else model.get("byte_fallback")
-        if model.get("type", "BPE") != "BPE" or not known_style or model.get("end_of_word_suffix"):
-            raise RefusedError(
-                f"The tokenizer of {label} is neither byte-level BPE nor SentencePiece BPE with byte fallback. "
-                "Submit a model with one of those."
-            )
-
-        entries = {number: (text, _kind(text, byte_level)) for text, number in model["vocab"].items()}
+        is_bpe, pieces = model.get("type", "BPE") == "BPE", model["vocab"]
+        if isinstance(pieces, list):  # Unigram's, each with its score
+            pieces = {text: number for number, (text, _) in enumerate(pieces)}
+        entries = {number: (text, _kind(text, byte_level)) for text, number in pieces.items()}
         for added in tokenizer.get("added_tokens") or []:
             text = added["content"]
             if _is_stray_padding(added, size) or (text in layout.tokens_without_rows and added["id"] >= size):
@@ -82,6 +93,7 @@ def read_vocabulary(
             kinds=[kind for _, kind in rows],
             merges=[_pair(merge) for merge in model.get("merges") or []],
             byte_level=byte_level,
+            is_convertible=bool(is_bpe and known_style and not model.get("end_of_word_suffix")),
             model=own or ("gpt2" if byte_level else "llama"),
             pre_tokenizer=_pre_tokenizer(tokenizer) if byte_level else "default",
             bos_id=_bos_id(tokenizer, settings, ids),

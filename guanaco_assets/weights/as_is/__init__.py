@@ -1,0 +1,1 @@
+"""Reads a checkpoint that vLLM serves as it is, with no knowledge of its family."""
