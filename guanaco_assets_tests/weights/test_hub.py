@@ -29,7 +29,9 @@ def assert_no_secrets(error):
 
 def test_intake_reads_only_the_headers_of_weights(hub, sharded):
     commit = hub.add(REPO, sharded)
-    assert facts_of(REPO) == facts_of(sharded).model_copy(update={"commit": commit, "is_public": True, "source_hashes": {}})
+    assert facts_of(REPO) == facts_of(sharded).model_copy(
+        update={"commit": commit, "is_public": True, "source_hashes": {}}
+    )
     assert 0 < sum(transfer.length for transfer in hub.transfers if transfer.name in (FIRST, SECOND)) < 5000
 
 
