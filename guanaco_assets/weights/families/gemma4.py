@@ -24,7 +24,7 @@ from guanaco_assets.weights.families.rope import Rope
 
 _TOWERS = "vision_tower|vision_embedder|embed_vision|audio_tower|embed_audio"
 # What llama.cpp's parser of thinking and tool calls looks for.
-_MARKUP = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>')
+MARKUP = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>')
 _STANDS_STILL = 1e30
 
 
@@ -233,7 +233,7 @@ class Gemma4(Gemma):
             # Without flash attention, llama.cpp gives every layer room for the widest one's values.
             kv_values_per_token=sum(keys) + len(keys) * max(keys),
             own_tokenizer="gemma4",
-            reply_markup=_MARKUP,
+            reply_markup=MARKUP,
         )
 
 
