@@ -56,7 +56,7 @@ def test_the_facts_come_from_the_header(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "tensors", "cached", "state"),
     [
-        ({".attention.head_count_kv": [1, 4]}, {}, 5 * 16, 0),
+        ({".attention.head_count_kv": [1, 4]}, {}, 5 * 8 + 2 * 4 * 8, 0),
         ({".attention.head_count_kv": None, ".attention.key_length": 24}, {}, 8 * (24 + 8), 0),
         ({".attention.head_count_kv": 1, ".attention.key_length": 24, ".attention.key_length_mla": 8}, {}, 2 * 24, 0),
         ({".attention.shared_kv_layers": 1}, {}, 2 * 16, 0),

@@ -119,6 +119,16 @@ def test_accents_are_composed_if_the_model_does_so(tmp_path, architecture, keys,
     assert (pieces_of(path, "e\u0301") == pieces_of(path, "é")) == composed
 
 
+def test_gemma_4s_markup_typed_by_a_person_is_text(tmp_path):
+    keys = vocabulary(["▁a", "▁", "a"], ["▁ a"], "gemma4", user_defined=["<|tool_call>"])
+    tokenizer = tokenizer_of(write_gguf(tmp_path / "m.gguf", keys))
+    as_markup, as_text = (
+        tokenizer.encode("<|tool_call>", add_special_tokens=False, encode_special_tokens=typed).ids
+        for typed in (False, True)
+    )
+    assert (len(as_markup), len(as_text)) == (1, len("<|tool_call>"))
+
+
 def test_an_end_token_that_the_file_leaves_unmarked_is_a_control_token(tmp_path):
     ready = ready_of(write_gguf(tmp_path / "m.gguf", vocabulary(["Ġa", "<|im_end|>"])))
     added = json.loads(ready.companions["tokenizer.json"])["added_tokens"]

@@ -112,15 +112,19 @@ def _layers(header: Header, sizes: _Sizes, tensors: Mapping[str, Tensor]) -> lis
 def _cached_values(sizes: _Sizes, kv_heads: list[int], head_size: int) -> int:
     """For one token. A layer with a sliding window is counted in full."""
     key, value = sizes["attention.key_length"] or head_size, sizes["attention.value_length"] or head_size
-    whole = windowed = key + value
-    if sizes["attention.key_length_mla"]:  # Latent attention reads its values out of its keys.
-        whole = windowed = key
-    elif sizes["attention.key_length_swa"]:
-        windowed = sizes["attention.key_length_swa"] + (sizes["attention.value_length_swa"] or value)
+    whole, windowed = (
+        (key, value),
+        (sizes["attention.key_length_swa"] or key, sizes["attention.value_length_swa"] or value),
+    )
     pattern = "attention.sliding_window_pattern"
     slides = sizes.by_layer(pattern, len(kv_heads)) if sizes.is_list(pattern) else [0] * len(kv_heads)
     own = len(kv_heads) - sizes["attention.shared_kv_layers"]  # The last layers read the cache of earlier ones.
-    return sum(kv_heads[layer] * (windowed if slides[layer] else whole) for layer in range(own))
+    caches = [(kv_heads[layer], *(windowed if slides[layer] else whole)) for layer in range(own) if kv_heads[layer]]
+    keys = sum(heads * size for heads, size, _ in caches)
+    if sizes["attention.key_length_mla"]:  # Latent attention reads its values out of its keys.
+        return keys
+    # Without flash attention, llama.cpp gives every layer room for the widest one's values.
+    return keys + len(caches) * max((heads * size for heads, _, size in caches), default=0)
 
 
 def _state_values(sizes: _Sizes, width: int, heads: int) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.families.gemma4 import MARKUP
 from guanaco_assets.weights.gguf.bundled import NEWER_ENGINE
 from guanaco_assets.weights.gguf.header import Header
 from guanaco_assets.weights.tokenizer.building import (
@@ -132,7 +133,9 @@ class GgufTokenizer:
         """The tokens that are found whole in a text, and whether each is a control token."""
         whole = {int(TokenType.CONTROL): True, int(TokenType.UNKNOWN): True, int(TokenType.USER_DEFINED): False}
         special = {number: whole[kind] for number, kind in enumerate(self._kinds) if kind in whole}
-        special |= {self.ids[name]: True for name in _END_NAMES if name in self.ids}
+        # The converter unmarks Gemma 4's markup so that it shows in replies. A person must not be able to type it.
+        names = (*_END_NAMES, *MARKUP) if self._model == "gemma4" else _END_NAMES
+        special |= {self.ids[name]: True for name in names if name in self.ids}
         return {number: (self.tokens[number], is_control) for number, is_control in special.items()}
 
     def _stripping(self, added: Mapping[int, tuple[str, bool]]) -> set[int]:
@@ -168,7 +171,8 @@ class GgufTokenizer:
         return _Method({"merges": self._merges(), "ignore_merges": splitting.whole_words}, stages)
 
     def _spelt_as_text(self, merges: list[tuple[str, str]], prefix: str) -> _Method:
-        if any(f"<0x{byte:02X}>" not in self.ids and chr(byte) not in self.ids for byte in range(0xF5)):
+        lacking = (byte for byte in range(256) if f"<0x{byte:02X}>" not in self.ids)
+        if not all(chr(byte).isascii() and chr(byte) in self.ids for byte in lacking):  # Gemma has a tab as text.
             raise self._unknown("lacks the tokens for single bytes")
         return _Method({"merges": merges, "byte_fallback": True}, sentencepiece_stages(prefix))
 
