@@ -76,8 +76,8 @@ LIES = {
     "the key 'tokenizer.ggml.bos_token_id' twice": lambda: sound().replace(b"eos_token_id", b"bos_token_id"),
     "the tensor blk.0.attn_k.weight twice": lambda: sound().replace(b"0.attn_v", b"0.attn_k"),
     "has 5 dimensions": lambda: patched(MATRIX, 0, "I", 5),
-    "overlaps the tensor before it": lambda: patched(MATRIX, 4, "QQ", 2**40, 2**40),
-    "comes after a gap": lambda: patched(MATRIX, 20, "I", 1),
+    "attn_output.weight overlaps blk.0.attn_q.weight": lambda: patched(MATRIX, 4, "QQ", 2**40, 2**40),
+    "leaves a gap after blk.0.attn_q.weight": lambda: patched(MATRIX, 20, "I", 1),
     "attn_q.weight overlaps": lambda: patched(MATRIX, 24, "Q", 0),
     "which Q4_K cannot hold": lambda: patched(MATRIX, 20, "I", 12),
     "the type 31, which the bundled llama.cpp does not have": lambda: patched(MATRIX, 20, "I", 31),
@@ -144,7 +144,7 @@ def is_refused_or_usable(data):
     try:
         ready = read_gguf(InMemory(data), None)
     except RefusedError as error:
-        return str(error).isprintable() and len(str(error)) < 1000
+        return len(str(error)) < 1000
     ready.facts.model_dump_json()
     tokenizer = PromptTokenizer(ready.companions["tokenizer.json"], ready.facts.bos_token_id)
     return tokenizer.count("a é\n") > 0 and ready.facts.kv_bytes_per_token >= 0

@@ -119,16 +119,17 @@ def _check_layout(header: Header, header_size: int) -> None:
     alignment = GGUF_DEFAULT_ALIGNMENT if alignment is None else alignment
     if alignment.bit_count() != 1:
         raise header.damaged(f"its alignment, {alignment:,}, is not a power of two")
-    start, end = header_size + -header_size % alignment, header_size
+    start, end, before = header_size + -header_size % alignment, header_size, "the header"
     for tensor in header.tensors.values():
         expected = end + -end % alignment - start
         if tensor.offset != expected:
-            fault = "overlaps the tensor before it" if tensor.offset < expected else "comes after a gap"
+            fault = "overlaps" if tensor.offset < expected else "leaves a gap after"
             raise header.damaged(
-                f"{tensor.name} {fault}: its offset is {tensor.offset:,}, but the shapes and types put it at "
-                f"{expected:,}"
+                f"{tensor.name} {fault} {before}: its offset is {tensor.offset:,}, but the shapes and types put it "
+                f"at {expected:,}"
             )
         end = start + expected + tensor.values // tensor.kind.block_values * tensor.kind.block_bytes
+        before = tensor.name
     sizes = f"its header describes {end:,} bytes, but the file has {header.file_size:,}"
     if header.file_size < end:
         raise _truncated(header.label, sizes)
