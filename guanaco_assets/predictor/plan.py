@@ -16,6 +16,8 @@ CHAIVERSE_MODEL_NAME = "GPT-J-6B-lit-v2"
 SPARE_TOKENS = 2
 # In llama.cpp one thread serves one request, waiting included; too few would starve the health check under load.
 HTTP_THREADS = 320
+# Earlier states of a recurrent model that llama.cpp keeps in each slot, to go back to. Its own 32 take gigabytes.
+SAVED_STATES = 3
 VLLM_MAX_TEMPERATURE = 2
 _CLOSING_TOKENS = 16
 

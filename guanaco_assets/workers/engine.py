@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from guanaco_assets.predictor.plan import HTTP_THREADS, EnginePlan
+from guanaco_assets.predictor.plan import HTTP_THREADS, SAVED_STATES, EnginePlan
 from guanaco_assets.workers.parent import attach
 
 
@@ -35,6 +35,7 @@ def main() -> None:
     params.n_parallel = plan.slots
     params.n_ctx = plan.slots * plan.tokens_per_slot
     params.n_threads_http = HTTP_THREADS
+    params.n_ctx_checkpoints = SAVED_STATES
     params.swa_full = True  # Otherwise a model with a sliding window cannot reuse the prefix of a long chat.
     if plan.for_scoring:
         params.embedding = True

@@ -72,7 +72,7 @@ def stored_plan(model: Path, work: Path, formatter="pygmalion", slots=4, engine=
         slots=slots,
         threads=1,
         engine=engine,
-        shape=shape_of(stored.facts),
+        shape=shape_of(stored.facts, stored.profile),
     )
     return PredictPlan(predictor=config, store=stored.store, weights_key=stored.key)
 

@@ -1,6 +1,7 @@
-"""Saves tiny seeded models of architectures for which Guanaco has no file, and what transformers computes with them.
+"""Saves models that vLLM is given as they are, and what transformers computes with them.
 
-Arguments: a folder with a tokenizer, a folder for the models, and their names.
+Arguments: SmolLM2's folder, a folder for the models, and their names. Those in `MODELS` are tiny and seeded. Any other
+name is a way to quantize SmolLM2: awq, gptq, or a scheme of compressed-tensors.
 """
 
 import json
@@ -8,8 +9,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import compressed_tensors.quantization as ct
 import torch
 import transformers as hf
+from compressed_tensors import ModelCompressor
+from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
 
 SIZES = {
     "hidden_size": 128,
@@ -92,16 +98,78 @@ def save(name, tokenizer, folder):
     kind = getattr(hf, architecture)
     torch.manual_seed(0)
     kind(kind.config_class(**nested)).to(torch.bfloat16).save_pretrained(folder, max_shard_size="14MB")
+    copy_tokenizer(tokenizer, folder)
+    record(kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager"), folder)
+
+
+def compress(scheme, original, folder):
+    """By the library with which llm-compressor writes its checkpoints, rounding to the nearest step."""
+    model = hf.AutoModelForCausalLM.from_pretrained(original, dtype=torch.bfloat16)
+    config = ct.QuantizationConfig(config_groups={scheme: ["Linear"]}, ignore=["lm_head"])
+    for group in config.config_groups.values():
+        if group.weights.group_size == 128:
+            group.weights.group_size = 64  # SmolLM2-135M is 576 wide.
+    ct.apply_quantization_config(model, config)
+    for layer in filter(lambda one: hasattr(one, "weight_scale"), model.modules()):
+        weights = layer.quantization_scheme.weights
+        groups = layer.weight.float().view(len(layer.weight), -1, weights.group_size or layer.in_features)
+        overall = None
+        if hasattr(layer, "weight_global_scale"):  # The same in all, since vLLM joins some of the matrices.
+            overall = layer.weight_global_scale.copy_(generate_gparam(torch.tensor(-10.0), torch.tensor(10.0)))
+        layer.weight_scale.copy_(calculate_qparams(groups.amin(-1), groups.amax(-1), weights, overall)[0])
+    copy_tokenizer(original, folder)
+    record(model, folder)
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+
+
+def pack(method, original, folder):
+    """In the layout of AutoGPTQ or AutoAWQ, which need a GPU themselves."""
+    model = hf.AutoModelForCausalLM.from_pretrained(original, dtype=torch.float32)
+    tensors = {name: one.to(torch.bfloat16) for name, one in model.state_dict().items() if name != "lm_head.weight"}
+    order = [0, 2, 4, 6, 1, 3, 5, 7] if method == "awq" else list(range(8))
+
+    def words(steps):
+        return (steps.reshape(len(steps), -1, 8)[..., order].int() << 4 * torch.arange(8).int()).sum(-1).int()
+
+    for name, layer in model.named_modules():
+        if name.endswith("_proj"):
+            groups = tensors.pop(f"{name}.weight").float().view(layer.out_features, -1, 64)
+            scales = (groups.abs().amax(-1, keepdim=True) / 7).to(torch.bfloat16).float()
+            steps = (groups / scales).round().clamp(-8, 7)
+            layer.weight.copy_((steps * scales).flatten(1))
+            steps, scales = steps.flatten(1) + 8, scales[..., 0].T
+            tensors[f"{name}.qweight"] = words(steps.T) if method == "awq" else words(steps).T
+            tensors[f"{name}.qzeros"] = words(torch.full(scales.shape, 8 if method == "awq" else 7))
+            tensors[f"{name}.scales"] = scales.to(torch.bfloat16)
+            if method == "gptq":
+                tensors[f"{name}.g_idx"] = torch.arange(layer.in_features).int() // 64
+    copy_tokenizer(original, folder)
+    record(model, folder)
+    save_file({name: one.contiguous() for name, one in tensors.items()}, folder / "model.safetensors")
+    own = {"zero_point": True, "version": "gemm"} if method == "awq" else {"sym": True, "desc_act": False}
+    config = json.loads((original / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": method, "bits": 4, "group_size": 64, **own}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def copy_tokenizer(original, folder):
+    folder.mkdir(parents=True, exist_ok=True)
     for file in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(tokenizer / file, folder)
-    ids = torch.tensor([hf.AutoTokenizer.from_pretrained(tokenizer).encode(TEXT)])
-    model = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-    rows = model(input_ids=ids).logits[0, :-1].log_softmax(-1)
+        shutil.copy(original / file, folder)
+
+
+def record(model, folder):
+    ids = torch.tensor([Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT).ids])
+    rows = model(input_ids=ids).logits[0, :-1].float().log_softmax(-1)
     expected = {"ids": ids[0].tolist(), "log_probabilities": rows.gather(1, ids[0, 1:, None])[:, 0].tolist()}
-    (folder.parent / f"{name}.json").write_text(json.dumps(expected))
+    (folder.parent / f"{folder.name}.json").write_text(json.dumps(expected))
 
 
 if __name__ == "__main__":
     with torch.no_grad():
-        for wanted in sys.argv[3:] or MODELS:
-            save(wanted, Path(sys.argv[1]), Path(sys.argv[2], wanted))
+        for wanted in sys.argv[3:]:
+            make = save if wanted in MODELS else pack if wanted in ("awq", "gptq") else compress
+            make(wanted, Path(sys.argv[1]), Path(sys.argv[2], wanted))

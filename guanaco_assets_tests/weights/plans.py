@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from guanaco_assets.weights.as_is.listing import Vllm
 from guanaco_assets.weights.intake import inspect_model
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.store.weights_store import open_store
@@ -21,7 +22,8 @@ def facts_of(source, token=None, profile="q8", max_parameters=10**9, reward=Fals
 
 
 def plan_for(source, work, profile="q8", token=None, *, reward=False, fidelity=None, file_format="gguf"):
-    ref, facts = ref_to(source), facts_of(source, token, profile, reward=reward)
+    vllm = Vllm() if file_format == "safetensors" else None
+    ref, facts = ref_to(source), facts_of(source, token, profile, reward=reward, vllm=vllm)
     return QuantizePlan(
         ref=ref,
         facts=facts,

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.weights.gguf.reading import read_gguf
+from guanaco_assets.weights.model import read_model
 from guanaco_assets_tests.weights.tiny_gguf import ready_of, vocabulary, write_gguf
 
 fuzzing = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)))
@@ -142,7 +143,7 @@ def test_a_false_length_that_fits_in_a_large_file_takes_no_memory(after, skip):
 
 def is_refused_or_usable(data):
     try:
-        ready = read_gguf(InMemory(data), None)
+        ready = read_model(InMemory(data), None, None, reward=False, adapted=False, at_hand=True)
     except RefusedError as error:
         return len(str(error)) < 1000
     ready.facts.model_dump_json()

@@ -10,7 +10,14 @@ import psutil
 
 from guanaco_assets.predictor.engines.memory import cache_bytes, parallelism
 from guanaco_assets.predictor.parsers import Parsers
-from guanaco_assets.predictor.plan import HTTP_THREADS, SPARE_TOKENS, EnginePlan, ModelFiles, PredictorConfig
+from guanaco_assets.predictor.plan import (
+    HTTP_THREADS,
+    SAVED_STATES,
+    SPARE_TOKENS,
+    EnginePlan,
+    ModelFiles,
+    PredictorConfig,
+)
 from guanaco_assets.process import usable_cores
 from guanaco_assets.submission.formatter import OwnTemplate
 
@@ -22,6 +29,7 @@ _VLLM_VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
+    "USE_HUB_KERNELS": "0",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -105,6 +113,7 @@ def _llama_server(plan: EnginePlan) -> list[object]:
         *("--threads", plan.threads),
         *("--threads-http", HTTP_THREADS),
         *("--cache-ram", 0),
+        *("--ctx-checkpoints", SAVED_STATES),
         *("--log-verbosity", 1),
         *("--swa-full", "--metrics", "--no-webui", "--offline"),
     ]

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from guanaco_assets.predictor.plan import SPARE_TOKENS, EngineChoice, EnginePlan
+from guanaco_assets.predictor.plan import SAVED_STATES, SPARE_TOKENS, EngineChoice, EnginePlan
 
 GIB = 2**30
 # vLLM's own default. What it leaves covers memory that it does not profile, such as a prompt's log-probabilities.
@@ -91,7 +91,9 @@ def _bytes_per_token(plan: EnginePlan) -> int:
 
 def _state_bytes(plan: EnginePlan) -> int:
     """vLLM keeps two states of a sequence, and makes the attention cache's blocks as large as one."""
-    return plan.shape.state_bytes_per_slot * (3 if plan.choice.name == "vllm" else 1)
+    # llama.cpp's saved states lie in the host's memory.
+    copies = 3 if plan.choice.name == "vllm" else 1 if plan.choice.gpus else 1 + SAVED_STATES
+    return plan.shape.state_bytes_per_slot * copies
 
 
 def _largest_stage(plan: EnginePlan) -> float:
