@@ -65,7 +65,7 @@ def read_checkpoint(
     if adapted:
         lora = read_lora_config(files.read_object(ADAPTER_CONFIG_FILE), label)
         own = read_shards(source, None, ADAPTER_FILE)
-        merged = with_adapter(found, own.tensors, lora, Network.of(layout), label)
+        merged = with_adapter(found, own.tensors, lora, Network.of(layout, config), label)
         found, changes, sizes = merged.tensors, merged.changes, sizes | own.sizes
         warnings += [*merged.warnings, *untrained_warnings(found, source, whole=at_hand)]
 

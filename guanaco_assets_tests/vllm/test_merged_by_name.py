@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from guanaco_assets.weights.tensors.reading import reader_of
 from guanaco_assets_tests.predictor.engines import SERVICES
-from guanaco_assets_tests.weights.by_name import source_of, tensors_of, write_by_name
+from guanaco_assets_tests.weights.by_name import tensors_of, values_in, write_by_name
 
 pytestmark = pytest.mark.vllm
 PYTHON = SERVICES / "vllm" / "bin" / "python"
@@ -19,10 +18,9 @@ CHANGES = {
 }
 
 
-def values_in(folder):
-    read = reader_of(source_of(folder))
-    tensors = {name.replace("language_model.lm_head", "lm_head"): one for name, one in tensors_of(folder).items()}
-    return {name: read(one, range(one.shape[0]))().reshape(one.shape) for name, one in tensors.items()}
+def by_one_name(tensors):
+    """Transformers saves a head that it untied without the prefix of the text model."""
+    return {name.replace("language_model.lm_head", "lm_head"): one for name, one in tensors.items()}
 
 
 def check_case(case):
@@ -30,7 +28,7 @@ def check_case(case):
     assert check.passed
     assert (result.changes, result.warnings) == (CHANGES.get(case.name, {}), ())
     assert {one.dtype for one in tensors_of(case / "ours").values()} == {"BF16"}
-    base, ours, theirs = (values_in(case / name) for name in ("base", "ours", "merged"))
+    base, ours, theirs = (by_one_name(values_in(case / name)) for name in ("base", "ours", "merged"))
     # The head of peft's merge is a copy, even where it still equals the embedding.
     if "lm_head.weight" not in ours and (head := theirs.pop("lm_head.weight", None)) is not None:
         assert np.array_equal(head, next(one for name, one in ours.items() if "embed_tokens" in name or "wte" in name))

@@ -8,6 +8,7 @@ from guanaco_assets.weights.adapter.merged_file import write_merged
 from guanaco_assets.weights.output import LocalFile
 from guanaco_assets.weights.source.files import LocalSource
 from guanaco_assets.weights.source.shards import INDEX_FILE, read_shards
+from guanaco_assets.weights.tensors.reading import reader_of
 from guanaco_assets.weights.values import ADAPTER_FILE
 
 
@@ -30,3 +31,8 @@ def write_by_name(base, adapter, folder, source=None):
     folder.mkdir()
     result, output = merged(base, adapter), LocalFile(folder / "model.safetensors")
     return result, write_merged(result.tensors, source or source_of(base, adapter), output, print)
+
+
+def values_in(folder):
+    read = reader_of(source_of(folder))
+    return {name: read(one, range(one.shape[0]))().reshape(one.shape) for name, one in tensors_of(folder).items()}

@@ -1,29 +1,34 @@
+import json
+import re
+
 import numpy as np
 import pytest
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.quantize import quantize
+from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import ModelRef, weights_key
 from guanaco_assets_tests.weights.engine import engine
-from guanaco_assets_tests.weights.plans import converted, facts_of, ref_to
+from guanaco_assets_tests.weights.plans import converted, facts_of, plan_for, ref_to
 from guanaco_assets_tests.weights.references import cases
-from guanaco_assets_tests.weights.references.adapters import ADAPTERS, GROWN, write_adapter, write_with_base
+from guanaco_assets_tests.weights.references.adapters import ALL, GROWN, recorded, write_adapter, write_with_base
 from guanaco_assets_tests.weights.test_families import log_probabilities
 from guanaco_assets_tests.weights.tiny_models import edit_json
 
 A = "base_model.model.model.layers.0.self_attn.k_proj.lora_A.weight"
 
 
-@pytest.mark.parametrize("name", ADAPTERS)
+@pytest.mark.parametrize("name", ALL)
 def test_log_probabilities_match_peft(name, tmp_path):
-    recorded = cases.recorded(name)["log_probabilities"]
-    of_base = cases.recorded(ADAPTERS[name][0])["log_probabilities"]
-    assert np.abs(np.subtract(recorded, of_base)).max() > 0.2
+    by_peft = recorded(name)["log_probabilities"]
+    of_base = cases.recorded(ALL[name][0])["log_probabilities"]
+    assert np.abs(np.subtract(by_peft, of_base)).max() > 0.2
     with engine(converted(write_with_base(name, tmp_path), tmp_path, "f16"), slots=2) as post:
-        for length, expected in zip(cases.LENGTHS, recorded, strict=True):
+        for length, expected in zip(cases.LENGTHS, by_peft, strict=True):
             assert log_probabilities(post, cases.IDS[:length]) == pytest.approx(expected, abs=0.02), length
 
 
-@pytest.mark.parametrize("name", ["lora-on-both-ends", "lora-trained-tokens", "lora"])
+@pytest.mark.parametrize("name", ["lora-on-both-ends", "lora-trained-tokens", "lora", "dora", "experts"])
 def test_the_size_of_the_blocks_changes_nothing(name, tmp_path, monkeypatch):
     adapter = write_with_base(name, tmp_path)
     whole = converted(adapter, tmp_path / "whole", file_format="safetensors")
@@ -78,6 +83,17 @@ def test_an_adapter_on_the_hub_cannot_name_the_operators_files(place, hub, tmp_p
         ({"base_model_name_or_path": None}, "names no base"),
         ({"base_model_name_or_path": "org/absent"}, "The base of .* was not found .* base_repo"),
         ({"edit": lambda tensors: tensors.clear()}, "holds no tensors"),
+        ({"edit": lambda tensors: tensors.update({A: np.ones(0)})}, r"shape \[0\]. .*ZeRO-3 .* without being gathered"),
+        ({"edit": lambda tensors: tensors.update({A: np.ones(100)})}, r"shape \[100\]. .*FSDP"),
+        ({"edit": lambda tensors: tensors.update({"model.layers.0.mlp.up_proj.lora_a": tensors[A]})}, "MLX's format"),
+        (
+            {
+                "edit": lambda tensors: tensors.update(
+                    {A.replace("A.", f"A.{one}."): tensors[A] for one in ("fr", "en")}
+                )
+            },
+            "several adapters, such as en and fr",
+        ),
         ({"edit": lambda tensors: tensors.pop(A)}, "only half of"),
         ({"edit": lambda tensors: tensors.update({A: np.ones((4, 65))})}, "do not fit .* base_repo"),
         (
@@ -107,3 +123,100 @@ def test_nothing_is_left_out_in_silence(tmp_path):
         file.rename(base / file.name)
     assert "is not merged into them" in facts_of(base).warnings[0]
     assert facts_of(base, base=ref_to(base)).base
+
+
+def stored(adapter, work):
+    return converted(adapter, work, "f16").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["dora-on-both-ends", "lora-saved-modules", "lora-trained-tokens"])
+def test_a_state_dict_may_keep_the_adapters_name(name, tmp_path):
+    def as_in_memory(tensors):
+        for saved in list(tensors):
+            named = re.sub(r"lora_\w+|trainable_tokens_delta", r"\g<0>.mine", saved)
+            named = re.sub(r"(embed_tokens|lm_head|layernorm)\.weight", r"\1.modules_to_save.mine.weight", named)
+            tensors[named + ".weight" * ("magnitude" in named)] = tensors.pop(saved)
+
+    plain, named = write_with_base(name, tmp_path / "a"), write_with_base(name, tmp_path / "b", edit=as_in_memory)
+    assert stored(named, tmp_path) == stored(plain, tmp_path)
+
+
+def test_a_misspelt_task_is_accepted(tmp_path):
+    assert facts_of(write_with_base("lora-rs", tmp_path, task_type="CASUAL_LM")).warnings == ()
+
+
+def test_an_adapter_from_mlx_is_named_as_one(tmp_path):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"model": "org/base", "lora_parameters": {"rank": 4}}))
+    with pytest.raises(RefusedError, match=r"MLX's format.* mlx_lm\.fuse"):
+        facts_of(tmp_path)
+
+
+def zeroing(pattern):
+    return lambda tensors: tensors.update({name: one * 0 for name, one in tensors.items() if re.search(pattern, name)})
+
+
+@pytest.mark.parametrize(
+    ("name", "zeroed", "effect"),
+    [
+        ("experts", "lora_B", "it changes nothing"),
+        ("lora-on-both-ends", "lora_B|lora_embedding_A", "only the tensors that it holds beside them can change"),
+        ("lora", r"lora_B(?<!1\.mlp\.up_proj\.lora_B)", None),
+    ],
+)
+def test_an_untrained_adapter_is_warned_of(name, zeroed, effect, tmp_path):
+    warnings = facts_of(write_with_base(name, tmp_path, edit=zeroing(zeroed))).warnings
+    assert [f"are all zero, as they are before training, so {effect}" in one for one in warnings] == [True] * bool(
+        effect
+    )
+
+
+def test_an_untrained_adapter_on_the_hub_is_only_sampled(hub, tmp_path):
+    hub.add("org/base", cases.write_case("qwen3.5-yarn", tmp_path / "base"))
+    reads = {}
+    for name, edit in (("trained", None), ("untrained", zeroing("lora_B"))):
+        hub.add(f"org/{name}", write_adapter("lora-qwen3.5", tmp_path / name, "org/base", edit=edit))
+        before = hub.requests
+        assert ("it changes nothing" in "".join(facts_of(f"org/{name}").warnings)) == bool(edit)
+        reads[name] = hub.requests - before
+    assert 0 < reads["untrained"] - reads["trained"] <= 2 * 7  # of 31 factors; each read may be redirected
+
+
+@pytest.mark.parametrize("name", ["lora-qwen3.5-with-vision", "lora-gemma4-with-towers"])
+def test_a_trained_tower_that_is_left_out_is_warned_of(name, tmp_path):
+    (warning,) = facts_of(write_with_base(name, tmp_path)).warnings
+    assert re.match(r"Only the adapter's text part is merged\. .*(visual|audio_tower)", warning)
+
+
+@pytest.mark.parametrize("file", ["chat_template.jinja", "tokenizer_config.json"])
+def test_the_template_is_the_bases_unless_the_adapter_has_one(file, tmp_path):
+    adapter = write_with_base("lora-added-tokens", tmp_path)
+    (tmp_path / "base" / file).write_text("base" if file.endswith("jinja") else json.dumps({"chat_template": "base"}))
+    assert facts_of(adapter).chat_template == "base"
+    edit_json(adapter / "tokenizer_config.json", chat_template="own")
+    assert facts_of(adapter).chat_template == "own"
+
+
+def test_dora_on_a_tied_embedding_downloads_it_once(hub, tmp_path, monkeypatch):
+    def without_whole_matrices(tensors):
+        for name in [name for name in tensors if "base_layer" in name]:
+            del tensors[name]
+        for name, values in tensors.items():
+            tensors[name] = values[tuple(slice(288) for _ in values.shape)]
+
+    hub.add("org/base", base := cases.write_case("qwen3", tmp_path / "base"))
+    near, far = (
+        write_adapter("dora-on-both-ends", tmp_path / one, of, edit=without_whole_matrices)
+        for one, of in (("near", base), ("far", "org/base"))
+    )
+    for file in (*near.glob("tokenizer*"), *far.glob("tokenizer*")):
+        file.unlink()
+    in_one_block = stored(near, tmp_path)
+    monkeypatch.setattr("guanaco_assets.weights.ranges.RANGE_BYTES", 20_001)
+    monkeypatch.setattr("guanaco_assets.weights.tensors.blocks.BLOCK_VALUES", 640)
+    monkeypatch.setattr("guanaco_assets.weights.tensors.reading._VALUES_SET_ASIDE_AT_ONCE", 7 * 64)
+    plan = plan_for(far, tmp_path, "f16")
+    hub.transfers.clear()
+    quantize(plan, print)
+    assert (open_store(plan.store).fetch(plan.key) / "model.gguf").read_bytes() == in_one_block
+    downloaded = sum(one.length for one in hub.transfers if one.name == "model.safetensors")
+    assert downloaded < (base / "model.safetensors").stat().st_size + 5000

@@ -9,7 +9,7 @@ from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, read_lora_config
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.source.shards import has_weights
-from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template
 from guanaco_assets.weights.tokenizer.files import ADDED_TOKENS_FILE, MERGES_FILE, SETTINGS_FILE, TOKENIZER_FILES
 from guanaco_assets.weights.values import ADAPTER_FILE, PROCESSOR_TEMPLATE_FILE
 
@@ -45,7 +45,7 @@ def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bo
 
 
 class AdaptedSource:
-    """The config and the weights are the base's. A tokenizer that was saved with the adapter replaces the base's."""
+    """The config and the weights are the base's. A tokenizer or a template saved with the adapter replaces its own."""
 
     def __init__(self, adapter: Source, base: Source) -> None:
         self.label = f"{adapter.label} on {base.label}"
@@ -53,10 +53,19 @@ class AdaptedSource:
         hidden = {ADAPTER_CONFIG_FILE, ADAPTER_FILE}
         if self.of_adapter.intersection(TOKENIZER_FILES):
             hidden |= _VOCABULARY
-        if SETTINGS_FILE in self.of_adapter:  # It may hold a template, which the base's file would outrank.
+        if _template_in(adapter):  # It may be in the settings, which the base's file would outrank.
             hidden |= _TEMPLATES
         self.names = self.of_adapter | (set(base.names) - hidden)
         self._adapter, self._base = adapter, base
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         return (self._adapter if name in self.of_adapter else self._base).read(name, start, length)
+
+    def hidden_template(self) -> str | None:
+        """The base's, which may lie in the settings that the adapter's replace."""
+        return _template_in(self._base) if SETTINGS_FILE in self.of_adapter else None
+
+
+def _template_in(source: Source) -> str | None:
+    files = MetadataReader(source)
+    return chat_template(files, files.read_object(SETTINGS_FILE))

@@ -7,9 +7,9 @@ from typing import Any
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.weights.adapter.config import LoraConfig
-from guanaco_assets.weights.adapter.merging import Merged, Network, with_adapter
+from guanaco_assets.weights.adapter.merging import Merged, Network, model_type_in, with_adapter
 from guanaco_assets.weights.adapter.places import common_name
-from guanaco_assets.weights.families.layout import OUTPUT_HEAD
+from guanaco_assets.weights.families.layout import OUTPUT_HEAD, text_part
 from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.tensors.reading import Adapted
 
@@ -17,7 +17,7 @@ _EMBEDDING = re.compile(r"(decoder\.)?(embed_tokens|embed_in|wte|(word_|tok_)?em
 _CONV1D = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
 _WITH_CONV1D = ("gpt2", "openai-gpt")
 # vLLM computes their logits from the embedding, whatever the config says.
-_ALWAYS_TIED = ("gemma2", "gemma3n_text", "cohere", "cohere2", "cohere2_moe", "lfm2", "lfm2_moe")
+_ALWAYS_TIED = ("gemma2", "gemma3n", "cohere", "cohere2", "cohere2_moe", "lfm2", "lfm2_moe")
 
 
 def merged_by_name(
@@ -56,15 +56,14 @@ def _came_apart(embedding: SourceTensor, head: SourceTensor, before: list[Source
 
 
 def _network(base: Mapping[str, SourceTensor], config: Mapping[str, Any]) -> Network:
-    text = inner if isinstance(inner := config.get("text_config"), dict) else config
+    text, model_type = text_part(dict(config)), model_type_in(config)
     common = {name: common_name(name) for name in base}
     head = next((name for name in base if common[name] == OUTPUT_HEAD), None)
     named = [name for name in base if _EMBEDDING.fullmatch(common[name])]
     sized = [name for name, one in base.items() if name != head and one.shape[:-1] == (text.get("vocab_size"),)]
     embedding = next(iter(named or sized), "")
     # Each class has its own default, but a checkpoint without a head must be tied.
-    tied = config.get("tie_word_embeddings", text.get("tie_word_embeddings")) if head else named or len(sized) == 1
-    model_type = str(text.get("model_type") or config.get("model_type"))
+    tied = text.get("tie_word_embeddings") if head else named or len(sized) == 1
     return Network(
         embedding=embedding,
         head=head or "language_model." * embedding.startswith("language_model.model.") + OUTPUT_HEAD,

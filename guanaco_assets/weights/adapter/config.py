@@ -27,6 +27,8 @@ _HARMLESS = (
     *("fan_in_fan_out", "layers_to_transform", "layers_pattern", "megatron_core", "qalora_group_size", "eva_config"),
     *("velora_config", "runtime_config", "merge_weights", "loftq_config", "corda_config", "lora_ga_config"),
 )
+# Unsloth's, which are read only for stacks of experts.
+_OF_STACKS = ("lora_B_layout", "unsloth_fused_expert_lora")
 # The other initialisations, such as PiSSA and LoftQ, also change the base, and that change is not saved.
 _LEAVE_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 # Older releases of peft took any word for the task, so only those that it knows tell of another kind of model.
@@ -73,7 +75,8 @@ class LoraConfig(BaseModel):
 
     @property
     def unknown_options(self) -> list[str]:
-        return [name[:80] for name, value in (self.model_extra or {}).items() if value and name not in _HARMLESS]
+        given = (name for name, value in (self.model_extra or {}).items() if value)
+        return [name[:80] for name in given if name not in (*_HARMLESS, *_OF_STACKS)]
 
     def rank_and_scale(self, module: str, deadline: float) -> tuple[int, float]:
         """`module` is the whole name of a module or a parameter, which peft matches the patterns against."""

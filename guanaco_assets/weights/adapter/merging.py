@@ -11,7 +11,7 @@ from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT,
 from guanaco_assets.weights.adapter.places import Place, Places, common_name
 from guanaco_assets.weights.adapter.saved import SavedAdapter, sort_tensors
 from guanaco_assets.weights.adapter.targets import Targets, no_place
-from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout
+from guanaco_assets.weights.families.layout import EMBEDDING, OUTPUT_HEAD, Layout, text_part
 from guanaco_assets.weights.matching import unwrapped
 from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
 from guanaco_assets.weights.tensors.reading import Adapted, Addend
@@ -33,10 +33,15 @@ class Network:
     unused: str | None = None
 
     @classmethod
-    def of(cls, layout: Layout) -> "Network":
+    def of(cls, layout: Layout, config: Mapping[str, Any]) -> "Network":
         conv1d = {weight.source for weight in layout.weights if weight.transposed}
-        model_type = (layout.transformers_config or {}).get("model_type", "")
-        return cls(layout.embedding_source, OUTPUT_HEAD, layout.head == EMBEDDING, model_type, conv1d, layout.unused)
+        tied = layout.head == EMBEDDING
+        return cls(layout.embedding_source, OUTPUT_HEAD, tied, model_type_in(config), conv1d, layout.unused)
+
+
+def model_type_in(config: Mapping[str, Any]) -> str:
+    """That of the text model."""
+    return str(text_part(dict(config)).get("model_type") or config.get("model_type")).removesuffix("_text")
 
 
 @dataclass(frozen=True)
@@ -66,12 +71,12 @@ def with_adapter(
     merge.add_products(adapter)
     merge.replace_rows(adapter)
 
-    warnings = []
+    warnings = merge.warnings
     if unknown := lora.unknown_options[:10]:
         warnings.append(f"These options in {ADAPTER_CONFIG_FILE} are not known, and ignored: {', '.join(unknown)}.")
     if trained := sorted(name for name in left_out if not name.endswith(".inv_freq")):
         warnings.append(
-            f"Only the adapter's text part is merged. Its tensors for parts of the base that are left out, such as "
+            "Only the adapter's text part is merged. Its tensors for parts of the base that are left out, such as "
             f"{trained[0][:120]}, are ignored."
         )
     return Merged(merge.tensors, merge.changes, tuple(warnings))
@@ -81,6 +86,7 @@ class _Merge:
     def __init__(self, base: Mapping[str, SourceTensor], lora: LoraConfig, network: Network, label: str) -> None:
         self.tensors, self._lora, self._network, self._label = dict(base), lora, network, label
         self.changes: dict[str, Any] = {}
+        self.warnings: list[str] = []
         self._twins: dict[str, str] = {}
         if network.tied and (shared := base.get(network.embedding) or base.get(network.head)):
             self._twins = {network.embedding: network.head, network.head: network.embedding}
@@ -135,12 +141,14 @@ class _Merge:
                     addends[name][at] = Addend(product, expert, rows, at)
         for name, own in addends.items():
             self.tensors[name] = Adapted(**vars(self._unchanged(name)), addends=tuple(own.values()))
+        self.warnings += targets.warnings
 
     def replace_rows(self, adapter: SavedAdapter) -> None:
         found = {self._place(f"{module}.weight", one).parts[0].name: one for module, one in adapter.new_rows.items()}
         for name, values in found.items():
             numbers, base = self._trained_rows(values), self._unchanged(name)
-            if not numbers or values.shape != (len(numbers), *base.shape[1:]) or (max(numbers),) >= base.shape[:1]:
+            fits = len(base.shape) == 2 and values.shape == (len(numbers), base.shape[1])
+            if not fits or max(numbers) >= base.shape[0]:
                 raise RefusedError(
                     f"trainable_token_indices in {self._label} does not fit {values.name[:120]} and the base's matrix "
                     f"of {list(base.shape)}. Save the adapter with save_embedding_layers=True."

@@ -1,19 +1,18 @@
 """Works out which tensor each of a module's pairs of factors changes, and which way round their product lies."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import permutations
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.adapter import stacks
 from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, OTHER_BASE, LoraConfig, matching_deadline
 from guanaco_assets.weights.adapter.places import Place, Places
 from guanaco_assets.weights.adapter.saved import Factors
 from guanaco_assets.weights.source.shards import SourceTensor
 from guanaco_assets.weights.tensors.reading import Product
 
-# Transformers marks their stacks of experts as `is_transposed`, which peft heeds from 0.19.0.
-_MARKED_AS_TRANSPOSED = ("gpt_oss", "aria", "aria_text")
 _MOST_IN_A_MODULE = 4
 
 
@@ -24,7 +23,8 @@ def no_place(tensor: SourceTensor, label: str) -> RefusedError:
 class Targets:
     def __init__(self, places: Places, lora: LoraConfig, conv1d: Collection[str], model_type: str, label: str) -> None:
         self._places, self._lora, self._conv1d, self._label = places, lora, conv1d, label
-        self._stacks_transposed = _stacks_transposed(lora.peft_version, model_type in _MARKED_AS_TRANSPOSED)
+        self._model_type = model_type
+        self.warnings: set[str] = set()
         self._parameters = frozenset(lora.target_parameters or ())
         # In the order in which transformers' experts declare them, which is that in which peft wraps them.
         leaves = {name.rpartition(".")[2] for name in self._parameters}
@@ -35,7 +35,9 @@ class Targets:
         names = (name for leaf in self._leaves if self._is_targeted(name := f"{module}.{leaf}"))
         if parameters := {name: place.as_stack() for name in names if (place := self._places.find(name))}:
             return self._of_parameters(parameters, pairs)
-        if len(pairs) > 1 or not (place := self._places.find(f"{module}.weight")):
+        # An expert of its own is no slice of a stack that is kept the other way round.
+        is_turned = ".experts." in module and self._model_type in stacks.MARKED_AS_TRANSPOSED
+        if len(pairs) > 1 or is_turned or not (place := self._places.find(f"{module}.weight")):
             raise no_place(pairs[0].a, self._label)
         transposed = pairs[0].of_embedding or place.parts[0].name in self._conv1d
         if not _fits(pairs[0], place.shape, transposed):
@@ -54,7 +56,7 @@ class Targets:
                 "Save the adapter again."
             )
         stacked = any(len(place.shape) == 3 for place in parameters.values())
-        expected = self._stacks_transposed if stacked else False
+        expected = stacks.is_transposed(self._lora, self._model_type) if stacked else False
         fitting = [
             (transposed, order)
             for transposed in (bool(expected), not expected)
@@ -72,14 +74,18 @@ class Targets:
                 f"factors round in 0.19.1. Set peft_version in {ADAPTER_CONFIG_FILE} to the release that trained it."
             )
         transposed, order = fitting[0]
-        products = []
-        for name, pair in zip(order, pairs, strict=True):
-            place = parameters[name]
-            is_stack = len(place.shape) == 3
-            products.append(
-                (place, self._product(name, pair, transposed and is_stack, place.shape[0] if is_stack else 1))
-            )
-        return products
+        return [
+            (parameters[name], self._of_parameter(name, pair, parameters[name].shape, transposed))
+            for name, pair in zip(order, pairs, strict=True)
+        ]
+
+    def _of_parameter(self, name: str, pair: Factors, shape: tuple[int, ...], transposed: bool) -> Product:
+        if len(shape) != 3:
+            return self._product(name, pair, False, 1)
+        grouped = stacks.stated_as_grouped(self._lora, name.rpartition(".")[2], self._label)
+        if grouped is None and (grouped := stacks.is_from_early_unsloth(self._lora, self._model_type)):
+            self.warnings.add(stacks.TAKEN_AS_GROUPED)
+        return replace(self._product(name, pair, transposed, shape[0]), grouped=bool(grouped))
 
     def _product(self, name: str, pair: Factors, transposed: bool, experts: int) -> Product:
         rank, scale = self._lora.rank_and_scale(name, self._deadline)
@@ -103,16 +109,3 @@ def _fits(pair: Factors, shape: tuple[int, ...], transposed: bool) -> bool:
     if pair.magnitude and (not pair.magnitude.shape or math.prod(pair.magnitude.shape) != outputs):
         return False
     return (len(shape) == 2 and shape[::-1] if transposed else shape) == (outputs, *pair.a.shape[1:])
-
-
-def _stacks_transposed(peft_version: str | None, marked: bool) -> bool | None:
-    """Whether that peft adds the transpose of `b @ a` to each expert of a stack. None if it is not known."""
-    found = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})(.?dev)?", peft_version or "")
-    if not found:  # It is saved from 0.18.0.
-        return marked or None
-    release = tuple(map(int, found.groups()[:3]))
-    if found[4] and (0, 18, 1) < release <= (0, 19, 1):
-        return None
-    if release == (0, 19, 0):
-        return not marked
-    return release < (0, 19, 0) or marked

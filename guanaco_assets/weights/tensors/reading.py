@@ -36,6 +36,8 @@ class Product:
     experts: int = 1
     # DoRA's: the length to which each output's weights are scaled, once the product is added.
     magnitude: SourceTensor | None = None
+    # Whether each expert's columns of `b` lie together. Otherwise the experts take turns.
+    grouped: bool = False
 
     @property
     def columns(self) -> int:
@@ -109,10 +111,12 @@ class _Reader:
             return self._aside.read(start, length)
         return read_bytes(self._source, tensor.file, tensor.offset + start, length)
 
-    def _read_factor(self, factor: SourceTensor, interleaved: int = 1) -> Floats:
-        """One matrix for each of the experts whose columns are `interleaved`."""
+    def _read_factor(self, factor: SourceTensor, experts: int = 1, grouped: bool = False) -> Floats:
+        """One matrix for each of the `experts` that share its columns."""
         values = self._stored(factor, range(factor.shape[0]))()
-        return np.ascontiguousarray(values.reshape(len(values), -1, interleaved).transpose(2, 0, 1))
+        if grouped:
+            return np.ascontiguousarray(values.reshape(len(values), experts, -1).transpose(1, 0, 2))
+        return np.ascontiguousarray(values.reshape(len(values), -1, experts).transpose(2, 0, 1))
 
     def _summed(self, tensor: Adapted, rows: range) -> Rows:
         base = self._stored(tensor, rows)
@@ -131,10 +135,10 @@ class _Reader:
         product, chosen = addend.product, slice(rows.start, rows.stop)
         a = self._whole(product.a).reshape(product.experts, -1, math.prod(product.a.shape[1:]))[addend.expert]
         if product.transposed:
-            b = self._whole(product.b, product.experts)[addend.expert]
+            b = self._whole(product.b, product.experts, product.grouped)[addend.expert]
             return partial(_add, a.T[chosen], b.T, product.scale, None)
         if product.experts > 1:
-            b = self._whole(product.b, product.experts)[addend.expert, chosen]
+            b = self._whole(product.b, product.experts, product.grouped)[addend.expert, chosen]
         else:  # A head's has a row for each token.
             b = self._stored(product.b, rows)()
         lengths = self._whole(product.magnitude).ravel()[chosen] if product.magnitude else None
