@@ -58,6 +58,7 @@ def inspect_model(
         gone = f"{error} Meanwhile the store's copy of it at {earlier.commit[:12]} is used."
         facts = inspect(copies[0], copies[1] if earlier.base else None, None, None)
         pinned = {name: getattr(earlier, name) for name in _PINNED}
+        pinned["chat_template"] = facts.chat_template or earlier.chat_template  # A base's settings may not be kept.
         facts = facts.model_copy(update={**pinned, "warnings": (*facts.warnings, gone)})
     require_profile(facts, profile, ref.model_repo)
     return facts
@@ -88,6 +89,7 @@ def _inspect(
                 raise SourceGoneError(f"The base of {origin.label}: {error} Or name another in base_repo.") from None
             adapted, at_hand = AdaptedSource(origin, base_origin), ref.is_local and base_ref.is_local
             facts = accept(adapted, base_ref.choice, adapted=True, at_hand=at_hand)
+            facts = facts.model_copy(update={"chat_template": facts.chat_template or adapted.hidden_template()})
             files = {name: size for name, size in facts.source_files.items() if name in adapted.of_adapter}
             of_base = {name: size for name, size in facts.source_files.items() if name not in files}
             commit = base_origin.commit_of(of_base)
