@@ -1,5 +1,6 @@
 """An adapter on a base that is known only by its tensors' names."""
 
+import json
 import re
 import tracemalloc
 
@@ -8,6 +9,7 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.process import usable_cores
+from guanaco_assets.weights.as_is.reading import read_as_is
 from guanaco_assets.weights.output import LocalFile, read_at
 from guanaco_assets.weights.tensors.safetensors_header import Entry, write_header
 from guanaco_assets_tests.weights.by_name import merged, source_of, tensors_of, values_in, write_by_name
@@ -148,3 +150,13 @@ def test_a_quantized_matrix_is_not_merged_into(dtype, tmp_path):
     factors = {"proj.lora_A.weight": np.ones((1, 2)), "proj.lora_B.weight": np.ones((2, 1))}
     with pytest.raises(RefusedError, match=f"holds as {dtype}. Name the 16-bit model"):
         merged(*write_pair(tmp_path, {"proj.weight": Entry(dtype, (2, 2))}, factors))
+
+
+@pytest.mark.parametrize(("case", "tied"), [("llama3-separate-head", False), ("llama3", True)])
+def test_a_head_that_differed_in_the_base_stays_apart(case, tied, tmp_path):
+    def saving_the_head(tensors):
+        tensors.setdefault("lm_head.weight", tensors["model.embed_tokens.weight"])
+
+    base = cases.write_case(case, tmp_path / "base", edit=saving_the_head)
+    model = read_as_is(source_of(base, write_adapter("lora-rs", tmp_path / "adapter", base)), None, adapted=True)
+    assert json.loads(model.companions["config.json"])["tie_word_embeddings"] is tied

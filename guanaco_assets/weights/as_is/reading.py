@@ -18,7 +18,7 @@ from guanaco_assets.weights.matching import require_unquantized, same_matrix
 from guanaco_assets.weights.ready import Ready
 from guanaco_assets.weights.safetensors.transformers_files import transformers_files
 from guanaco_assets.weights.source.files import MetadataReader, Source
-from guanaco_assets.weights.source.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, read_shards
+from guanaco_assets.weights.source.shards import FLOAT_BYTES, INDEX_FILE, SINGLE_FILE, SourceTensor, read_shards
 from guanaco_assets.weights.tensors.reading import reader_of
 from guanaco_assets.weights.tokenizer.reading import read_tokenization
 from guanaco_assets.weights.values import ADAPTER_FILE, CONFIG_FILE, ModelFacts
@@ -58,7 +58,7 @@ def read_as_is(source: Source, listing: Listing | None, *, adapted: bool = False
     bits = quantizer.bits if quantizer else 16
     network = Network(config, tensors, bits, label)
     head, embedding = network.head, network.embedding
-    may_differ = network.is_tied and not adapted and head and head.dtype in FLOAT_BYTES
+    may_differ = network.is_tied and type(head) is SourceTensor and head.dtype in FLOAT_BYTES
     # Told that they are tied, vLLM would ignore a head that transformers keeps.
     if may_differ and head and embedding and not same_matrix(embedding, head, reader_of(source), whole=at_hand):
         config = with_changes(config, {"tie_word_embeddings": False})
