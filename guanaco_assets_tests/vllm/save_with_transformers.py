@@ -1,7 +1,7 @@
 """Saves models that vLLM is given as they are, and what transformers computes with them.
 
-Arguments: SmolLM2's folder, a folder for the models, and their names. Those in `MODELS` are tiny and seeded. Any other
-name is a way to quantize SmolLM2: awq, gptq, or a scheme of compressed-tensors.
+Arguments: SmolLM2's folder, a folder for the models, and their names. Those in `MODELS` are tiny and seeded, and
+NAME-lora is an adapter of one. Any other name is a way to quantize SmolLM2: awq, gptq, or a scheme of compressed-tensors.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import compressed_tensors.quantization as ct
+import peft
 import torch
 import transformers as hf
 from compressed_tensors import ModelCompressor
@@ -49,6 +50,8 @@ GEMMA4 = {
     "vocab_size_per_layer_input": SIZES["vocab_size"],
     "hidden_size_per_layer_input": 32,
 }
+# Published configs have these, and vLLM reads them.
+LFM2 = {"conv_dim": 128, "block_dim": 128, "block_ff_dim": 256, "block_auto_adjust_ff_dim": False}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
 MODELS = {
     "olmo2": ("Olmo2ForCausalLM", {}),
@@ -58,7 +61,7 @@ MODELS = {
     "starcoder2": ("Starcoder2ForCausalLM", {}),
     "olmoe": ("OlmoeForCausalLM", EXPERTS),
     "gpt-oss": ("GptOssForCausalLM", {"head_dim": 64, "num_local_experts": 4, "num_experts_per_tok": 2}),
-    "lfm2": ("Lfm2ForCausalLM", {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}),
+    "lfm2": ("Lfm2ForCausalLM", {"layer_types": ["conv", "full_attention"], **LFM2}),
     "granite-hybrid": (
         "GraniteMoeHybridForCausalLM",
         {**MAMBA, "layer_types": ["mamba", "attention"], "num_local_experts": 0, "shared_intermediate_size": 256},
@@ -100,6 +103,16 @@ def save(name, tokenizer, folder):
     kind(kind.config_class(**nested)).to(torch.bfloat16).save_pretrained(folder, max_shard_size="14MB")
     copy_tokenizer(tokenizer, folder)
     record(kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager"), folder)
+
+
+def adapt(name, tokenizer, folder):
+    base = folder.with_name(name.removesuffix("-lora"))
+    save(base.name, tokenizer, base)
+    model = getattr(hf, MODELS[base.name][0]).from_pretrained(base, dtype=torch.float32)
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    model.save_pretrained(folder)
+    copy_tokenizer(tokenizer, folder)
+    record(model.eval(), folder)
 
 
 def compress(scheme, original, folder):
@@ -171,5 +184,8 @@ def record(model, folder):
 if __name__ == "__main__":
     with torch.no_grad():
         for wanted in sys.argv[3:]:
-            make = save if wanted in MODELS else pack if wanted in ("awq", "gptq") else compress
+            makers = (
+                dict.fromkeys(MODELS, save) | {f"{one}-lora": adapt for one in MODELS} | {"awq": pack, "gptq": pack}
+            )
+            make = makers.get(wanted, compress)
             make(wanted, Path(sys.argv[1]), Path(sys.argv[2], wanted))

@@ -53,7 +53,7 @@ def test_the_list_for_the_default_image_is_that_releases_own():
     assert (asked.version, asked.architectures) == (shipped.version, shipped.architectures)
 
 
-@pytest.mark.parametrize("name", [*HYBRIDS, *OTHERS, *QUANTIZED])
+@pytest.mark.parametrize("name", [*HYBRIDS, *OTHERS, *QUANTIZED, "olmo2-lora", "qwen3.5-with-vision-lora"])
 def test_log_probabilities_match_transformers(name, model_folder, tmp_path):
     source = saved(name, model_folder, tmp_path)
     expected = json.loads((tmp_path / f"{name}.json").read_text())
