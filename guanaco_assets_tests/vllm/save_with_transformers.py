@@ -1,7 +1,8 @@
 """Saves models that vLLM is given as they are, and what transformers computes with them.
 
 Arguments: SmolLM2's folder, a folder for the models, and their names. Those in `MODELS` are tiny and seeded, and
-NAME-lora is an adapter of one. Any other name is a way to quantize SmolLM2: awq, gptq, or a scheme of compressed-tensors.
+NAME-lora is an adapter of one. Any other name is a way to quantize SmolLM2:
+awq, gptq, or a scheme of compressed-tensors.
 """
 
 import json
