@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.submission.reply import tool_call_in, with_calls
 from guanaco_assets.submission.reply_options import Json, ReplyOptions
 from guanaco_assets.submission.spec import GenerationParams
@@ -17,8 +18,9 @@ class Parsing:
 
     options: ReplyOptions
     thinks: bool
-    # The token with which the model may begin to think, if it is free to answer at once instead.
-    opening_token: int | None
+    parsers: Parsers
+    # The tokens with which the model may begin to think, if it is free to answer at once instead.
+    opening_tokens: tuple[int, ...]
     # The prompt as safe text, for an engine whose chat route takes no ids: up to the reply's turn, and from there on.
     history: str
     opening: str

@@ -14,17 +14,16 @@ from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.submission.chat_forms import as_messages
 from guanaco_assets.submission.conversation import Conversation
 from guanaco_assets.submission.formatter import OwnTemplate, Piece
+from guanaco_assets.submission.reply_options import Json
 
 _QUESTION = Turn("user", "Question")
 _CALL_ID = "call12345"  # Mistral's templates demand nine letters or digits.
 _CALL = {"id": _CALL_ID, "type": "function", "function": {"name": "guanaco_called", "arguments": {}}}
+_THOUGHT = dict.fromkeys(("reasoning_content", "thinking", "reasoning"), "guanaco_thought")
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 _TOOL = {
     "type": "function",
-    "function": {
-        "name": "guanaco_offered",
-        "description": "A tool.",
-        "parameters": {"type": "object", "properties": {}},
-    },
+    "function": {"name": "guanaco_offered", "description": "A tool.", "parameters": _NO_PARAMETERS},
 }
 
 
@@ -41,6 +40,10 @@ class OwnFormat:
             "|".join(sorted({re.escape(token[:1]) for token in tokenizer.control_tokens})) or "(?!)"
         )
         asked = self._text([_QUESTION], to_answer=True)
+        # Some templates demand that every reply has its thinking, if only an empty one.
+        self._of_every_reply: Mapping[str, str] = {}
+        if not self._takes("user", "assistant", "user"):
+            self._of_every_reply = {"reasoning_content": ""}
         answered = self._text([_QUESTION, Turn("assistant", "Guanaco")], to_answer=False)
         before, found, self._closing = answered.rpartition("Guanaco")
         if not found:
@@ -59,13 +62,13 @@ class OwnFormat:
     def pieces(self, conversation: Conversation, *, to_answer: bool = True) -> list[Piece]:
         """The template reads the messages, but for their control tokens: it may trim them, or cut out a thought."""
         turns = self._arranged([self._turn(message) for message in as_messages(conversation)])
-        asked = {**(conversation.chat_template_kwargs or {}), "tools": conversation.shown_tools}
+        asked = {**(conversation.chat_template_kwargs or {}), "tools": self._tools(conversation)}
         variables = self._own.variables | asked
-        pieces = self._template.pieces(turns, to_answer=to_answer, hiding=self._control, variables=variables)
+        pieces = self._pieces(turns, to_answer, self._control, variables)
         if not self._control_start.search(str([turns, variables])):
             return pieces
         # By cutting or joining texts, a template can make a control token of parts that were none.
-        guarded = self._template.pieces(turns, to_answer=to_answer, hiding=self._control_start, variables=variables)
+        guarded = self._pieces(turns, to_answer, self._control_start, variables)
         return pieces if self._controls_in(pieces) == self._controls_in(guarded) else guarded
 
     def reads(self, variable: str) -> bool:
@@ -76,6 +79,32 @@ class OwnFormat:
         return self._shows("guanaco_offered", [_QUESTION], {"tools": [_TOOL]})
 
     @cached_property
+    def shows_thinking(self) -> bool:
+        chats = (
+            [_QUESTION, Turn("assistant", "Guanaco", _THOUGHT)],
+            self._with_a_call({"tool_calls": [_CALL], **_THOUGHT}),
+        )
+        return any(self._shows("guanaco_thought", turns) for turns in chats)
+
+    @cached_property
+    def _takes_thinking_beside_text(self) -> bool:
+        """gpt-oss has one place for both, in a message that calls a tool."""
+        return self._shows("Question", self._with_a_call({"tool_calls": [_CALL], **_THOUGHT}, "Guanaco"))
+
+    @cached_property
+    def _takes_bare_tools(self) -> bool:
+        bare = {"type": "function", "function": {"name": "guanaco_offered"}}
+        return self._shows("guanaco_offered", [_QUESTION], {"tools": [bare]})
+
+    def _tools(self, conversation: Conversation) -> list[Json] | None:
+        """OpenAI's API lets a tool go without a description or parameters, and some templates do not."""
+        tools = conversation.shown_tools
+        if not tools or self._takes_bare_tools:
+            return tools
+        least = {"description": "", "parameters": _NO_PARAMETERS}
+        return [{**tool, "function": tool["function"] | (least | tool["function"])} for tool in tools]
+
+    @cached_property
     def _shows_calls(self) -> bool:
         return self._shows("guanaco_called", self._with_a_call({"tool_calls": [_CALL]}))
 
@@ -83,8 +112,8 @@ class OwnFormat:
     def _shows_results(self) -> bool:
         return self._shows("Result", self._with_a_call({"tool_calls": [_CALL]} if self._shows_calls else {}))
 
-    def _with_a_call(self, more: Mapping[str, Any]) -> list[Turn]:
-        return [_QUESTION, Turn("assistant", "", more), Turn("tool", "Result", {"tool_call_id": _CALL_ID})]
+    def _with_a_call(self, more: Mapping[str, Any], text: str = "") -> list[Turn]:
+        return [_QUESTION, Turn("assistant", text, more), Turn("tool", "Result", {"tool_call_id": _CALL_ID})]
 
     def _turn(self, message: dict[str, Any]) -> Turn:
         """A call or a result that the template would drop becomes text, in the form that SmolLM3 was trained on."""
@@ -97,6 +126,9 @@ class OwnFormat:
         if "tool_calls" in message and not self._shows_calls:
             spelt = (json.dumps(call["function"], ensure_ascii=False) for call in message.pop("tool_calls"))
             text = "\n".join(filter(None, [text, *(f"<tool_call>\n{call}\n</tool_call>" for call in spelt)]))
+        thought = message.get("reasoning_content")
+        if thought and (not (text and "tool_calls" in message) or self._takes_thinking_beside_text):
+            message["thinking"] = thought  # As transformers does, for the templates that know it by this name.
         return Turn(role, text, message)
 
     def closing(self, conversation: Conversation) -> list[Piece]:
@@ -120,8 +152,15 @@ class OwnFormat:
 
     def _text(self, turns: list[Turn], *, to_answer: bool, variables: Mapping[str, Any] | None = None) -> str:
         given = {**self._own.variables, **(variables or {})}
-        pieces = self._template.pieces(turns, to_answer=to_answer, hiding=self._control, variables=given)
-        return "".join(piece.text for piece in pieces)
+        return "".join(piece.text for piece in self._pieces(turns, to_answer, self._control, given))
+
+    def _pieces(
+        self, turns: list[Turn], to_answer: bool, hiding: re.Pattern[str], variables: Mapping[str, Any]
+    ) -> list[Piece]:
+        whole = [
+            one._replace(more={**self._of_every_reply, **one.more}) if one.role == "assistant" else one for one in turns
+        ]
+        return self._template.pieces(whole, to_answer=to_answer, hiding=hiding, variables=variables)
 
     def _shows(self, word: str, turns: list[Turn], variables: Mapping[str, Any] | None = None) -> bool:
         with suppress(TemplateFaultError):

@@ -6,12 +6,12 @@ from os.path import commonprefix
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.draws import Draw, Parsing
 from guanaco_assets.predictor.own_format import OwnFormat
-from guanaco_assets.predictor.parsers import CLOSE_THINKING, OPEN_THINKING, Parsers
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder
 from guanaco_assets.predictor.schemas import require_valid
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.conversation import Conversation, Unfinished
-from guanaco_assets.submission.formatter import Formatter
+from guanaco_assets.submission.formatter import Formatter, Piece
 from guanaco_assets.submission.reply_options import Json
 
 _NEEDS_OWN_TEMPLATE = "it needs the model's own chat template, and this submission has a role-play formatter"
@@ -51,8 +51,17 @@ def require_read(variables: Json | None, formatter: Formatter | OwnFormat, parse
 
 
 def may_think(prompt: Prompt, parsers: Parsers) -> bool:
-    """A template switches thinking off by closing it in the prompt."""
-    return parsers.thinking is not None and not prompt.text.rstrip().endswith(CLOSE_THINKING)
+    return parsers.may_think_after(prompt.text)
+
+
+def parser_warnings(formatter: Formatter | OwnFormat, parsers: Parsers, named: str | None) -> list[str]:
+    """`named` is the submission's own `reasoning_parser`."""
+    if named or parsers.thinking or not (isinstance(formatter, OwnFormat) and formatter.shows_thinking):
+        return []
+    return [
+        "The model's chat template has a place for thinking, in a form that is not known, so any thinking will be "
+        "taken for a part of the reply. Name one of vLLM's parsers as reasoning_parser, or `none` to accept that."
+    ]
 
 
 def shaped(draw: Draw, conversation: Conversation, prompt: Prompt, prompts: PromptBuilder, parsers: Parsers) -> Draw:
@@ -65,6 +74,8 @@ def shaped(draw: Draw, conversation: Conversation, prompt: Prompt, prompts: Prom
     whole = tokenizer.as_safe_text(prompt.pieces)
     before = tokenizer.as_safe_text(prompts.formatter.pieces(prompt.cut_to or conversation, to_answer=False))
     history = commonprefix([whole, before])  # noqa: RUF071
-    is_free = thinks and parsers.reads_think_tags and not whole.rstrip().endswith(OPEN_THINKING)
-    opening_token = tokenizer.id_of(OPEN_THINKING) if is_free else None
-    return replace(draw, parsing=Parsing(conversation, thinks, opening_token, history, whole[len(history) :]))
+    opening, tag, tag_ids = whole[len(history) :], parsers.opening, []
+    if thinks and tag and tag not in opening and not whole.rstrip().endswith(tag):
+        token = tokenizer.id_of(tag)
+        tag_ids = tokenizer.without_bos().encode([Piece(tag, from_template=True)]) if token is None else [token]
+    return replace(draw, parsing=Parsing(conversation, thinks, parsers, tuple(tag_ids), history, opening))

@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import accumulate, dropwhile, pairwise
 
@@ -13,15 +13,22 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.validation import LONE_SURROGATE
 
-_TURN_MARKER = re.compile(r"<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]")
+_TURN_MARKER = re.compile(
+    r"<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]"
+    r'|<\|\w+>|<\w+\|>|<\|"\|>'  # Gemma 4
+    r"|<\uff5c(?:User|Assistant|System)\uff5c>"  # DeepSeek
+)
 JOINT = "\N{WORD JOINER}"
 # llama.cpp ends a reply at a token with one of these names, whatever the model's configs say.
 END_NAMES = (
     *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"),
     *("<eos>", "</s>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>"),
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
+    *("<turn|>", "<|tool_response>", "<|return|>", "<|call|>", "<|flush|>", "<|calls|>", "[e~[", "<|ifm|im_end|>"),
     *("<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<PAD>", "[PAD]", "<reponame>"),
 )
+# But not beside these tokens: gpt-oss and Solar end their thinking with the one, and to Gemma 4 the other is HTML.
+_NO_END_BESIDE = {"<|end|>": (("<|return|>", "<|call|>"), ("<|flush|>", "<|calls|>")), "</s>": (("<|tool_response>",),)}
 
 
 class PromptTokenizer:
@@ -37,7 +44,7 @@ class PromptTokenizer:
         self._bos = bos_token_id
         vocabulary, added = self._tokenizer.get_vocab(), self._tokenizer.added_tokens
         self.longest_token = max(map(len, vocabulary), default=1)
-        self.end_tokens = sorted(vocabulary[name] for name in END_NAMES if name in vocabulary)
+        self.end_tokens = sorted(vocabulary[name] for name in END_NAMES if _ends_a_reply(name, vocabulary))
         self.control_tokens = {token.content: id_ for id_, token in added.items() if token.special}
         longest_first = sorted(self.control_tokens, key=len, reverse=True)
         self.control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -96,6 +103,11 @@ class PromptTokenizer:
 
     def _with_one_bos(self, ids: list[int]) -> list[int]:
         return ids if self._bos is None else [self._bos, *dropwhile(lambda token: token == self._bos, ids)]
+
+
+def _ends_a_reply(name: str, vocabulary: Mapping[str, int]) -> bool:
+    exceptions = _NO_END_BESIDE.get(name, ())
+    return name in vocabulary and not any(all(other in vocabulary for other in others) for others in exceptions)
 
 
 def _with_true_controls(tokenizer_json: str) -> str:

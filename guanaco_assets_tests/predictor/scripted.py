@@ -33,13 +33,15 @@ _AFTER = {
 }
 
 
-def write_scripted(folder, template=TEMPLATE):
+def write_scripted(folder, template=TEMPLATE, words=_WORDS, first=_AFTER_ANY_OTHER, after=_AFTER):
+    """The `words` are tokens from OPEN on. `first` are the successors of any token that `after` does not name."""
+
     def wire(tensors):
         for values in tensors.values():
             values.fill(values.ndim == 1)
         embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
         embedding[:, 0] = 1
-        for place, (token, successors) in enumerate([(None, _AFTER_ANY_OTHER), *_AFTER.items()]):
+        for place, (token, successors) in enumerate([(None, first), *after.items()]):
             if token:
                 embedding[token, [0, place]] = 0, 1
             for rank, successor in enumerate(successors):
@@ -47,7 +49,7 @@ def write_scripted(folder, template=TEMPLATE):
 
     write_llama(folder, edit=wire, tie_word_embeddings=False, num_attention_heads=2, num_key_value_heads=2)
     added = byte_level_tokenizer()["added_tokens"]
-    added += [added[0] | {"id": OPEN + n, "content": text, "special": False} for n, text in enumerate(_WORDS)]
+    added += [added[0] | {"id": OPEN + n, "content": text, "special": False} for n, text in enumerate(words)]
     edit_json(folder / "tokenizer.json", added_tokens=added)
     edit_json(folder / "tokenizer_config.json", chat_template=template)
     return folder

@@ -20,7 +20,6 @@ import aiohttp
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
 from guanaco_assets.predictor.engine import CHAT, ENDED_EARLY, LEAST_DIVISOR, STREAMING, EngineServer, safe_divisor
-from guanaco_assets.predictor.parsers import OPEN_THINKING
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.submission.reply import json_in, tool_call_in
@@ -130,7 +129,7 @@ class LlamaCppServer(EngineServer):
         assert draw.parsing
         if JOINT in draw.parsing.history:  # The model may copy the joints that its prompt was given.
             message = json.loads(json.dumps(message, ensure_ascii=False).replace(JOINT, ""))
-        if draw.parsing.thinks and message.get("content") == OPEN_THINKING:  # It was cut off at its first token.
+        if draw.parsing.thinks and message.get("content") == draw.parsing.parsers.opening:  # It was cut off at once.
             message = message | {"content": None}
         if draw.parsing.options.must_call and (call := tool_call_in(json_in((message.get("content") or "").encode()))):
             message = message | {"content": None, "tool_calls": [replace(call, id="new").as_openai()]}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -71,18 +72,23 @@ class VllmServer(EngineServer):
         So where the model is free to, its first token is drawn alone, and the parser is told which way it went.
         """
         assert draw.parsing
-        thinks, opening, drawn = draw.parsing.thinks, draw.parsing.opening_token, []
-        if opening is not None:
-            first = replace(draw, params=draw.params.model_copy(update={"max_output_tokens": 1}), json_schema=None)
-            choice = (await self._ask(_COMPLETIONS, self._body(first, stream=False)))["choices"][0]
-            if choice["token_ids"] == [opening] and draw.params.max_output_tokens > 1:
-                drawn = [opening]
-            elif choice["token_ids"] != [opening] and not choice["text"].isspace():
-                thinks, draw = False, replace(draw, logit_bias={**draw.logit_bias, opening: -100})
+        parsing, drawn = draw.parsing, []
+        thinks, opening = parsing.thinks, list(parsing.opening_tokens)
+        if opening:
+            if opening[1:] and draw.seed is None:  # Parts of a tag cannot be banned, so the same start is drawn again.
+                draw = replace(draw, seed=secrets.randbits(31))
+            short = draw.params.model_copy(update={"max_output_tokens": len(opening)})
+            first = self._body(replace(draw, params=short, json_schema=None), stream=False)
+            choice = (await self._ask(_COMPLETIONS, first))["choices"][0]
+            if choice["token_ids"] == opening or choice["text"].lstrip().startswith(str(parsing.parsers.opening)):
+                drawn = choice["token_ids"] if draw.params.max_output_tokens > len(opening) else []
+            elif not choice["text"].isspace():
+                banned = {} if opening[1:] else {opening[0]: -100}
+                thinks, draw = False, replace(draw, logit_bias={**draw.logit_bias, **banned})
         own = {
             **self._sampling(draw),
             "kv_transfer_params": {"prompt_token_ids": [*draw.token_ids, *drawn]},  # In place of the messages.
-            "chat_template_kwargs": {"enable_thinking": thinks},
+            "chat_template_kwargs": {"enable_thinking": thinks, **(parsing.parsers.within_thinking if thinks else {})},
             "max_tokens": draw.params.max_output_tokens - len(drawn),
             "logprobs": draw.top_logprobs is not None,
             "top_logprobs": draw.top_logprobs,
@@ -90,7 +96,8 @@ class VllmServer(EngineServer):
         yield own, len(drawn)
 
     def _check_answer(self, draw: Draw, usage: Json) -> None:
-        if usage["prompt_tokens"] - len(draw.token_ids) not in (0, 1):
+        assert draw.parsing
+        if not 0 <= usage["prompt_tokens"] - len(draw.token_ids) <= len(draw.parsing.opening_tokens):
             raise RefusedError("This vLLM takes no token ids on its chat route. Tools and thinking need vLLM 0.32.")
 
     async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
