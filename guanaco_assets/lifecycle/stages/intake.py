@@ -10,7 +10,7 @@ from guanaco_assets.predictor.formatter_checks import formatter_warnings
 from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE, RewardConfig
 from guanaco_assets.predictor.prompt import Prompt, PromptBuilder, RewardPrompts
-from guanaco_assets.predictor.shaping import may_think, require_read
+from guanaco_assets.predictor.shaping import may_think, parser_warnings, require_read
 from guanaco_assets.predictor.tokens import PromptTokenizer
 from guanaco_assets.settings import Settings
 from guanaco_assets.submission.conversation import Conversation, Message
@@ -133,6 +133,7 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
         *request.warnings,
         *facts.warnings,
         *formatter_warnings(prompts.formatter, facts.chat_template, tokenizer),
+        *parser_warnings(prompts.formatter, parsers_of(spec, facts), spec.reasoning_parser),
     ]
     if settings.engine == "vllm" and facts.ready_format == "gguf":
         warnings.append("A GGUF file runs on llama.cpp, not on vLLM, so its speed and cost are llama.cpp's.")
