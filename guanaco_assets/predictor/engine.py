@@ -16,8 +16,9 @@ import aiohttp
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, FinishReason, Scored
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.tokens import PromptTokenizer
-from guanaco_assets.submission.reply import error_in
+from guanaco_assets.submission.reply import error_in, json_in, tool_call_in
 from guanaco_assets.submission.reply_options import Json
 
 Result = TypeVar("Result")
@@ -70,6 +71,8 @@ class EngineServer(ABC):
 
     def can_stream(self, draw: Draw) -> bool:
         """The engines stream no log-probabilities for what their parsers hold back."""
+        if self._calls_in_json(draw):
+            return False
         return not draw.parsing or (draw.params.best_of == 1 and draw.top_logprobs is None and not _late_stops(draw))
 
     @abstractmethod
@@ -81,6 +84,15 @@ class EngineServer(ABC):
     @abstractmethod
     def _chatting(self, draw: Draw) -> AbstractAsyncContextManager[tuple[Json, int]]:
         """The engine's own fields for a chat request of one candidate, and how many tokens it drew to find them."""
+
+    @abstractmethod
+    def _can_demand_a_call(self, parsers: Parsers) -> bool: ...
+
+    def _calls_in_json(self, draw: Draw) -> bool:
+        """Where the engine cannot demand a call in the model's own form, it is held to the JSON schema of one."""
+        return bool(
+            draw.parsing and draw.parsing.options.must_call and not self._can_demand_a_call(draw.parsing.parsers)
+        )
 
     async def prepare_parsers(self, tokenizer: PromptTokenizer) -> None:  # noqa: B027
         """Called once, before any draw that needs the parsers."""
@@ -168,6 +180,8 @@ class EngineServer(ABC):
 
     def _read_message(self, message: Json, draw: Draw) -> Candidate:
         assert draw.parsing
+        if self._calls_in_json(draw) and (demanded := tool_call_in(json_in((message.get("content") or "").encode()))):
+            message = message | {"content": None, "tool_calls": [replace(demanded, id="new").as_openai()]}
         calls = [call | {"id": _call_id()} if call.get("id") else call for call in message.get("tool_calls") or ()]
         if draw.parsing.options.one_call_only:  # llama.cpp's grammar lets more through.
             calls = [call for place, call in enumerate(calls) if not call.get("index", place)]

@@ -1,7 +1,7 @@
 """Holds a reply to its JSON schema. The engines' grammars skip keywords that they do not know, and say nothing."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from guanaco_assets.errors import RefusedError
@@ -22,6 +22,18 @@ def require_fit(reply: str, schema: Json) -> None:
 
     with _as_refusal("has a rule that the engine does not enforce, and the reply broke it"):
         validator_for(schema)(schema, registry=Registry()).validate(json.loads(reply))  # This one fetches no $ref.
+
+
+def one_call(tools: Sequence[Json]) -> Json:
+    """The JSON schema of a call of any of these."""
+    calls, parts = [], Json()
+    for place, function in enumerate(tool["function"] for tool in tools):
+        root = f"#/$defs/tool{place}"
+        arguments = json.dumps(function.get("parameters") or {"type": "object", "additionalProperties": False})
+        parts[f"tool{place}"] = json.loads(arguments.replace('"$ref": "#', f'"$ref": "{root}'))
+        fields = {"name": {"const": function["name"]}, "arguments": {"$ref": root}}
+        calls.append({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
+    return {"anyOf": calls, "$defs": parts}
 
 
 @contextmanager

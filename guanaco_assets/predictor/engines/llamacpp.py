@@ -20,9 +20,10 @@ import aiohttp
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.predictor.draws import Candidate, Draw, Scored
 from guanaco_assets.predictor.engine import CHAT, ENDED_EARLY, LEAST_DIVISOR, STREAMING, EngineServer, safe_divisor
+from guanaco_assets.predictor.parsers import Parsers
+from guanaco_assets.predictor.schemas import one_call
 from guanaco_assets.predictor.tokens import JOINT, PromptTokenizer
 from guanaco_assets.submission.formatter import Piece
-from guanaco_assets.submission.reply import json_in, tool_call_in
 from guanaco_assets.submission.reply_options import Json
 
 # vLLM applies the temperature before min_p and top_p; llama.cpp's default applies it after.
@@ -116,14 +117,14 @@ class LlamaCppServer(EngineServer):
         prompt = {"guanaco_history": draw.parsing.history, "guanaco_opening": draw.parsing.opening}
         variables = prompt | {"enable_thinking": draw.parsing.thinks}
         own = self._sampling(draw, ranked=False) | {"chat_template_kwargs": variables}
-        if draw.parsing.options.must_call:
-            # Its own grammar for `required` lets the model write prose without end, so long as it does not stop.
-            own |= {"tools": [], "tool_choice": "auto", "json_schema": _one_call(draw.parsing.options.callable_tools)}
+        if self._calls_in_json(draw):
+            own |= {"tools": [], "tool_choice": "auto", "json_schema": one_call(draw.parsing.options.callable_tools)}
         async with self._turn(draw):
             yield own, 0
 
-    def can_stream(self, draw: Draw) -> bool:
-        return super().can_stream(draw) and not (draw.parsing and draw.parsing.options.must_call)
+    def _can_demand_a_call(self, parsers: Parsers) -> bool:
+        """Its own grammar for `required` lets the model write prose without end, so long as it does not stop."""
+        return False
 
     def _read_message(self, message: Json, draw: Draw) -> Candidate:
         assert draw.parsing
@@ -131,8 +132,6 @@ class LlamaCppServer(EngineServer):
             message = json.loads(json.dumps(message, ensure_ascii=False).replace(JOINT, ""))
         if draw.parsing.thinks and message.get("content") == draw.parsing.parsers.opening:  # It was cut off at once.
             message = message | {"content": None}
-        if draw.parsing.options.must_call and (call := tool_call_in(json_in((message.get("content") or "").encode()))):
-            message = message | {"content": None, "tool_calls": [replace(call, id="new").as_openai()]}
         return super()._read_message(message, draw)
 
     async def score(self, token_ids: Sequence[int], start: int, top: int = 0) -> list[Scored]:
@@ -267,18 +266,6 @@ def _joined_message(deltas: Sequence[Json]) -> Json:
         for part, text in piece.get("function", {}).items():
             call["function"][part] += text
     return {**message, "tool_calls": list(calls.values())}
-
-
-def _one_call(tools: Sequence[Json]) -> Json:
-    """The JSON schema of a call of any of these."""
-    calls, parts = [], Json()
-    for place, function in enumerate(tool["function"] for tool in tools):
-        root = f"#/$defs/tool{place}"
-        arguments = json.dumps(function.get("parameters") or {"type": "object", "additionalProperties": False})
-        parts[f"tool{place}"] = json.loads(arguments.replace('"$ref": "#', f'"$ref": "{root}'))
-        fields = {"name": {"const": function["name"]}, "arguments": {"$ref": root}}
-        calls.append({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
-    return {"anyOf": calls, "$defs": parts}
 
 
 def _refund_for_the_prompt(draw: Draw, repeat_penalty: float) -> list[tuple[int, float]]:

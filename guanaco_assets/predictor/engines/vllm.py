@@ -13,10 +13,14 @@ import aiohttp
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.predictor.draws import Candidate, Draw, FinishReason, Scored
 from guanaco_assets.predictor.engine import LEAST_DIVISOR, EngineServer, safe_divisor
+from guanaco_assets.predictor.parsers import Parsers
 from guanaco_assets.predictor.plan import VLLM_MAX_TEMPERATURE
+from guanaco_assets.predictor.schemas import one_call
 from guanaco_assets.submission.reply_options import Json
 
 _COMPLETIONS = "/v1/completions"
+# With these parsers of tool calls, vLLM takes `required` for `auto`.
+_WITHOUT_A_GRAMMAR = ("gemma4", "minimax_m3", "k2_horizon", "inkling", "muse_glimmer", "poolside_v1", "hy_v4", "dots")
 
 
 class VllmServer(EngineServer):
@@ -93,7 +97,13 @@ class VllmServer(EngineServer):
             "logprobs": draw.top_logprobs is not None,
             "top_logprobs": draw.top_logprobs,
         }
+        if self._calls_in_json(draw):
+            held_to = {"json": one_call(parsing.options.callable_tools)}
+            own |= {"tools": None, "tool_choice": "none", "structured_outputs": held_to}
         yield own, len(drawn)
+
+    def _can_demand_a_call(self, parsers: Parsers) -> bool:
+        return parsers.tool_calls not in _WITHOUT_A_GRAMMAR
 
     def _check_answer(self, draw: Draw, usage: Json) -> None:
         assert draw.parsing
