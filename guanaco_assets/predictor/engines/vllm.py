@@ -76,7 +76,7 @@ class VllmServer(EngineServer):
         So where the model is free to, its first token is drawn alone, and the parser is told which way it went.
         """
         assert draw.parsing
-        parsing, drawn = draw.parsing, []
+        parsing, drawn = draw.parsing, list[int]()
         thinks, opening = parsing.thinks, list(parsing.opening_tokens)
         if opening:
             if opening[1:] and draw.seed is None:  # Parts of a tag cannot be banned, so the same start is drawn again.
