@@ -15,6 +15,7 @@ from guanaco_assets.measurement.latency.wording import capacity_line
 from guanaco_assets.requirements import source_of
 from guanaco_assets.submission.record import Record
 from guanaco_assets_tests.harness import Site, eventually
+from guanaco_assets_tests.in_process import call_command
 from guanaco_assets_tests.measurement.chat_host import slow_safety_judge
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
@@ -213,3 +214,15 @@ def test_an_interrupt_leaves_no_process_even_when_the_registry_cannot_be_written
         assert (process.returncode, "Traceback" in stderr) == (1, False), stderr
         assert "Free some disk space" in stderr
         eventually(lambda: not site.processes(), site.processes, seconds=30)
+
+
+def test_run_waits_out_the_hubs_rate_limit_before_it_checks_again(site, hub, monkeypatch):
+    def sleep(seconds):
+        pauses.append(seconds)
+        hub.status = None
+
+    pauses = []
+    monkeypatch.setattr("guanaco_assets.cli.commands.run.time", type("Clock", (), {"sleep": staticmethod(sleep)}))
+    hub.status, hub.headers = 429, {"RateLimit": '"api";r=0;t=300'}
+    done = call_command(["run", "org/absent"], site.environment(), site.folder)
+    assert (pauses, "org/absent was not found" in done.stderr) == ([301], True)

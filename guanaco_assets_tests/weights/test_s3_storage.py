@@ -14,6 +14,7 @@ from botocore.exceptions import ConnectionClosedError
 
 from guanaco_assets.errors import RefusedError, TransientError
 from guanaco_assets.outages import OutageError
+from guanaco_assets.weights.source.opening import open_bucket
 from guanaco_assets.weights.store.s3_upload import PART_BYTES
 from guanaco_assets.weights.store.weights_store import open_store
 from guanaco_assets.weights.values import StoreLocation
@@ -134,6 +135,14 @@ def test_a_server_that_dies_mid_upload_loses_nothing(minio, location, client, bu
     store.discard(KEY, "a")
     assert (unfinished_uploads(client, bucket), store.entries()) == ([], [])
     assert store.put(*large, "b").writer == "b"
+
+
+def test_a_source_lists_the_gguf_files_one_level_down(location, client, bucket):
+    client.create_bucket(Bucket=bucket)
+    for name in ("model.safetensors", "Q8_0/a.gguf", "Q8_0/notes.txt", "old/Q8_0/a.gguf"):
+        client.put_object(Bucket=bucket, Key=f"run/{name}", Body=b"")
+    with open_bucket(f"s3://{bucket}/run", "", location) as source:
+        assert set(source.names) == {"model.safetensors", "Q8_0/a.gguf"}
 
 
 def failing(times):
