@@ -72,6 +72,7 @@ LIES = {
     "claims 1,099,511,627,776 keys": lambda: patched(b"GGUF", 12, "Q", 2**40),
     "entries in tokenizer.ggml.tokens": lambda: patched(b"ggml.tokens", 8, "Q", 2**63),
     "runs to byte 4,611,686": lambda: patched(b"general.architecture", 4, "Q", 2**62),
+    "not UTF-8": lambda: patched(b"general.architecture", 4, "Q", 2**20) + b"\xff" * 2**20,
     "has the type 13, which no value may have": lambda: patched(b"general.architecture", 0, "I", 13),
     "has the type 9, which no value may have": lambda: patched(b"ggml.tokens", 4, "I", 9),
     "the key 'tokenizer.ggml.bos_token_id' twice": lambda: sound().replace(b"eos_token_id", b"bos_token_id"),

@@ -129,6 +129,12 @@ def test_gemma_4s_markup_typed_by_a_person_is_text(tmp_path):
     assert (len(as_markup), len(as_text)) == (1, len("<|tool_call>"))
 
 
+def test_tokens_that_are_not_utf_8_keep_their_ids(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", vocabulary(["first", "other", "Ġa"]))
+    path.write_bytes(path.read_bytes().replace(b"first", b"half\xe4").replace(b"other", b"half\xe5"))
+    assert tokenizer_of(path).encode(" a<think>").ids == [261, 262]
+
+
 def test_an_end_token_that_the_file_leaves_unmarked_is_a_control_token(tmp_path):
     ready = ready_of(write_gguf(tmp_path / "m.gguf", vocabulary(["Ġa", "<|im_end|>"])))
     added = json.loads(ready.companions["tokenizer.json"])["added_tokens"]

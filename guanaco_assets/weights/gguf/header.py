@@ -17,6 +17,7 @@ _T = TypeVar("_T")
 MAX_TENSORS = 100_000
 _MAX_KEYS = 10_000
 _MAX_STRINGS = 3_000_000  # Gemma 4's tokens and merges are 777,000.
+_MAX_ESCAPED_BYTES = 1_000_000
 _MAX_DIMENSIONS, _MAX_NAME_BYTES = 4, 63  # ggml's limits
 # A later part's header fits in the first read, and most vocabularies in the second.
 _FIRST_READ, _SECOND_READ = 2**18, 2**23
@@ -155,7 +156,7 @@ class _Reader:
         self.label = f"{name} in {source.label}"
         self._data, self.file_size = source.read(name, 0, _FIRST_READ)
         self.position = 0
-        self._strings_left = _MAX_STRINGS
+        self._strings_left, self._escapes_left = _MAX_STRINGS, _MAX_ESCAPED_BYTES
 
     def check_version(self) -> None:
         refuse_lfs_pointer(self._data, self.label)
@@ -223,9 +224,19 @@ class _Reader:
             end = start + _LENGTH.unpack_from(data, end)[0]
             if end > len(data):
                 data = self._reach(end)
-            found.append(data[start:end].decode(errors="backslashreplace"))
+            try:
+                found.append(data[start:end].decode())
+            except UnicodeDecodeError:
+                found.append(self._escaped(data[start:end]))
         self.position = end
         return found
+
+    def _escaped(self, string: bytes) -> str:
+        """A token may be part of a character. Escaping keeps two such apart, but is slow."""
+        self._escapes_left -= len(string)
+        if self._escapes_left < 0:
+            raise _damaged(self.label, "the strings in its header are not UTF-8")
+        return string.decode(errors="backslashreplace")
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(layout, self._take(struct.calcsize(layout)))
