@@ -39,7 +39,9 @@ async def serve(
             await scorer.scores([Turn("user", "Hello")], ["."])
             app = build_scoring_app(scorer)
         else:
-            await engine.server.complete(Draw([0], params.model_copy(update={"max_output_tokens": 2}), ignore_eos=True))
+            # A prompt of one token ends vLLM's build for CPUs, if the model is a Qwen3.5.
+            brief = params.model_copy(update={"max_output_tokens": 2})
+            await engine.server.complete(Draw([0] * min(2, params.max_input_tokens), brief, ignore_eos=True))
             await engine.server.prepare_parsers(tokenizer)
             if config.reward:
                 assert reward_model

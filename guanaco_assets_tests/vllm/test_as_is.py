@@ -57,7 +57,9 @@ def test_the_list_for_the_default_image_is_that_releases_own():
 def test_log_probabilities_match_transformers(name, model_folder, tmp_path):
     source = saved(name, model_folder, tmp_path)
     expected = json.loads((tmp_path / f"{name}.json").read_text())
-    plan = stored_plan(source, tmp_path, engine=VLLM.model_copy(update={"options": ("--enforce-eager",)}), best_of=1)
+    engine = VLLM.model_copy(update={"options": ("--enforce-eager",)})
+    profile = "q8" if "quantization_config" in "".join(map(Path.read_text, source.glob("config.json"))) else "f16"
+    plan = stored_plan(source, tmp_path, engine=engine, profile=profile, best_of=1)
     assert plan.predictor.shape.is_estimated
     with running(plan, tmp_path) as endpoint:
         answer = endpoint.complete(prompt=expected["ids"], max_tokens=0, echo=True, logprobs=0)
