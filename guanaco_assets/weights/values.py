@@ -70,6 +70,7 @@ class ModelFacts(_Value):
     ready_format: FileFormat | None = Field(default=None, description="Set if its weights are stored as they are.")
     weights_file: str | None = Field(default=None, description="The stored file that the engine opens, if not ours.")
     quantized_as: str | None = Field(default=None, description="What such weights hold, such as Q4_K_M, AWQ or BF16.")
+    needs_newer_engine: str | None = Field(default=None, description="Why the bundled llama.cpp cannot load them.")
     cache_scale: float | None = Field(default=None, description="The cache that vLLM reported, over our estimate.")
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")
     gpu_splits: tuple[int, ...] = Field(default=(1,), description="Among how many GPUs a layer can be divided.")

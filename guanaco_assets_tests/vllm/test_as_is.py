@@ -14,7 +14,8 @@ from guanaco_assets_tests.predictor.engines import SERVICES, VLLM
 from guanaco_assets_tests.vllm.test_in_vllm import NEEDS_AVX512
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1200)]
-HYBRIDS = ("lfm2", "granite-hybrid", "falcon-h1", "qwen3-next", "qwen3.5", "qwen3.5-with-vision")
+# LFM2 is left out: on a CPU, vLLM by itself is 0.15 from transformers with it.
+HYBRIDS = ("granite-hybrid", "falcon-h1", "qwen3-next", "qwen3.5", "qwen3.5-with-vision")
 OTHERS = (
     "olmo2",
     "cohere2",

@@ -100,9 +100,11 @@ def test_a_template_beside_the_file_is_taken_only_if_it_has_none(tmp_path):
         ("qwen35", "ssm_guanaco", "tensors named ssm_guanaco"),
     ],
 )
-def test_what_the_engine_lacks_gets_a_warning(tmp_path, architecture, kind, lacking):
+def test_what_the_bundled_engine_lacks_is_refused_only_for_it(site, tmp_path, architecture, kind, lacking):
     path = write_gguf(tmp_path / "m.gguf", tensors={f"blk.0.{kind}.weight": (4,)}, architecture=architecture)
-    assert [f"does not know {lacking}," in one for one in ready_of(path).facts.warnings] == [True] * bool(lacking)
+    said = site.command("check", path, status=1 if lacking else 0).stderr
+    assert (f"does not know {lacking}," in " ".join(said.split())) == bool(lacking)
+    site.command("check", path, env={"GUANACO_LLAMA_CPP_PROGRAM": "true"})
 
 
 def test_a_large_vocabulary_takes_two_reads_and_leaves_the_tensors_unread(tmp_path):

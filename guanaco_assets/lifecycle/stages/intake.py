@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.installation import store_of
+from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.wanted_weights import reward_profile, vllm_for, wanted_format
 from guanaco_assets.predictor.formatter_checks import formatter_warnings
 from guanaco_assets.predictor.parsers import Parsers
@@ -126,6 +127,8 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
     require_profile(facts, spec.quantization, ref.model_repo)  # The variants of a grid share one reading.
     if facts.base:
         _require_readable(facts.base.ref, settings)
+    if facts.needs_newer_engine and not choose_engine(settings, "gguf", settings.hardware).program:
+        raise RefusedError(facts.needs_newer_engine)
     spec, prompts = _with_defaults(spec, facts, tokenizer)
     request, params = request.model_copy(update={"spec": spec}), spec.generation_params
     sample = prompts.from_conversation(_SAMPLE)

@@ -1,4 +1,4 @@
-"""Whether the bundled llama.cpp can load a GGUF model. A newer llama-server may, so this only warns."""
+"""Whether the bundled llama.cpp can load a GGUF model. A newer llama-server may load more."""
 
 import mmap
 import re
@@ -14,7 +14,7 @@ _LAYER_WEIGHT = re.compile(r"blk\.[0-9]+\.(\w+)\.weight")
 _MAX_SEARCHES = 20
 
 
-def engine_warnings(architecture: str, tensors: Iterable[str]) -> list[str]:
+def why_unloadable(architecture: str, tensors: Iterable[str]) -> str | None:
     # The engine is newer than the `gguf` package, so it is asked only about the names that the package lacks.
     asked = {} if architecture in MODEL_ARCH_NAMES.values() else {architecture: f"the architecture {architecture}"}
     for kind in sorted({match[1] for name in tensors if (match := _LAYER_WEIGHT.fullmatch(name))}):
@@ -22,8 +22,8 @@ def engine_warnings(architecture: str, tensors: Iterable[str]) -> list[str]:
             asked[f"blk.%d.{kind}"] = f"tensors named {kind}"
     lacking = _first_lacking(asked) if asked else None
     if lacking is None:
-        return []
-    return [f"The bundled llama.cpp does not know {asked[lacking]}, so it cannot load this model. {NEWER_ENGINE}"]
+        return None
+    return f"The bundled llama.cpp does not know {asked[lacking]}, so it cannot load this model. {NEWER_ENGINE}"
 
 
 def _first_lacking(names: Iterable[str]) -> str | None:

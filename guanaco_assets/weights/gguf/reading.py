@@ -3,7 +3,7 @@
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.defaults import sampling_in
 from guanaco_assets.weights.gguf.beside import Beside, best_tokenizer
-from guanaco_assets.weights.gguf.bundled import engine_warnings
+from guanaco_assets.weights.gguf.bundled import why_unloadable
 from guanaco_assets.weights.gguf.choice import chosen_files, part_name
 from guanaco_assets.weights.gguf.header import MAX_TENSORS, Header, Tensor, read_header
 from guanaco_assets.weights.gguf.kind import language_architecture, quantized_as
@@ -63,7 +63,8 @@ def read_gguf(source: Source, choice: str | None) -> Ready:
         bos_token_id=tokenizer.bos_id,
         eos_token_ids=tokenizer.eos_ids,
         source_files=sizes,
-        warnings=(*engine_warnings(architecture, tensors), *warnings),
+        needs_newer_engine=why_unloadable(architecture, tensors),
+        warnings=tuple(warnings),
     )
     companions = {TOKENIZER_FILE: content} | ({TEMPLATE_FILE: template.encode()} if template else {})
     return Ready(facts, dict(zip(names, stored, strict=True)), companions)
