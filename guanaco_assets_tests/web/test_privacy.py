@@ -2,6 +2,7 @@
 
 import re
 from itertools import product
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -93,7 +94,7 @@ def _add_models(registry, url):
     add("acme/secret-trial", evaluate_only=True, model_name="Secret trial", formatter=custom)
     add("acme/secret-member", model_name="Secret member")
     add("acme/secret-repo", private, subfolder="secret-run", model_name="Named")
-    add("local/secret-folder", {"commit": COMMIT}, folder="/secret/folder", model_name="secret-folder best_of=4")
+    add("local/secret-folder", {"commit": COMMIT}, folder=Path("/secret/folder"), model_name="secret-folder best_of=4")
     add("s3/secret-bucket", {"commit": COMMIT, "url": "s3://secret/secret-bucket"})
     for name, model in ((PRODUCTION, "secret-large"), ("left", "secret-a"), ("right", "secret-b")):
         registry.submissions.add_hosted(name, Hosted(url=url, model=model, arena=name != PRODUCTION), BOSS)
