@@ -28,6 +28,7 @@ class EngineChoice(BaseModel):
     options: tuple[str, ...] = ()
     gpus: int = 0
     gpu_bytes: int = 0  # Of the largest, if known.
+    computes_fp8: bool = True
     own_container: bool = False
 
 
@@ -45,6 +46,7 @@ class ModelShape(BaseModel):
     # Set if the sizes are estimates: what the cache's is multiplied by.
     cache_scale: float | None = None
     quantized_at_loading: bool = False
+    has_experts: bool = False
 
     @property
     def is_estimated(self) -> bool:

@@ -10,6 +10,8 @@ from guanaco_assets.settings.serving import HardwareProfile
 _GIB, _MIB = 2**30, 2**20
 # GiB, for the types whose names do not state it.
 _MEMORY = {"T4": 14.5, "L4": 22, "A10": 22, "A10G": 22, "A40": 44.3, "L40": 44.3, "L40S": 44.3, "H200": 139}
+# NVIDIA's of compute capability 8.9 and later. A cluster's profile gives only a name.
+_COMPUTES_FP8 = re.compile(r"\b(G?[HB][1-9]00?|L4|L40S?|L20|ADA|BLACKWELL|RTX.[45]0[5-9]0)\b", re.IGNORECASE)
 _GIB_PER_STATED_GB = 0.98  # The driver keeps the rest.
 
 
@@ -20,6 +22,11 @@ class Gpu(NamedTuple):
     total_bytes: int = 0
     free_bytes: int = 0
     driver: str = ""
+
+    @property
+    def computes_fp8(self) -> bool:
+        """False if that is not known."""
+        return bool(_COMPUTES_FP8.search(self.name))
 
     def __str__(self) -> str:
         memory = f", {self.free_bytes / 1e9:.1f} of {self.total_bytes / 1e9:.1f} GB free" if self.total_bytes else ""

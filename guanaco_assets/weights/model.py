@@ -1,6 +1,5 @@
 """Chooses a model's way in: our own converter, vLLM as it is, or llama.cpp as a ready GGUF."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,10 +40,10 @@ def read_model(
                     raise
             return read_as_is(source, vllm.listing(), adapted=adapted, at_hand=at_hand)
         except UnconvertibleError as error:
-            raise RefusedError(f"{error} {_fix(error, source.label, bool(vllm), bool(reward), adapted)}") from None
+            raise RefusedError(f"{error} {_fix(error, bool(vllm), bool(reward), adapted)}") from None
 
 
-def _fix(error: UnconvertibleError, label: str, on_vllm: bool, reward: bool, adapted: bool) -> str:
+def _fix(error: UnconvertibleError, on_vllm: bool, reward: bool, adapted: bool) -> str:
     is_quantized = isinstance(error, AlreadyQuantizedError)
     if is_quantized and adapted:  # QLoRA's usual base
         return "An adapter is merged into the 16-bit model that it was made from: name that in base_repo or --base."
@@ -54,9 +53,8 @@ def _fix(error: UnconvertibleError, label: str, on_vllm: bool, reward: bool, ada
         return "Its config.json does not say how. Add its quantization_config, or submit the 16-bit model."
     if isinstance(error, NotCausalError):
         return "Submit a model that does."
-    as_is = f"`GUANACO_ENGINE=vllm guanaco run {'ADAPTER' if adapted else shlex.quote(label)}`"
     return (
-        f"There are two other ways in. If vLLM lists it, serve it as it is: {as_is}. "
+        "There are two other ways in. If vLLM lists it, serve it as it is: `GUANACO_ENGINE=vllm guanaco run SOURCE`. "
         f"Or serve a GGUF of {'the merged model' if adapted else 'it'} on llama.cpp: "
         "`guanaco run ORG/NAME-GGUF:Q4_K_M`, or `guanaco run FILE.gguf`."
     )

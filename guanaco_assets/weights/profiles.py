@@ -72,7 +72,7 @@ def quantized_bytes(facts: ModelFacts, profile: str, file_format: FileFormat) ->
 def loaded_bytes(facts: ModelFacts, profile: str, stored_bytes: int) -> int:
     """What the engine holds of weights of that size. vLLM rounds as it loads, and leaves out towers for images."""
     if not facts.ready_format or facts.fixed_quantization:
-        return stored_bytes
+        return facts.text_bytes or stored_bytes
     return 2 * facts.num_parameters - facts.linear_parameters * facts.is_quantized_at_loading(profile)
 
 

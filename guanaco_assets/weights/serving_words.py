@@ -2,7 +2,6 @@
 
 from guanaco_assets.weights.values import UNQUANTIZED_TYPES, ModelFacts
 
-_NEVER_READ = ("the tensors against the architecture", "that the weights are finite")
 _NO_ORIGINAL = ("the rounding error", "fidelity to the unquantized model")
 
 
@@ -23,4 +22,7 @@ def checks_not_made(facts: ModelFacts, profile: str) -> list[str]:
     if not facts.ready_format:
         return []
     is_rounded = facts.is_quantized_at_loading(profile) or facts.quantized_as not in UNQUANTIZED_TYPES
-    return [*_NEVER_READ, *_NO_ORIGINAL * is_rounded]
+    finite = (
+        "that the weights which the adapter leaves alone are finite" if facts.base else "that the weights are finite"
+    )
+    return ["the tensors against the architecture", finite, *_NO_ORIGINAL * is_rounded]

@@ -70,6 +70,8 @@ class ModelFacts(_Value):
     ready_format: FileFormat | None = Field(default=None, description="Set if its weights are stored as they are.")
     weights_file: str | None = Field(default=None, description="The stored file that the engine opens, if not ours.")
     quantized_as: str | None = Field(default=None, description="What such weights hold, such as Q4_K_M, AWQ or BF16.")
+    text_bytes: int | None = Field(default=None, description="Their size without towers for images or sound.")
+    has_experts: bool = Field(default=False, description="Known only of such weights.")
     needs_newer_engine: str | None = Field(default=None, description="Why the bundled llama.cpp cannot load them.")
     cache_scale: float | None = Field(default=None, description="The cache that vLLM reported, over our estimate.")
     linear_parameters: int = Field(default=0, description="Those that are quantized in safetensors.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from guanaco_assets.serving.gpus import visible_gpus
 from guanaco_assets.weights.as_is.listing import Vllm
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.predictor.endpoints import running, stored_plan
@@ -14,6 +15,7 @@ from guanaco_assets_tests.predictor.engines import SERVICES, VLLM
 from guanaco_assets_tests.vllm.test_in_vllm import NEEDS_AVX512
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1200)]
+NEEDS_A_GPU = pytest.mark.skipif(not visible_gpus(), reason="vLLM has no FP4 kernel for CPUs")
 # LFM2 is left out: on a CPU, vLLM by itself is 0.15 from transformers with it.
 HYBRIDS = ("granite-hybrid", "falcon-h1", "qwen3-next", "qwen3.5", "qwen3.5-with-vision")
 OTHERS = (
@@ -30,8 +32,7 @@ OTHERS = (
 )
 QUANTIZED = (
     "FP8_DYNAMIC",
-    "NVFP4A16",
-    "MXFP4A16",
+    *(pytest.param(one, marks=NEEDS_A_GPU) for one in ("NVFP4A16", "MXFP4A16")),
     *(pytest.param(one, marks=NEEDS_AVX512) for one in ("W4A16", "awq", "gptq")),
 )
 
@@ -66,8 +67,7 @@ def test_log_probabilities_match_transformers(name, model_folder, tmp_path):
         answer = endpoint.complete(prompt=expected["ids"], max_tokens=0, echo=True, logprobs=0)
     found = answer["choices"][0]["logprobs"]["token_logprobs"][1:]
     error = np.abs(np.subtract(found, expected["log_probabilities"])).mean()
-    print("ERROR", name, error, np.std(found))
-    assert error < 0.1  # It computes in BF16.
+    assert error < 0.05 * np.std(found)  # It computes in BF16.
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sys
 import time
 
@@ -24,11 +25,24 @@ from guanaco_assets_tests.weights.tiny_models import edit_json, write_llama, wri
 
 ARCEE = {"architectures": ["ArceeForCausalLM"], "model_type": "arcee"}
 AWQ = {"quant_method": "awq", "bits": 4, "modules_to_not_convert": ["model.layers.0.mlp"]}
+AUTO_ROUND = {
+    "quant_method": "auto-round",
+    "bits": 4,
+    "packing_format": "auto_round:auto_awq",
+    "block_name_to_quantize": "model.layers",
+}
 Q = "model.layers.0.self_attn.q_proj.weight"
 
 
 def unknown(folder, **changes):
     return write_llama(folder, **{"dtype": "BF16", **ARCEE, **changes})
+
+
+def quantized(folder, stated, write=unknown, **changes):
+    """Its matrices are packed into bytes."""
+    write(folder, dtype="I8", **changes)
+    edit_json(folder / "config.json", quantization_config=stated)
+    return folder
 
 
 def on_vllm(source, vllm=None, **options):
@@ -90,6 +104,7 @@ def test_a_key_that_could_name_code_or_a_place_is_left_out_at_any_depth(added):
 def test_what_describes_a_network_stays():
     config = {
         "transformers_version": "5.19.0.dev0",
+        "_remove_final_layer_norm": True,
         "hybrid_override_pattern": "M-M*-",
         "time_step_limit": [0.0, {"__float__": "Infinity"}],
         "layer_types": ["conv", "full_attention"],
@@ -130,6 +145,13 @@ def test_recurrent_layers_have_a_state_and_no_cache(tmp_path):
     assert (facts.kv_bytes_per_token, facts.state_bytes_per_slot) == (kv_bytes(1), 4 * 8 * 16 * 4)
 
 
+def test_a_config_is_read_as_vllm_reads_it(tmp_path):
+    facts = on_vllm(unknown(tmp_path / "falcon", multi_query=True, model_max_length=9000))
+    assert (facts.kv_bytes_per_token, facts.context_length) == (kv_bytes(1), 9000)
+    gemma = {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text", "max_position_embeddings": None}
+    assert on_vllm(quantized(tmp_path / "gemma", AWQ, **gemma)).context_length == 131_072
+
+
 def group(bits, kind, size=None):
     weights = {"num_bits": bits, "type": kind, "group_size": size}
     return {"quant_method": "compressed-tensors", "config_groups": {"0": {"weights": weights}}}
@@ -143,21 +165,27 @@ def group(bits, kind, size=None):
         ({"quant_method": "fp8"}, "FP8"),
         ({"quant_method": "mxfp4"}, "MXFP4"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
+        (
+            {"quant_algo": "MIXED", "quantized_layers": {"a": {"quant_algo": "NVFP4"}, "b": {"quant_algo": "FP8"}}},
+            "FP8+NVFP4",
+        ),
+        (AUTO_ROUND, "AutoRound W4A16"),
+        ({**AUTO_ROUND, "data_type": "mx_fp", "act_bits": 4}, "AutoRound MXFP4"),
         (group(4, "int", 128), "compressed-tensors W4A16"),
         (group(4, "float", 16), "compressed-tensors NVFP4"),
     ],
 )
 def test_a_quantized_checkpoint_of_a_known_family_is_taken_as_it_is(stated, name, tmp_path):
-    folder = write_llama(tmp_path / "model", quantization_config=stated)
+    folder = quantized(tmp_path / "model", stated, write_llama)
     assert on_vllm(folder).fixed_quantization == name
     assert json.loads((stored(folder, tmp_path)[1] / "config.json").read_text())["quantization_config"] == stated
-    with pytest.raises(RefusedError, match=f"is in {name}, .* cannot be f16"):
+    with pytest.raises(RefusedError, match=f"is in {re.escape(name)}, .* cannot be f16"):
         on_vllm(folder, profile="f16")
 
 
 def test_modelopts_own_file_is_stored(llama, tmp_path):
     stated = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "FP8", "exclude_modules": ["a.b*"]}}
-    write_llama(llama, edit=lambda tensors: tensors.update({Q + "_scale": np.ones(1)}))
+    write_llama(llama, dtype="I8", edit=lambda tensors: tensors.update({Q + "_scale": np.ones(1)}))
     edit_json(llama / "hf_quant_config.json", **stated)
     assert on_vllm(llama).fixed_quantization == "FP8"
     assert json.loads((stored(llama, tmp_path)[1] / "hf_quant_config.json").read_text()) == stated
@@ -189,6 +217,9 @@ def renamed(tensors):
         ({"architectures": ["BertModel"]}, "not a causal language model"),
         ({"architectures": ["WhisperForConditionalGeneration"], "is_encoder_decoder": True}, "not a causal"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantized with bitsandbytes, which cannot"),
+        ({"quantization_config": AWQ}, "says that it is quantized, but its weights are in BF16"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 3, "sym": False}}, "3 bits and asymmetric steps"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 4, "desc_act": True}}, "with desc_act, which"),
         ({"quantization": {"bits": 4}}, "quantized with MLX"),
         ({"edit": lambda tensors: tensors.update({"a.qweight": tensors[Q]})}, "does not say how"),
         ({"dtype": "I8"}, "of type I8"),

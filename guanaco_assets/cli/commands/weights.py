@@ -88,8 +88,9 @@ def check(source: Source, base: Base = None, as_json: AsJson = False) -> None:
         return show_json({**spec.model_dump(mode="json"), **found})
     show(f"{spec.model_repo} at {facts.commit[:12]} can be submitted.", "bold")
     show(f"{facts.architecture}, {model_size(facts.num_parameters)} parameters, {facts.download_bytes / 1e6:,.0f} MB")
-    for line in (*as_it_is(served, not_made), fit.sentence):
+    for line in as_it_is(served, not_made):
         show(line)
+    show(fit.sentence, "yellow" if fit.fits is False else "")
     show(settings_line(spec.formatter, params, spec.chat_template_kwargs))
     show(f"{params.max_input_tokens} tokens in, {params.max_output_tokens} out, of a context of {facts.context_length}")
     show(f"\nA sample conversation, formatted ({len(intake.sample_prompt.token_ids)} tokens):\n", "bold")

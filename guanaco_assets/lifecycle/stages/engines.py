@@ -94,6 +94,7 @@ def endpoint_order(
     profile = settings.profile_of(hardware)
     gpus = (gpus_of(profile) if profile else visible_gpus()) if choice.gpus else []
     choice.gpu_bytes = max((gpu.total_bytes for gpu in gpus), default=0)
+    choice.computes_fp8 = all(gpu.computes_fp8 for gpu in gpus)
     config = config.model_copy(update={"engine": choice, **installation.predictor_options(hardware)})
     files = [files_in(store.cache_dir / key, choice.name) for key in keys]
 

@@ -9,6 +9,7 @@ from guanaco_assets.lifecycle.stages.intake import Intake
 from guanaco_assets.lifecycle.stages.wanted_weights import weights_of
 from guanaco_assets.registry.weights import MODEL, REWARD
 from guanaco_assets.settings import Settings
+from guanaco_assets.weights.disk import size_text
 
 _NAME = "check"
 
@@ -36,10 +37,10 @@ def fit_of(settings: Settings, intake: Intake) -> Fit:
     except NoRoomError as error:
         return Fit(True, f"It should fit, but not beside what runs now. {error}")
     except RefusedError as error:
-        return Fit(False, f"It cannot be served on {hardware}. {error}")
+        return Fit(False, f"Its deployment would fail. {error}")
     if order.gpu_note:
         return Fit(True, f"It should fit. {order.gpu_note}")
-    needs, profile = f"about {order.memory_bytes / 1e9:.1f} GB of memory", settings.profile_of(hardware)
+    needs, profile = f"about {size_text(order.memory_bytes)} of memory", settings.profile_of(hardware)
     if order.local_gpus or (profile and profile.gpus):
         return Fit(None, "Whether it fits is not known: the GPU's size is not, or the engine's options place memory.")
     if (free := installation.serving.free_memory()) is None:
@@ -48,6 +49,6 @@ def fit_of(settings: Settings, intake: Intake) -> Fit:
         return Fit(True, f"It should fit: it needs {needs}, and {free / 1e9:.1f} GB is free.")
     return Fit(
         False,
-        f"It does not fit now: it needs {needs}, and {free / 1e9:.1f} GB is free. Free some, or lower its "
-        "quantization, max_input_tokens or GUANACO_ENGINE_SLOTS.",
+        f"It does not fit now: it needs {needs}, and {free / 1e9:.1f} GB is free. Free some, lower "
+        "max_input_tokens or GUANACO_ENGINE_SLOTS, or submit it in fewer bits.",
     )

@@ -1,6 +1,7 @@
 """Checks that a submitted model can be served, before anything is stored or downloaded."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from guanaco_assets.errors import RefusedError
@@ -116,6 +117,8 @@ def check_grid(variants: Mapping[str, SubmissionRequest], settings: Settings) ->
             passed.append(_check(request, settings, reader))
         except RefusedError as refusal:
             raise RefusedError(f"{label}: {refusal}") from None
+    if (fixed := passed[0].facts.fixed_quantization) and len({one.spec.quantization for one in passed}) > 1:
+        raise RefusedError(f"The model is already in {fixed}, so its quantization cannot vary. Submit each file.")
     return passed
 
 
@@ -129,12 +132,14 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
         _require_readable(facts.base.ref, settings)
     if facts.needs_newer_engine and not choose_engine(settings, "gguf", settings.hardware).program:
         raise RefusedError(facts.needs_newer_engine)
+    spec, of_profile = _with_usable_profile(spec, facts, settings)
     spec, prompts = _with_defaults(spec, facts, tokenizer)
     request, params = request.model_copy(update={"spec": spec}), spec.generation_params
     sample = prompts.from_conversation(_SAMPLE)
     warnings = [
         *request.warnings,
         *facts.warnings,
+        *of_profile,
         *formatter_warnings(prompts.formatter, facts.chat_template, tokenizer),
         *parser_warnings(prompts.formatter, parsers_of(spec, facts), spec.reasoning_parser),
     ]
@@ -150,6 +155,27 @@ def _check(request: SubmissionRequest, settings: Settings, reader: _Reader) -> I
     if not any(one and one.is_on_the_hub for one in (ref, facts.base and facts.base.ref, reward_ref)):
         spec = spec.model_copy(update={"hf_token": None})
     return Intake(spec, ref, facts, sample, warnings)
+
+
+def _with_usable_profile(
+    spec: SubmissionSpec, facts: ModelFacts, settings: Settings
+) -> tuple[SubmissionSpec, list[str]]:
+    """Also returns warnings."""
+    chosen, fixed = "quantization" in spec.model_fields_set, facts.fixed_quantization
+    if fixed and chosen and spec.quantization == "q8" and "8" not in fixed:
+        return spec, [f"It is already in {fixed}, and is served so, not at q8."]
+    if not (facts.has_experts and facts.is_quantized_at_loading(spec.quantization) and _is_on_cpus(settings)):
+        return spec, []
+    cause = "With no GPU, vLLM cannot round a mixture of experts to FP8 as it loads"
+    if chosen:
+        raise RefusedError(f"{cause}. Choose `quantization: f16`.")
+    return spec.model_copy(update={"quantization": "f16"}), [f"{cause}, so it is served at f16."]
+
+
+def _is_on_cpus(settings: Settings) -> bool:
+    with suppress(RefusedError):  # vLLM is not installed, so this machine will not serve it.
+        return not choose_engine(settings, "safetensors", settings.hardware).gpus
+    return False
 
 
 def _with_defaults(

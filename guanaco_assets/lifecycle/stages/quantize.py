@@ -11,7 +11,7 @@ from guanaco_assets.lifecycle.leases.steps import Attempt, Step
 from guanaco_assets.lifecycle.stages.endpoints import predict_order, require_not_failed, require_ours
 from guanaco_assets.lifecycle.stages.engines import choose_engine
 from guanaco_assets.lifecycle.stages.places import temporary_place
-from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, vllm_for, wanted_format, wanted_weights
+from guanaco_assets.lifecycle.stages.wanted_weights import JUDGE, WantedWeights, vllm_for, wanted_weights
 from guanaco_assets.lifecycle.stages.workers import Order, run_worker
 from guanaco_assets.registry.leases import Purpose
 from guanaco_assets.registry.submissions import Submission
@@ -66,7 +66,7 @@ def confirm_source(attempt: Attempt, submission_id: str) -> Submission:
             base=one.facts.base.ref if one.facts.base else None,
             store=store_of(step.settings),
             earlier=one.facts,
-            vllm=vllm_for(step.settings, wanted_format(step.settings)),
+            vllm=vllm_for(step.settings, one.file_format),
         )
         for one in wanted_weights(step.settings, submission)
     )

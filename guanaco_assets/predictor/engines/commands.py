@@ -85,13 +85,11 @@ def _vllm(plan: EnginePlan) -> list[object]:
         # A model that is served as it is may have recurrent layers, which do not start without it.
         options += ["--disable-hybrid-kv-cache-manager"]
     if plan.shape.quantized_at_loading:
+        # A scale for each row is more exact, but vLLM refuses it on older GPUs, and with most kernels for experts.
+        by_row = plan.choice.computes_fp8 and not plan.shape.has_experts
+        options += ["--quantization", "fp8_per_channel" if by_row else "fp8_per_tensor"]
         # Once it quantizes, it looks for missing tensors only if it is asked to.
-        options += [
-            "--quantization",
-            "fp8_per_channel",
-            "--model-loader-extra-config",
-            '{"enable_weights_track": true}',
-        ]
+        options += ["--model-loader-extra-config", '{"enable_weights_track": true}']
     if plan.shares_memory:
         # Left alone it takes nearly all of each GPU. Given a cache size, it only checks that this share is free.
         options += ["--kv-cache-memory-bytes", cache_bytes(plan), "--gpu-memory-utilization", 0.02]

@@ -15,7 +15,6 @@ _LLAMA_CPP_BLOCK = 256
 _USUAL_TOKENS, _SHORT_TOKENS = 2048, 1024
 _HOST_CACHE_BYTES = 2 * GIB
 _SPARE_BYTES = 64 * 2**20  # Blocks of an unknown size are wasted in part.
-_UNSCALED = {"cache_scale": None}
 _FEW_SLOTS = 4  # Worth twice that memory.
 _OF_MEMORY = re.compile(
     r"--[\w-]*(offload|kv.cache|cache.type|memory|gpu.layers|cpu.moe|override.tensor)|-(ngl|ot|ct[kv]|nkvo|n?cmoe)$"
@@ -45,18 +44,20 @@ def parallelism(plan: EnginePlan) -> tuple[int, int]:
 
 def cache_bytes(plan: EnginePlan) -> int:
     """The attention cache of every slot, on one GPU or in the host's memory."""
+    estimate = _estimated_bytes(plan, _cache_tokens(plan), plan.slots)
+    return math.ceil(estimate * (plan.shape.cache_scale or 1) + _SPARE_BYTES * plan.shape.is_estimated)
+
+
+def _estimated_bytes(plan: EnginePlan, tokens: int, sequences: int) -> float:
     across, _ = parallelism(plan)
     # With more GPUs than heads of keys, each GPU holds a copy of one.
     parts = min(across, plan.shape.kv_heads or across)
-    whole = _cache_tokens(plan) * _bytes_per_token(plan) + plan.slots * _state_bytes(plan)
-    share = whole * _largest_stage(plan) / parts
-    return math.ceil(share * (plan.shape.cache_scale or 1) + _SPARE_BYTES * plan.shape.is_estimated)
+    return (tokens * _bytes_per_token(plan) + sequences * _state_bytes(plan)) * _largest_stage(plan) / parts
 
 
 def cache_scale(plan: EnginePlan, sequence_bytes: float) -> float:
     """For an estimated shape, given what vLLM says that one whole sequence takes on a GPU."""
-    one = plan.model_copy(update={"slots": 1, "candidates": 1, "shape": plan.shape.model_copy(update=_UNSCALED)})
-    scale = sequence_bytes / max(cache_bytes(one), 1)
+    scale = sequence_bytes / max(_estimated_bytes(plan, _shared_tokens(plan, 1, 1), 1), 1)
     # What a sliding window saves on a long sequence, it does not save on the usual ones.
     return scale if plan.tokens_per_slot <= _USUAL_TOKENS else max(scale, 1)
 

@@ -10,16 +10,20 @@ from typing import Any
 from guanaco_assets.errors import RefusedError
 
 _NAMES_CODE = re.compile(
-    r"^_(?!_float__$)|auto_map|remote_code|implementation|plugin|custom_|speculators|sentence_transformers|^sbert"
+    r"^_(?!_float__$|remove_final_layer_norm$|sliding_window_pattern$)"
+    r"|auto_map|remote_code|implementation|plugin|custom_|speculators|sentence_transformers|^sbert"
     r"|^transformers_weights|use_kernels|kernel_(config|mapping)|tokenizer_class|processor"
     r"|(^|_)(files?|paths?|dir|url|repo|repo_id|model_ids?)$",
     re.IGNORECASE,
 )
-_NOT_THE_NETWORKS = ("id2label", "label2id", "task_specific_params", "chat_template")
+_NOT_THE_NETWORKS = ("id2label", "label2id", "task_specific_params", "chat_template", "meta", "dataset")
 # Words, patterns of layers and tokens; versions; and number types.
 _PLAIN = re.compile(r"[\w ,+*<>|\[\]-]*|\d+(\.\w+)+(\+[\w.]+)?|torch\.(b?float|u?int)\w*")
 # Lists under these hold the names of modules, and patterns for them.
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
+# AutoRound's, as in auto_round:auto_awq and model.layers.
+_DOTTED_KEYS = ("packing_format", "backend", "vllm_backend", "block_name_to_quantize", "to_quant_block_names")
+_DOTTED = re.compile(r"[\w.:, -]*")
 _DEEPEST = 20
 
 
@@ -39,7 +43,8 @@ def harmless(config: dict[str, Any], label: str) -> tuple[dict[str, Any], list[s
             # Beside a quantizer's own options, a key may be a module's name.
             if name in _NOT_THE_NETWORKS or (_NAMES_CODE.search(name) and not (names_modules and "." in name)):
                 continue
-            if not (names_modules and isinstance(one, list)) and not _is_plain(one, depth):
+            is_a_name = isinstance(one, list) or (name in _DOTTED_KEYS and _DOTTED.fullmatch(str(one)))
+            if not (names_modules and is_a_name) and not _is_plain(one, depth):
                 doubted.append(name)
                 continue
             kept[name] = cleaned(one, names_modules or name in _QUANTIZATION, depth + 1)

@@ -4,13 +4,16 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.families import describe
 from guanaco_assets.weights.families.layout import MOST_GPUS
 from guanaco_assets.weights.matching import unwrapped
 from guanaco_assets.weights.source.shards import FLOAT_BYTES, SourceTensor
+from guanaco_assets.weights.tensors.safetensors_header import TYPE_BITS
 
 # Towers for images and sound, and heads that draft further tokens.
 _NOT_FOR_TEXT = re.compile(
@@ -21,7 +24,16 @@ _HEAD = re.compile(r"\b(lm_head|embed_out|output|output_layer|head|unembed)\.\w+
 _LAYER = re.compile(r"\b(?:layers|h|blocks)\.(\d{1,4})\.(.+)\.\w+$")
 _ATTENDS = re.compile(r"^(?!linear_attn)\S*\b(k_proj|qkv_proj|query_key_value|c_attn|[wW]qkv|wk|kv_a_proj\w*|W_pack)$")
 _BESIDE_A_WEIGHT = re.compile(r"(scales?(_inv|_2)?|qzeros|zero_point|g_idx|weight_shape|inv_freq)$")
-_CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length", "seq_len")
+_CONTEXT = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_sequence_length",
+    "max_seq_length",
+    "seq_len",
+)
+_LAYERS = ("num_layers_per_stack", "num_hidden_layers", "n_layer", "num_layers", "n_layers")
 # What vLLM allows a model that states no context.
 _UNSTATED_CONTEXT = 2048
 _MOST = 2**31
@@ -34,10 +46,17 @@ def text_part(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return config
 
 
+def _defaults(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A quantized model of a known family may leave out what its class assumes, as Gemma 3 does."""
+    with suppress(RefusedError):
+        return describe({**config, "quantization_config": None}, "")[1].transformers_config or {}
+    return {}
+
+
 class Network:
     def __init__(self, config: Mapping[str, Any], tensors: Mapping[str, SourceTensor], bits: int, label: str) -> None:
         """`bits` is the size of a weight that is packed into integers."""
-        self._config, self._bits, self._label = text_part(config), bits, label
+        self._config, self._bits, self._label = {**_defaults(config), **text_part(config)}, bits, label
         self._tied = config.get("tie_word_embeddings", self._config.get("tie_word_embeddings"))
         self._tensors = {name: one for name, one in tensors.items() if not _NOT_FOR_TEXT.search(name)}
         self._modules: dict[int, set[str]] = defaultdict(set)
@@ -49,9 +68,11 @@ class Network:
         rows, columns = self.embedding.shape[:2] if self.embedding else (0, 0)
         self.vocab_size = self._stated("padded_vocab_size", "vocab_size") or rows
         self.width = self._stated("hidden_size", "n_embd", "d_model") or columns
-        self.layers = self._stated("num_hidden_layers", "n_layer", "num_layers", "n_layers") or len(self._modules)
+        self.layers = self._stated(*_LAYERS) or len(self._modules)
         self.heads = self._stated("num_attention_heads", "n_head", "n_heads") or 1
         self.kv_heads = self._stated("num_key_value_heads", "num_kv_heads", "multi_query_group_num") or self.heads
+        if self._config.get("multi_query") is True and not self._config.get("new_decoder_architecture"):
+            self.kv_heads = 1
 
     def _stated(self, *keys: str) -> int:
         return next((one for key in keys if type(one := self._config.get(key)) is int and 0 < one < _MOST), 0)
@@ -71,6 +92,12 @@ class Network:
                 f"{self.embedding.name[:80]} in {label} has {self.embedding.shape[0]:,} rows, but config.json calls "
                 f"for {self.vocab_size:,}. Fix the config, or save the model again."
             )
+        is_packed = (one.shape[1:] and one.dtype not in FLOAT_BYTES for one in self._tensors.values())
+        if self._bits < 16 and not any(is_packed):
+            raise RefusedError(
+                f"config.json in {label} says that it is quantized, but its weights are in {self.number_type}. "
+                "Remove quantization_config."
+            )
         if self._tied is False and not self.head:
             raise RefusedError(
                 f"{label} has no output head, and its embeddings are not tied. "
@@ -83,7 +110,7 @@ class Network:
             )
 
     def warnings(self) -> Iterator[str]:
-        if not self._stated(*_CONTEXT):
+        if not self._stated("model_max_length", *_CONTEXT):
             yield (
                 f"config.json states no context length, so it is {_UNSTATED_CONTEXT:,} tokens. "
                 "Add max_position_embeddings for more."
@@ -104,7 +131,9 @@ class Network:
 
     @property
     def context_length(self) -> int:
-        return min(filter(None, map(self._stated, _CONTEXT)), default=_UNSTATED_CONTEXT)
+        """As vLLM finds it."""
+        shortest = min(filter(None, map(self._stated, _CONTEXT)), default=_UNSTATED_CONTEXT)
+        return self._stated("model_max_length") or shortest
 
     @cached_property
     def number_type(self) -> str:
@@ -117,6 +146,14 @@ class Network:
     @property
     def parameters(self) -> int:
         return sum(self._count(one) for one in self._tensors.values() if not (self.is_tied and one is self.head))
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(math.prod(one.shape) * TYPE_BITS.get(one.dtype, 8) for one in self._tensors.values()) // 8
+
+    @property
+    def has_experts(self) -> bool:
+        return any(re.search(r"\b(experts|block_sparse_moe)\.", name) for name in self._tensors)
 
     @property
     def linear_parameters(self) -> int:

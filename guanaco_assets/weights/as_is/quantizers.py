@@ -7,7 +7,7 @@ from guanaco_assets.errors import RefusedError
 
 # ModelOpt kept its settings here, before it moved them into config.json.
 MODELOPT_FILE = "hf_quant_config.json"
-_KNOWN = "FP8, AWQ, GPTQ, NVFP4, MXFP4 or compressed-tensors"
+_KNOWN = "FP8, AWQ, GPTQ, AutoRound, NVFP4, MXFP4 or compressed-tensors"
 
 
 class Quantizer(NamedTuple):
@@ -22,12 +22,21 @@ def quantizer_of(config: Mapping[str, Any], modelopt: Mapping[str, Any], label: 
         return None
     stated = _mapping(stated)
     method = str(stated.get("quant_method") or "").lower()
-    if algorithm := stated.get("quant_algo") or _mapping(stated.get("quantization")).get("quant_algo"):
-        name = str(algorithm).upper()[:40]
+    optimized = {**_mapping(stated.get("quantization")), **stated}
+    if optimized.get("quant_algo"):
+        mixed = _mapping(optimized.get("quantized_layers")).values()
+        named = {str(_mapping(one).get("quant_algo")).upper()[:20] for one in mixed or [optimized]}
+        name = "+".join(sorted(named)[:4])
         return Quantizer(name, 4 if "4" in name else 8)
-    if method in ("awq", "gptq", "auto-round"):
+    if method in ("awq", "gptq"):
         bits = _bits(stated.get("bits", stated.get("w_bit")), label)
-        return Quantizer(f"{'AutoRound' if method == 'auto-round' else method.upper()} W{bits}A16", bits)
+        _require_kernel(method, bits, stated, label)
+        return Quantizer(f"{method.upper()} W{bits}A16", bits)
+    if method == "auto-round":
+        bits, kind = _bits(stated.get("bits"), label), str(stated.get("data_type"))
+        inputs = _bits(stated.get("act_bits") or 16, label)
+        held = f"{kind[:2].upper() * (kind[:2] in ('mx', 'nv'))}FP{bits}" if "fp" in kind else f"W{bits}A{inputs}"
+        return Quantizer(f"AutoRound {held}", bits)
     if method in ("fp8", "fbgemm_fp8", "mxfp4"):
         return Quantizer("MXFP4", 4) if method == "mxfp4" else Quantizer("FP8", 8)
     if method == "compressed-tensors":
@@ -35,11 +44,25 @@ def quantizer_of(config: Mapping[str, Any], modelopt: Mapping[str, Any], label: 
         if schemes := set(filter(None, schemes)):
             names = "+".join(sorted(one.name for one in schemes))
             return Quantizer(f"compressed-tensors {names}", min(one.bits for one in schemes))
-        return Quantizer("compressed-tensors", 16)
+        return Quantizer("16 bits with a quantized cache", 16)
     raise RefusedError(
         f"{label} was quantized with {method[:40] or 'MLX or an unnamed method'}, which cannot be served. "
         f"Submit the 16-bit model that it was made from, or one in {_KNOWN}."
     )
+
+
+def _require_kernel(method: str, bits: int, stated: Mapping[str, Any], label: str) -> None:
+    """vLLM would say so only after the download."""
+    lacking = {
+        f"{bits} bits": bits != 4 and (method, bits) != ("gptq", 8),
+        "asymmetric steps": method == "gptq" and stated.get("sym") is False,
+        "desc_act": bool(stated.get("desc_act")) and stated.get("group_size") != -1,
+    }
+    if found := [what for what, is_so in lacking.items() if is_so]:
+        raise RefusedError(
+            f"{label} is in {method.upper()} with {' and '.join(found)}, which vLLM does not run. Submit the 16-bit "
+            "model, a 4-bit AWQ, or a symmetric GPTQ of 4 or 8 bits without desc_act."
+        )
 
 
 def _scheme(group: Mapping[str, Any], label: str) -> Quantizer | None:
