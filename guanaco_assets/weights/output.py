@@ -29,13 +29,20 @@ class LocalFile:
 
     def begin(self, size: int, sha256: str | None = None) -> None:
         self._known = StoredFile(name=self.path.name, size=size, sha256=sha256) if sha256 else None
+        self._size = size
+        self._written: list[tuple[int, int]] = []
         with self.path.open("wb") as file:
             file.truncate(size)
 
     def write(self, offset: int, data: bytes) -> None:
         write_at(self.path, offset, data)
+        self._written.append((offset, offset + len(data)))
 
     def finish(self, report: Report) -> StoredFile:
+        # A gap would read as zeros, which no check of the rounding sees.
+        written = sorted(self._written)
+        starts, stops = [start for start, _ in written], [stop for _, stop in written]
+        assert [*starts, self._size] == [0, *stops], f"Not every byte of {self.path.name} was written once."
         return self._known or StoredFile.of(self.path)
 
 

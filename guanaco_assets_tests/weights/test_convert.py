@@ -3,6 +3,7 @@ import pytest
 from gguf import GGMLQuantizationType, GGUFReader, quants
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.weights.output import LocalFile
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.tensors import ggml
 from guanaco_assets.weights.tensors.encodings import ENCODERS
@@ -37,6 +38,25 @@ def test_gpt2_matrices_are_transposed_and_masks_dropped(tmp_path):
     assert stored["blk.1.ffn_up.weight"].data.tobytes() == expected.tobytes()
     assert np.array_equal(stored["position_embd.weight"].data, source["wpe.weight"])
     assert len(stored) == len(source) - GPT2["n_layer"]
+
+
+@pytest.mark.parametrize("profile", ["q8", "q4", "f16"])
+def test_a_transposed_matrix_is_written_to_its_end(profile, tmp_path):
+    stored = tensors_in(converted(write_gpt2(tmp_path / "model"), tmp_path, profile))
+    for layer in range(GPT2["n_layer"]):
+        tensor, source = stored[f"blk.{layer}.ffn_down.weight"], gpt2_tensors(GPT2)[f"h.{layer}.mlp.c_proj.weight"].T
+        _, expected = ENCODERS[tensor.tensor_type.name](source.ravel())
+        assert np.allclose(quants.dequantize(tensor.data, tensor.tensor_type).ravel(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("offsets", [[0, 2], [2, 4], [0, 4], [0, 2, 2], [0, 2, 2, 4]], ids=str)
+def test_a_file_with_a_gap_or_an_overlap_is_a_bug(offsets, tmp_path):
+    output = LocalFile(tmp_path / "model.gguf")
+    output.begin(6)
+    for offset in offsets:
+        output.write(offset, b"ab")
+    with pytest.raises(AssertionError, match="Not every byte"):
+        output.finish(print)
 
 
 @pytest.mark.parametrize("saved_as", [{"dtype": "BF16"}, {"dtype": "F16"}, {"shards": 4}], ids=str)

@@ -201,7 +201,9 @@ class _TensorCopy:
             moved = tiling.order().argsort()[rows.start : rows.stop]
             starts += (np.flatnonzero(np.diff(moved) != 1) + 1).tolist()
             places = moved[starts].tolist()
-        row_bytes = len(data) // len(rows)
         for place, (start, stop) in zip(places, pairwise([*starts, len(rows)]), strict=True):
-            offset = self.offset + self.target.bytes_for(place * self.row_values)
-            self.output.write(offset, data[start * row_bytes : stop * row_bytes])
+            self.output.write(self.offset + self._bytes(place), data[self._bytes(start) : self._bytes(stop)])
+
+    def _bytes(self, rows: int) -> int:
+        """One row of a transposed matrix's source need not be a whole number of blocks."""
+        return self.target.bytes_for(rows * self.row_values)
