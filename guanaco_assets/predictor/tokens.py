@@ -10,24 +10,12 @@ from itertools import accumulate, dropwhile, pairwise
 from tokenizers import Tokenizer
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.control_tokens import END_NAMES, OTHER_END_NAMES, TURN_MARKER
 from guanaco_assets.submission.formatter import Piece
 from guanaco_assets.validation import LONE_SURROGATE
 
-_TURN_MARKER = re.compile(
-    r"<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]"
-    r'|<\|\w+>|<\w+\|>|<\|"\|>'  # Gemma 4
-    r"|<\uff5c(?:User|Assistant|System)\uff5c>"  # DeepSeek
-)
 JOINT = "\N{WORD JOINER}"
-# llama.cpp ends a reply at a token with one of these names, whatever the model's configs say.
-END_NAMES = (
-    *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>"),
-    *("<eos>", "</s>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>"),
-    "<\uff5cend\u2581of\u2581sentence\uff5c>",
-    *("<turn|>", "<|tool_response>", "<|return|>", "<|call|>", "<|flush|>", "<|calls|>", "[e~[", "<|ifm|im_end|>"),
-    *("<|fim_pad|>", "<|repo_name|>", "<|file_sep|>", "<PAD>", "[PAD]", "<reponame>"),
-)
-# But not beside these tokens: gpt-oss and Solar end their thinking with the one, and to Gemma 4 the other is HTML.
+# No end beside these tokens: gpt-oss and Solar end their thinking with the one, and to Gemma 4 the other is HTML.
 _NO_END_BESIDE = {"<|end|>": (("<|return|>", "<|call|>"), ("<|flush|>", "<|calls|>")), "</s>": (("<|tool_response>",),)}
 
 
@@ -44,7 +32,8 @@ class PromptTokenizer:
         self._bos = bos_token_id
         vocabulary, added = self._tokenizer.get_vocab(), self._tokenizer.added_tokens
         self.longest_token = max(map(len, vocabulary), default=1)
-        self.end_tokens = sorted(vocabulary[name] for name in END_NAMES if _ends_a_reply(name, vocabulary))
+        ends = (*END_NAMES, *OTHER_END_NAMES)
+        self.end_tokens = sorted(vocabulary[name] for name in ends if _ends_a_reply(name, vocabulary))
         self.control_tokens = {token.content: id_ for id_, token in added.items() if token.special}
         longest_first = sorted(self.control_tokens, key=len, reverse=True)
         self.control_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -114,7 +103,7 @@ def _with_true_controls(tokenizer_json: str) -> str:
     saved, changed = json.loads(tokenizer_json), False
     for token in saved.get("added_tokens") or []:
         # Fine-tunes often add their turn markers as ordinary tokens, which a user could then type.
-        if not token.get("special") and _TURN_MARKER.fullmatch(token["content"]):
+        if not token.get("special") and TURN_MARKER.fullmatch(token["content"]):
             token["special"] = changed = True
         # The first Llama 2 tokenizers would find these only after a space.
         if token.get("normalized") and token["content"] in ("<s>", "</s>"):

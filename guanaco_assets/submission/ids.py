@@ -4,17 +4,13 @@ import hashlib
 import re
 import secrets
 
+from guanaco_assets.submission.gguf_names import QUANTIZATION_TAG, model_stem
 from guanaco_assets.submission.spec import ModelRef
 
 MAX_ID_LENGTH = 32
 ID_PATTERN = re.compile(r"[a-z0-9-]{1,32}(?:_\d+)?_v\d+")
 PRIVATE = "private"  # What the public is told of a private source.
 ANONYMOUS_ID = re.compile(rf"{PRIVATE}_[0-9a-f]{{10}}".encode())
-QUANTIZATION_TAG = re.compile(
-    r"(?<![a-z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3}){1,3}|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)(?![a-z0-9])",
-    re.IGNORECASE,
-)
-_GGUF_ENDING = re.compile(r"(?:-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 _OF_A_GRID = re.compile(r" \w+=\S")
 
 
@@ -27,7 +23,7 @@ def title(ref: ModelRef) -> str:
     if not ref.chosen_file:
         return ref.model_repo
     owner, slash, _ = ref.repo.rpartition("/")
-    return owner + slash + _GGUF_ENDING.sub("", ref.chosen_file.rpartition("/")[2])
+    return owner + slash + model_stem(ref.chosen_file)
 
 
 def submission_id(repo: str, version: int, *, keep_tag: bool = False) -> str:

@@ -5,16 +5,18 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from guanaco_assets.submission.documents import read_document
-from guanaco_assets.submission.ids import QUANTIZATION_TAG
-from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, is_gguf_name, parse_spec
+from guanaco_assets.submission.gguf_names import QUANTIZATION_TAG, is_gguf_name
+from guanaco_assets.submission.spec import ModelRef, SubmissionRequest, parse_spec
 
 _HUB_REPO = re.compile(r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
-_HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^?#]*).*", re.IGNORECASE)
+_HUB_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^?#]*)\??([^#]*).*", re.IGNORECASE)
 _S3_ADDRESS = re.compile(r"s3://[A-Za-z0-9][\w.-]{1,254}(/[^/\x00-\x1f]+)*")
-_TAG = re.compile(r"\w[\w.+-]*")
+_WORD = re.compile(r"\w[\w.+-]*")
+# Its last colon is that of a time in a folder's name.
+_TIMED_PATH = re.compile(r".*\d\d:\d\d[^:/]*/[^:]*")
 _NOT_MODEL_PAGES = ("datasets", "spaces", "collections", "papers", "docs", "blog", "models")
 _VIEWS = ("tree", "blob", "resolve", "commit")
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
@@ -96,7 +98,8 @@ def _in_s3(path: str) -> ModelRef:
     """S3 is not asked, so only what looks like a choice is one. A slash at the end says that there is none."""
     prefix, choice = path.rstrip("/"), None
     before, colon, after = path.rpartition(":")
-    if colon and "/" not in after and (is_gguf_name(after) or QUANTIZATION_TAG.fullmatch(after)):
+    is_choice = _is_file_choice(after) or QUANTIZATION_TAG.fullmatch(after)
+    if colon and is_choice and not _TIMED_PATH.fullmatch(path):
         prefix, choice = before.rstrip("/"), after
     elif "/" in path and is_gguf_name(path):
         prefix, _, choice = path.rpartition("/")
@@ -126,7 +129,12 @@ def _on_this_machine(named: str, base: Path) -> ModelRef | None:
 
 
 def _is_choice(text: str) -> bool:
-    return bool(_TAG.fullmatch(text)) or (is_gguf_name(text) and not text.startswith("/"))
+    """Any word will do: the source is listed later, and a refusal then gives the choices."""
+    return bool(_WORD.fullmatch(text)) or _is_file_choice(text)
+
+
+def _is_file_choice(text: str) -> bool:
+    return is_gguf_name(text) and not text.startswith("/")
 
 
 def _on_the_hub(named: str, values: Mapping[str, Any]) -> dict[str, str]:
@@ -161,6 +169,10 @@ def _split(named: str) -> tuple[str, str, str]:
     repo, view = "/".join(parts[:length]).removesuffix(".git"), parts[length:]
     if view[1:3] == ["refs", "pr"]:
         view[1:4] = ["/".join(view[1:4])]
+    if is_gguf_name(shown := parse_qs(page[2].replace("+", "%2B")).get("show_file_info", [""])[0]):
+        # The hub's viewer names the file from the top of the repo, whichever page it lies over.
+        revision = view[1] if len(view) > 1 and view[0] in _VIEWS else ""
+        view = ["blob", revision, *shown.strip("/").split("/")]
     match view:
         case ["blob" | "resolve", revision, *folders, file] if is_gguf_name(file):
             return f"{repo}:{file}", revision, "/".join(folders)

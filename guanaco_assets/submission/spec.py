@@ -22,11 +22,11 @@ from pydantic import (
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import redact
 from guanaco_assets.submission.formatter import NAMES, Formatter, FormatterChoice, read_choice
+from guanaco_assets.submission.gguf_names import is_gguf_name
 from guanaco_assets.submission.reply_options import TemplateVariables
 from guanaco_assets.validation import fits_a_header, no_boolean, problems
 
 IGNORED_KEYS = ("platform", "cluster_name", "validate_params")
-GGUF_SUFFIX = ".gguf"
 MAX_BEST_OF = 16
 MAX_NAME_LENGTH = 100
 _MAX_FAULTS_SHOWN = 40
@@ -172,10 +172,6 @@ class SubmissionSpec(_Section):
         return self.hf_token.get_secret_value() if self.hf_token else None
 
 
-def is_gguf_name(name: str) -> bool:
-    return name.lower().endswith(GGUF_SUFFIX)
-
-
 class ModelRef(BaseModel):
     """Where a model comes from: the hub, a folder, or a `url` in S3. Callers ask what it can do, not which it is.
 
@@ -213,7 +209,10 @@ class ModelRef(BaseModel):
     def private_source(self) -> str | None:
         """The `private_place` with the choice, as the operator would write it."""
         place = self.private_place
-        return f"{place}{'/' if self.chosen_file else ':'}{self.choice}" if place and self.choice else place
+        if not (place and self.choice):
+            return place
+        reads_as_a_path = self.chosen_file and ":" not in (self.url or "").removeprefix("s3://")
+        return f"{place}{'/' if reads_as_a_path else ':'}{self.choice}"
 
     @property
     def private_place(self) -> str | None:
@@ -245,9 +244,13 @@ class ModelRef(BaseModel):
 
     @property
     def identity(self) -> list[str]:
-        """As on the hub, case does not tell repos apart, nor tags."""
-        chosen = [self.chosen_file or self.choice.lower()] if self.choice else []
-        return [self.repo.lower(), (self.subfolder or "").strip("/"), *chosen]
+        """As on the hub, case does not tell repos apart. A GGUF model is known by its files instead."""
+        return [self.repo.lower(), (self.subfolder or "").strip("/")]
+
+    def address_of(self, name: str) -> str:
+        """Of one of its files. It is the same however the place was named."""
+        repo, subfolder = self.identity
+        return "/".join(filter(None, [self.private_place or repo, subfolder, name]))
 
 
 class SubmissionRequest(BaseModel):

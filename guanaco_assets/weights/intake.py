@@ -10,12 +10,13 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.adapter.base import AdaptedSource, base_of
+from guanaco_assets.weights.adapter.config import BASE_OPTION, NO_BASE
 from guanaco_assets.weights.as_is.listing import Vllm
 from guanaco_assets.weights.model import read_again, read_model
 from guanaco_assets.weights.profiles import profile_named, require_profile
 from guanaco_assets.weights.source.files import LocalSource, MetadataReader, Source, SourceGoneError
 from guanaco_assets.weights.source.hub import Hub
-from guanaco_assets.weights.source.kept import kept_copy
+from guanaco_assets.weights.source.kept import kept_copies
 from guanaco_assets.weights.source.opening import open_newest, open_pinned
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
 from guanaco_assets.weights.values import (
@@ -28,7 +29,10 @@ from guanaco_assets.weights.values import (
 )
 
 _PINNED = ("commit", "url", "is_public", "base", "source_files", "source_hashes")
-_NOT_APPLIED = "The adapter beside the model's weights is not merged into them. To use it, name its base in base_repo."
+_FROM_BESIDE = ("special_tokens", "sampling", "warnings")
+_NOT_APPLIED = (
+    f"The adapter beside the model's weights is not merged into them. To use it, name its base in {BASE_OPTION}."
+)
 
 
 def inspect_model(
@@ -53,13 +57,16 @@ def inspect_model(
     try:
         facts = inspect(ref, base, token, earlier)
     except SourceGoneError as error:
-        if not (earlier and (copies := _kept_copies(earlier.sources(ref), store))):
+        if not (earlier and (copies := kept_copies(ref, earlier, store))):
             raise
         gone = f"{error} Meanwhile the store's copy of it at {earlier.commit[:12]} is used."
         facts = inspect(copies[0], copies[1] if earlier.base else None, None, None)
         pinned = {name: getattr(earlier, name) for name in _PINNED}
         pinned["chat_template"] = facts.chat_template or earlier.chat_template  # A base's settings may not be kept.
-        facts = facts.model_copy(update={**pinned, "warnings": (*facts.warnings, gone)})
+        if earlier.ready_format == "gguf":  # Nor are the files that lay beside it.
+            pinned |= {name: getattr(earlier, name) for name in _FROM_BESIDE}
+        facts = facts.model_copy(update=pinned)
+        facts = facts.model_copy(update={"warnings": tuple(dict.fromkeys((*facts.warnings, gone)))})
     require_profile(facts, profile, ref.model_repo)
     return facts
 
@@ -86,7 +93,9 @@ def _inspect(
                 hashes = earlier.base.hashes if earlier and earlier.base else {}
                 base_origin = stack.enter_context(open_newest(base_ref, token, store, hashes))
             except SourceGoneError as error:
-                raise SourceGoneError(f"The base of {origin.label}: {error} Or name another in base_repo.") from None
+                raise SourceGoneError(
+                    f"The base of {origin.label}: {error} Or name another in {BASE_OPTION}."
+                ) from None
             adapted, at_hand = AdaptedSource(origin, base_origin), ref.is_local and base_ref.is_local
             facts = accept(adapted, base_ref.choice, adapted=True, at_hand=at_hand)
             facts = facts.model_copy(update={"chat_template": facts.chat_template or adapted.hidden_template()})
@@ -95,9 +104,7 @@ def _inspect(
             commit = base_origin.commit_of(of_base)
             base = PinnedSource(ref=base_ref.at(commit), commit=commit, files=of_base, hashes=_hashes_in(base_origin))
         elif named_base:
-            raise RefusedError(
-                f"{origin.label} is in GGUF, so it is no adapter that can be merged. Leave base_repo out."
-            )
+            raise RefusedError(f"{origin.label} is in GGUF, so it is no adapter that can be merged. {NO_BASE}")
         else:
             facts = accept(origin, ref.choice, adapted=False, at_hand=ref.is_local)
             files = facts.source_files
@@ -132,21 +139,15 @@ def read_tokenizer(ref: ModelRef, facts: ModelFacts, *, token: str | None, store
             ]
             own, *base = (stack.enter_context(one) for one in opening)
             if facts.ready_format == "gguf":
-                return read_again(own, ref.choice, facts).companions[TOKENIZER_FILE]
+                return read_again(own, None if copies else ref.choice, facts).companions[TOKENIZER_FILE]
             return whole_tokenizer(MetadataReader(AdaptedSource(own, *base) if base else own), facts.vocab_size).content
 
     try:
         return read([])
     except SourceGoneError:
-        if copies := _kept_copies(sources, store):
+        if copies := kept_copies(ref, facts, store):
             return read(copies)
         raise
-
-
-def _kept_copies(sources: Sequence[PinnedSource], store: StoreLocation | None) -> list[ModelRef]:
-    """One for each source, or none."""
-    copies = [copy for one in sources if (copy := kept_copy(one, store))]
-    return copies if len(copies) == len(sources) else []
 
 
 def _accept(

@@ -27,6 +27,7 @@ from guanaco_assets.weights.values import (
     QuantizePlan,
     QuantizeResult,
     StoreLocation,
+    gguf_sources,
     weights_key,
 )
 
@@ -131,6 +132,7 @@ def _build(
         file_format=plan.file_format,
         files=tuple(files),
         check=check,
+        gguf_sources=gguf_sources(ref, facts),
     )
     return QuantizeResult(check=check, manifest=manifest)
 

@@ -8,6 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from guanaco_assets.submission.gguf_names import is_gguf_name
+from guanaco_assets.submission.ids import title
 from guanaco_assets.submission.spec import ModelRef
 
 CONFIG_FILE = "config.json"
@@ -181,9 +183,12 @@ class StoredFile(_Value):
 
     @classmethod
     def of(cls, path: Path) -> "StoredFile":
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-            return cls(name=path.name, size=file.tell(), sha256=digest.hexdigest())
+        return cls(name=path.name, size=path.stat().st_size, sha256=sha256_of(path))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Manifest(_Value):
@@ -198,6 +203,7 @@ class Manifest(_Value):
     file_format: str = "gguf"
     files: tuple[StoredFile, ...]
     check: WeightsCheck
+    gguf_sources: tuple[str, ...] = Field(default=(), description="The addresses of the files of a ready GGUF model.")
     writer: str | None = Field(default=None, description="Whose files these are; the store fills it in.")
 
     @property
@@ -244,6 +250,10 @@ def weights_key(
     Weights that had the fidelity check have a key of their own, so that unchecked ones never stand in for them.
     So have those of a model that an earlier release converted wrongly.
     """
+    if chosen := gguf_sources(ref, facts):  # There are many ways to ask for the same files.
+        files = sorted(map(ref.address_of, facts.source_files))
+        named = ModelRef(repo=title(ref.model_copy(update={"choice": chosen[0]})))
+        return _key(named, AS_IS, [files, facts.commit, AS_IS, FORMAT_VERSION])
     profile = AS_IS if facts.ready_format else profile
     identity: list[object] = [*ref.identity, facts.commit, profile, file_format, FORMAT_VERSION, *facts.mended]
     if facts.base:
@@ -251,6 +261,10 @@ def weights_key(
     if verified:
         identity.append("verified")
     return _key(ref, profile, identity)
+
+
+def gguf_sources(ref: ModelRef, facts: ModelFacts) -> tuple[str, ...]:
+    return tuple(ref.address_of(name) for name in sorted(facts.source_files) if is_gguf_name(name))
 
 
 def _key(ref: ModelRef, profile: str, identity: list[object]) -> str:

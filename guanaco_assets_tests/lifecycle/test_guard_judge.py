@@ -135,7 +135,7 @@ def test_a_chat_judge_with_no_url_is_served_with_its_thinking_off(tmp_path):
     with Site(tmp_path, judge="chat", guard_model=str(model)) as site:
         found = site.json("judge", file)
         [stored] = site.installation.store.entries()
-        assert judge_model.is_a_judges(site.installation.settings, stored.key)
+        assert judge_model.is_a_judges(site.installation, stored.key)
     assert (found["judge"][:6], found["samples"], found["recall"], found["false_alarm_rate"]) == ("chat (", 2, 1, 0)
 
 

@@ -9,14 +9,18 @@ import pytest
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.lifecycle.admin.prune import prune
+from guanaco_assets.lifecycle.evaluations.judge_model import is_a_judges
+from guanaco_assets.lifecycle.installation import store_of
 from guanaco_assets.lifecycle.leases import teardown
 from guanaco_assets.lifecycle.stages.quantize import confirm_source, store_weights
-from guanaco_assets.submission.sources import hub_request
+from guanaco_assets.submission.sources import hub_request, read_source
+from guanaco_assets.weights.quantize import quantize
 from guanaco_assets_tests.harness import Site
 from guanaco_assets_tests.services.minio import Minio
-from guanaco_assets_tests.weights.plans import converted, facts_of, files_under
+from guanaco_assets_tests.weights.plans import converted, facts_of, files_under, plan_for
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.references.adapters import write_adapter
+from guanaco_assets_tests.weights.tiny_gguf import TEMPLATE, write_gguf
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
 
@@ -99,6 +103,36 @@ def test_the_copy_of_a_folder_does_not_change_with_the_folder(stored, tmp_path):
         (folder / "model.safetensors").write_bytes(b"overwritten")
         shutil.rmtree(folder)
         assert (stored(site, site.json("resubmit", first)["submission_id"]) / "model.gguf").read_bytes() == weights
+
+
+@pytest.mark.parametrize("gone", ["repo", "file"])
+def test_the_stored_weights_of_a_gguf_are_its_kept_copy(gone, hub, stored, tmp_path):
+    write_gguf(tmp_path / "repo/F32/m (1).gguf", {"tokenizer.chat_template": None}, split_max_tensors=8)
+    (tmp_path / "repo/chat_template.jinja").write_text(TEMPLATE)
+    (tmp_path / "repo/generation_config.json").write_text('{"temperature": 0.5}')
+    hub.add("org/ready", tmp_path / "repo")
+    with Site(tmp_path, keep_source=True) as site:
+        first = site.submit("org/ready:F32" if gone == "repo" else f"{tmp_path / 'repo'}:F32")
+        weights = stored(site, first)
+        hub.repos.clear()
+        shutil.rmtree(tmp_path / "repo/F32")
+        second = site.json("resubmit", first)["submission_id"]
+        assert "the store's copy of it" in site.log(second)
+        assert (stored(site, second), len(site.installation.store.entries())) == (weights, 1)
+
+
+@pytest.mark.parametrize("judge", ["org/all:q8_0", "org/all:m-Q8_0.gguf", "{}:Q8_0", "{}/m-Q8_0.gguf"])
+def test_only_the_judges_own_gguf_is_spared(judge, hub, tmp_path):
+    folder, spared = tmp_path / "all", []
+    for tag in ("Q8_0", "Q4_0"):
+        write_gguf(folder / f"m-{tag}.gguf")
+    hub.add("org/all", folder)
+    with Site(tmp_path, battle_judge=judge.format(folder)) as site:
+        for source in (f"{place}:{tag}" for place in ("org/all", folder) for tag in ("Q8_0", "Q4_0")):
+            plan = plan_for(read_source(source).model, tmp_path)
+            quantize(plan.model_copy(update={"store": store_of(site.installation.settings)}), print)
+            spared += [source] * is_a_judges(site.installation, plan.key)
+    assert spared == [f"{'org/all' if judge.startswith('org') else folder}:Q8_0"]
 
 
 @pytest.mark.parametrize("field", ["model_repo", "base_repo", "reward_repo"])

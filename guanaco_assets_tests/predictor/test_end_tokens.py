@@ -6,7 +6,8 @@ import pytest
 
 from guanaco_assets.predictor.draws import Draw
 from guanaco_assets.predictor.engines.vllm import VllmServer
-from guanaco_assets.predictor.tokens import END_NAMES, PromptTokenizer
+from guanaco_assets.predictor.tokens import PromptTokenizer
+from guanaco_assets.submission.control_tokens import END_NAMES, OTHER_END_NAMES
 from guanaco_assets.submission.spec import GenerationParams
 from guanaco_assets_tests.predictor.endpoints import running, stored_plan
 from guanaco_assets_tests.predictor.engines import ENGINES
@@ -16,7 +17,7 @@ from guanaco_assets_tests.weights.tiny_models import write_llama
 FIRST = 260
 # Two are there already. llama.cpp takes the others only from a vocabulary without <|fim_pad|> and <|repo_name|>.
 LEFT_OUT = ("<|eot_id|>", "</s>", "<PAD>", "[PAD]", "<reponame>")
-ADDED = ["<|eot_id|>", "<|start_header_id|>", *(name for name in END_NAMES if name not in LEFT_OUT)]
+ADDED = ["<|eot_id|>", "<|start_header_id|>", *(name for name in END_NAMES + OTHER_END_NAMES if name not in LEFT_OUT)]
 
 
 def only_ends_its_turn(tensors):

@@ -34,6 +34,9 @@ def _among_files(tmp_path, monkeypatch):
         ("hf.co/org/name:latest", (None, None, None)),
         ("org/name:a@b c.gguf", (None, None, "a@b c.gguf")),
         (f"org/name:{FILE}@v2", ("v2", None, FILE)),
+        (f"{PAGE}?show_file_info={FILE}", (None, None, FILE)),
+        (f"{PAGE}/tree/v2/big?a=b&show_file_info=big%2Fa+b.gguf#top", ("v2", "big", "a+b.gguf")),
+        (f"{PAGE}?show_file_info=model.safetensors", (None, None, None)),
         (f"{PAGE}/blob/main/{FILE}", ("main", None, FILE)),
         (f"{PAGE}/resolve/v2/big/a%2Bb.GGUF?download=true", ("v2", "big", "a+b.GGUF")),
     ],
@@ -56,7 +59,10 @@ def test_a_choice_on_the_hub_is_read_here_and_again_by_a_server(source, expected
         ("at-12:30", "at-12:30", None, "local-at-12-30_v1"),
         ("at-12:30:F16", "at-12:30", "F16", "local-at-12-30-f16_v1"),
         (f"at-12:30/{FILE}", "at-12:30", FILE, "local-tiny-q4-k-m_v1"),
-        ("s3://bucket/a:1/m-00001-of-00002.gguf", "s3://bucket/a:1", "m-00001-of-00002.gguf", "s3-m_v1"),
+        ("s3://bucket/at-12:30/m-00001-of-00002.gguf", "s3://bucket/at-12:30", "m-00001-of-00002.gguf", "s3-m_v1"),
+        ("s3://bucket/a:1:m.gguf", "s3://bucket/a:1", "m.gguf", "s3-m_v1"),
+        ("s3://bucket/two:a/x-Q4_0.gguf", "s3://bucket/two", "a/x-Q4_0.gguf", "s3-x-q4-0_v1"),
+        ("s3://bucket/phi:q4", "s3://bucket/phi", "q4", "s3-phi-q4_v1"),
         ("s3://bucket/run:IQ4_XS", "s3://bucket/run", "IQ4_XS", "s3-run-iq4-xs_v1"),
         ("s3://bucket/at-12:30", "s3://bucket/at-12:30", None, "s3-at-12-30_v1"),
         ("s3://bucket/m.gguf/", "s3://bucket/m.gguf", None, "s3-m-gguf_v1"),
@@ -83,12 +89,6 @@ def test_a_file_is_found_beside_the_submission_file_and_names_its_variants():
     request = read_source("files/model.yaml")
     assert request.model.private_source == str(Path("files").resolve() / FILE)
     assert grid(request, ["best_of=1,2"])["best_of=2"].spec.model_name == "Tiny-Q4_K_M best_of=2"
-
-
-def test_only_a_choice_that_is_made_is_part_of_the_identity():
-    whole, upper, lower, other = (read_source(f"Org/name{tag}").model for tag in ("", ":Q8_0", ":q8_0", ":F16"))
-    assert whole.identity == ["org/name", ""]
-    assert whole.identity != upper.identity == lower.identity != other.identity
 
 
 @pytest.mark.parametrize("field", ["base_repo", "reward_repo"])

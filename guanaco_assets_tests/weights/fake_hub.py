@@ -18,6 +18,7 @@ from guanaco_assets_tests.loopback import serve
 SIGNATURE = "signed-secret-0123"
 # A closed range of weights is taken for intake's if it is shorter than this, or begins where the header does.
 _LEAST_DOWNLOAD = 2**14
+_HEADER_STARTS = {".safetensors": "8", ".gguf": "0"}
 _SENT_AT_ONCE = 2**20
 
 
@@ -128,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(403, {"X-Error-Code": "GatedRepo"})
         elif ".." in name or not (repo.folder / name).is_file():
             self._answer(404, {"X-Error-Code": "EntryNotFound"})
-        elif name.endswith(".safetensors") and not signed:
+        elif name.endswith(tuple(_HEADER_STARTS)) and not signed:
             hub.redirects += 1
             sha256 = sha256_of(repo.folder / name)
             location = f"{hub.files_url}{quote(unquote(self.path))}?Signature={SIGNATURE}"
@@ -142,8 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_file(self, hub, path, name):
         size = path.stat().st_size
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        header_start = _HEADER_STARTS.get(path.suffix)
         is_download = not (asked and asked[2]) or (
-            name.endswith(".safetensors") and asked[1] != "8" and int(asked[2]) - int(asked[1]) >= _LEAST_DOWNLOAD
+            header_start not in (None, asked[1]) and int(asked[2]) - int(asked[1]) >= _LEAST_DOWNLOAD
         )
         status, headers, start, end = 200, {}, 0, size
         if asked and not hub.ignores_ranges:

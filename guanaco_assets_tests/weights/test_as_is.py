@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +19,6 @@ from guanaco_assets.weights.as_is.config import harmless
 from guanaco_assets.weights.as_is.listing import Vllm
 from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import StoredFile
 from guanaco_assets_tests.weights.plans import facts_of, plan_for
 from guanaco_assets_tests.weights.safetensors_files import tensors_in
 from guanaco_assets_tests.weights.tiny_models import edit_json, write_llama, write_safetensors
@@ -344,9 +344,11 @@ def test_a_lora_is_merged_by_name_or_refused(tmp_path):
 
 
 def test_a_folder_is_hashed_once_unless_it_changes(tmp_path, monkeypatch):
-    folder, hashed, of = unknown(tmp_path / "model"), [], StoredFile.of
+    folder, hashed, of = unknown(tmp_path / "model"), [], hashlib.file_digest
     monkeypatch.setattr(time, "time_ns", lambda: int(time.time() + 10) * 10**9)
-    monkeypatch.setattr(StoredFile, "of", lambda path: hashed.append(path.name) or of(path))
+    monkeypatch.setattr(
+        hashlib, "file_digest", lambda file, kind: hashed.append(Path(file.name).name) or of(file, kind)
+    )
     plan = plan_for(folder, tmp_path, file_format="safetensors")
     assert on_vllm(folder, earlier=plan.facts).commit == plan.facts.commit
     quantize(plan, print)

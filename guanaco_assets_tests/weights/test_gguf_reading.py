@@ -1,5 +1,6 @@
 """What is read from a ready GGUF model, and which of a source's files that is."""
 
+import json
 import re
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import pytest
 from gguf import LlamaFileType
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.sources import read_source
 from guanaco_assets.weights.gguf.choice import chosen_files, holds_gguf
 from guanaco_assets.weights.gguf.reading import read_gguf
 from guanaco_assets.weights.source.files import LocalSource
+from guanaco_assets_tests.weights.plans import plan_for
 from guanaco_assets_tests.weights.tiny_gguf import TEMPLATE, ready_of, source_of, vocabulary, write_gguf
 
 REPO = [
@@ -93,6 +96,35 @@ def test_a_template_beside_the_file_is_taken_only_if_it_has_none(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("settings", "file", "taken", "bos"),
+    [
+        ({"chat_template": "own", "bos_token": "</s>"}, None, "own", "</s>"),
+        ({"chat_template": "other", "bos_token": "<|begin_of_text|>"}, None, None, "<s>"),
+        ({"chat_template": "other", "bos_token": "a"}, None, None, "<s>"),
+        ({"chat_template": "other", "added_tokens_decoder": {"0": {"content": "<pad>"}}}, None, None, "<s>"),
+        ({"bos_token": "</s>"}, "<|im_start|>", None, "<s>"),
+        ({"bos_token": "<bos>"}, "own", "own", "<s>"),
+        ([], "own", "own", "<s>"),
+    ],
+)
+def test_a_template_beside_the_file_must_fit_its_vocabulary(tmp_path, settings, file, taken, bos):
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    if file:
+        (tmp_path / "chat_template.jinja").write_text(file)
+    facts = ready_of(write_gguf(tmp_path / "m.gguf", {"tokenizer.chat_template": None})).facts
+    assert (facts.chat_template, facts.special_tokens["bos_token"]) == (taken, bos)
+    origin = "chat_template.jinja" if file else "tokenizer_config.json"
+    assert f"{origin} beside it is {'used' if taken else 'not used'}" in facts.warnings[0]
+
+
+def test_the_models_own_tokenizer_vouches_for_markers_that_are_text(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", {"tokenizer.chat_template": None})
+    (tmp_path / "tokenizer.json").write_bytes(ready_of(path).companions["tokenizer.json"])
+    (tmp_path / "chat_template.jinja").write_text("[INST]")
+    assert ready_of(path).facts.chat_template == "[INST]"
+
+
+@pytest.mark.parametrize(
     ("architecture", "kind", "lacking"),
     [
         ("k2-horizon", "ssm_beta", None),  # newer than the `gguf` package
@@ -142,7 +174,44 @@ def test_without_a_match_the_choices_are_listed_and_each_works(choice):
         chosen_files(named(*REPO), choice)
     listed = str(refusal.value).rpartition(": ")[2].removesuffix(".").split(", ")
     assert {"Q4_K", "UD-Q4_K_XL", "Q8_0", "a-Q2_K.gguf"} <= set(listed)
-    assert len({chosen_files(named(*REPO), one)[0] for one in listed}) == len(listed) == 11
+    assert len({chosen_files(named(*REPO), one)[0] for one in listed}) == len(listed) == 12
+
+
+@pytest.mark.parametrize(
+    ("names", "choices"),
+    [
+        (["m-Q4_K_M-imatrix.gguf", "m-IQ3_M-imatrix.gguf", "m-F16.gguf"], "F16, IQ3_M, Q4_K_M"),
+        (["m-MTP-Q4_0.gguf", "m-F16.gguf", "m.imatrix.gguf", "m-BF16-imatrix.gguf"], "F16, Q4_0"),
+        (["phi-q4.gguf", "phi-fp16.gguf", "phi-F8.gguf"], "phi-F8.gguf, fp16, q4"),
+        (["a/x-Q4_0.gguf", "b/x-Q4_0.gguf"], "a/x-Q4_0.gguf, b/x-Q4_0.gguf"),
+    ],
+)
+def test_every_model_is_listed_in_a_way_that_works_in_s3_too(names, choices):
+    with pytest.raises(RefusedError, match=re.escape(f"source: {choices}.")):
+        chosen_files(named(*names), None)
+    for choice in choices.split(", "):
+        ref = read_source(f"s3://bucket/models:{choice}").model
+        assert (ref.url, len(chosen_files(named(*names), ref.choice))) == ("s3://bucket/models", 1)
+
+
+def test_an_importance_matrix_is_no_model():
+    with pytest.raises(RefusedError, match="none is a language model"):
+        chosen_files(named("m-imatrix.gguf"), None)
+
+
+def test_the_same_files_have_one_key_however_they_are_asked_for(hub, tmp_path):
+    def key(source):
+        return plan_for(read_source(source).model, tmp_path).key
+
+    folder, part = tmp_path / "one", "x (1)-00002-of-00003.gguf"
+    write_gguf(folder / "F32/x (1).gguf", split_max_tensors=8)
+    hub.add("org/one", folder)
+    on_the_hub = ("org/one", "org/one:f32", f"org/one:{part}", f"hf.co/org/one/blob/main/F32/{part}")
+    [remote] = set(map(key, on_the_hub))
+    [local] = {key(f"{folder}{more}") for more in ("", ":F32", "/F32", f"/F32/{part}")}
+    assert (remote[:-16], local[:-16]) == ("org-x-1-as-is-", "local-x-1-as-is-")
+    write_gguf(folder / "F16/x (1).gguf", split_max_tensors=8)
+    assert key("org/one:F32") == remote != key("org/one:F16")
 
 
 def test_a_tag_that_two_models_have_is_refused():

@@ -137,12 +137,18 @@ def test_a_server_that_dies_mid_upload_loses_nothing(minio, location, client, bu
     assert store.put(*large, "b").writer == "b"
 
 
-def test_a_source_lists_the_gguf_files_one_level_down(location, client, bucket):
+def test_a_source_looks_below_its_safetensors_only_for_a_choice(location, client, bucket):
     client.create_bucket(Bucket=bucket)
-    for name in ("model.safetensors", "Q8_0/a.gguf", "Q8_0/notes.txt", "old/Q8_0/a.gguf"):
+    for name in ("model.safetensors", "Q8_0/a.gguf"):
         client.put_object(Bucket=bucket, Key=f"run/{name}", Body=b"")
     with open_bucket(f"s3://{bucket}/run", "", location) as source:
-        assert set(source.names) == {"model.safetensors", "Q8_0/a.gguf"}
+        assert set(source.names) == {"model.safetensors"}
+    with (
+        open_bucket(f"s3://{bucket}/run", "", location, choice="Q8_0") as above,
+        open_bucket(f"s3://{bucket}/run/Q8_0", "", location) as own,
+    ):
+        assert set(above.names) == {"model.safetensors", "Q8_0/a.gguf"}
+        assert above.commit_of(["Q8_0/a.gguf"]) == own.commit_of(["a.gguf"])
 
 
 def failing(times):

@@ -19,13 +19,14 @@ from guanaco_assets.weights.quantize import quantize
 from guanaco_assets.weights.source.hub import Hub
 from guanaco_assets.weights.store.s3_upload import S3Upload
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import StoreLocation
+from guanaco_assets.weights.values import ModelRef, StoreLocation
 from guanaco_assets_tests.harness import eventually
 from guanaco_assets_tests.services.minio import Minio
-from guanaco_assets_tests.weights.fake_hub import FakeHub
+from guanaco_assets_tests.weights.fake_hub import FakeHub, sha256_of
 from guanaco_assets_tests.weights.plans import files_under, plan_for
 from guanaco_assets_tests.weights.references import cases
 from guanaco_assets_tests.weights.references.adapters import write_adapter
+from guanaco_assets_tests.weights.tiny_gguf import write_gguf
 from guanaco_assets_tests.weights.tiny_models import write_llama
 
 REPO, FILE, TOKEN, RANGE = "org/tiny", "model.safetensors", "hf_secret0123", 20_001
@@ -283,3 +284,15 @@ def test_a_kept_copy_is_streamed_into_s3_and_out_again(plan, expected, in_s3, hu
     hub.repos.clear()
     assert stored_files(in_s3(plan)) == expected
     assert not list(plan.download_dir.glob(f"{FILE}*"))
+
+
+@pytest.mark.parametrize("store", ["folder", pytest.param("s3", marks=pytest.mark.services)])
+def test_a_split_gguf_in_a_subfolder_arrives_whole_through_a_reset(store, request, hub, pauses, tmp_path):
+    write_gguf(tmp_path / "repo/big F32/m (1).gguf", split_max_tensors=8)
+    parts = sorted((tmp_path / "repo/big F32").iterdir())
+    hub.add(REPO, tmp_path / "repo", token=TOKEN)
+    plan = plan_for(ModelRef(repo=REPO, choice="f32"), tmp_path, token=TOKEN)
+    hub.resets[broken := f"big F32/{parts[0].name}"] = 1
+    files, _ = stored_files(request.getfixturevalue("in_s3")(plan) if store == "s3" else plan)
+    assert [file.sha256 for file in files if file.name.endswith(".gguf")] == [sha256_of(part) for part in parts]
+    assert (hub.resets[broken], hub.authorizations["files"]) == (0, {None})

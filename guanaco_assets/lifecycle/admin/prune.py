@@ -89,12 +89,14 @@ def _users(installation: Installation, entries: list[StoredEntry]) -> dict[str, 
 def _unused(installation: Installation, entries: list[StoredEntry], retired_before: float | None) -> list[StoredEntry]:
     with installation.registry.read() as registry:
         needed = _needed(installation, registry, retired_before)
-    return [one for one in entries if one.key not in needed and not is_a_judges(installation.settings, one.key)]
+    return [one for one in entries if one.key not in needed and not is_a_judges(installation, one.key)]
 
 
 def delete_if_unused(installation: Installation, key: str, retired_before: float | None = None) -> bool:
+    if is_a_judges(installation, key):
+        return False
     with installation.registry.write() as registry:
-        if key in _needed(installation, registry, retired_before) or is_a_judges(installation.settings, key):
+        if key in _needed(installation, registry, retired_before):
             return False
         for submission_id in registry.weights.detach(key):
             registry.logs.add(submission_id, "Its weights were pruned.")

@@ -28,6 +28,7 @@ from guanaco_assets.settings import Settings
 from guanaco_assets.submission.formatter import Formatter
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import GenerationParams, ModelRef
+from guanaco_assets.weights.gguf.choice import is_chosen
 from guanaco_assets.weights.profiles import loaded_bytes
 from guanaco_assets.weights.values import AS_IS, FileFormat, key_slug
 
@@ -129,14 +130,24 @@ def judge_client(
     return ChatClient(server, model, fix, service, progress=progress)
 
 
-def is_a_judges(settings: Settings, key: str) -> bool:
-    """Whether stored weights are of a configured judge's repo, at any commit. The hub is not asked."""
+def is_a_judges(installation: Installation, key: str) -> bool:
+    """Whether stored weights are of a configured judge's model, at any commit. The hub is not asked."""
+    settings = installation.settings
     guard = settings.guard_model if settings.serves_safety_judge else None
     for named in filter(None, [guard, None if settings.battle_judge_url else settings.battle_judge]):
         with suppress(RefusedError):
-            if key.rpartition("-")[0] in (key_slug(_source(settings, named), one) for one in (_PROFILE, AS_IS)):
+            if _is_of(_source(settings, named), installation, key):
                 return True
     return False
+
+
+def _is_of(ref: ModelRef, installation: Installation, key: str) -> bool:
+    slug = key.rpartition("-")[0]
+    if slug.endswith(AS_IS) and (manifest := installation.store.manifest(key)) and manifest.gguf_sources:
+        place = f"{ref.address_of('')}/"
+        names = [one.removeprefix(place) for one in manifest.gguf_sources if one.startswith(place)]
+        return bool(names) and is_chosen(names, ref.choice)
+    return not ref.choice and slug in (key_slug(ref, one) for one in (_PROFILE, AS_IS))
 
 
 def _source(settings: Settings, named: str) -> ModelRef:

@@ -6,7 +6,7 @@ from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
 from guanaco_assets.submission.sources import locate_model
 from guanaco_assets.submission.spec import ModelRef
-from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, read_lora_config
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, BASE_OPTION, MERGE_IT, NO_BASE, read_lora_config
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.source.shards import has_weights
 from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template
@@ -23,7 +23,7 @@ def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bo
     label = source.label
     if ADAPTER_CONFIG_FILE not in source.names or (has_weights(source) and not named):
         if named:
-            raise RefusedError(f"{label} has no {ADAPTER_CONFIG_FILE}, so it is no adapter. Leave base_repo out.")
+            raise RefusedError(f"{label} has no {ADAPTER_CONFIG_FILE}, so it is no adapter. {NO_BASE}")
         return None
     if reward:
         raise RefusedError(f"{label} is an adapter, which cannot be a reward model. {MERGE_IT}")
@@ -40,7 +40,7 @@ def base_of(source: Source, ref: ModelRef, named: ModelRef | None, *, reward: bo
         base = locate_model(stated, Path() if ref.private_place else None)
     except ValueError:
         names = f"names as its base {printable(stated[:200])}, which cannot be used here" if stated else "names no base"
-        raise RefusedError(f"The adapter {label} {names}. Name its base in base_repo.") from None
+        raise RefusedError(f"The adapter {label} {names}. Name its base in {BASE_OPTION}.") from None
     return base.at(config.revision) if config.revision else base
 
 

@@ -13,7 +13,9 @@ from guanaco_assets.validation import problems
 from guanaco_assets.weights.families.layout import Size
 
 ADAPTER_CONFIG_FILE = "adapter_config.json"
-OTHER_BASE = "If it was trained on another model, name that in base_repo."
+BASE_OPTION = "base_repo or --base"
+NO_BASE = "Leave base_repo and --base out."
+OTHER_BASE = f"If it was trained on another model, name that in {BASE_OPTION}."
 MERGE_IT = "Merge it with peft's merge_and_unload(), and submit the result."
 
 # Options with which the change to a matrix is not a plain product of two.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from guanaco_assets.errors import RefusedError
-from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, MERGE_IT, OTHER_BASE, LoraConfig
+from guanaco_assets.weights.adapter.config import ADAPTER_CONFIG_FILE, BASE_OPTION, MERGE_IT, OTHER_BASE, LoraConfig
 from guanaco_assets.weights.adapter.places import Place, Places, common_name
 from guanaco_assets.weights.adapter.saved import SavedAdapter, sort_tensors
 from guanaco_assets.weights.adapter.targets import Targets, no_place
@@ -172,7 +172,7 @@ class _Merge:
         if tensor.dtype not in FLOAT_BYTES:
             raise RefusedError(
                 f"The adapter in {self._label} changes {name[:120]}, which its base holds as {tensor.dtype[:20]}. "
-                "Name the 16-bit model in base_repo."
+                f"Name the 16-bit model in {BASE_OPTION}."
             )
         return tensor
 

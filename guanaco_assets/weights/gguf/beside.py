@@ -1,15 +1,20 @@
 """What a GGUF file leaves unsaid, from the files that lie beside it."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.control_tokens import TURN_MARKER
 from guanaco_assets.weights.gguf.tokenizer import GgufTokenizer, UnknownTokenizerError
 from guanaco_assets.weights.source.files import MetadataReader, Source
 from guanaco_assets.weights.tokenizer.added_tokens import whole_tokenizer
-from guanaco_assets.weights.tokenizer.files import refusing_malformed
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, named_tokens
+from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE, refusing_malformed
 from guanaco_assets.weights.tokenizer.vocabulary import without_stray_padding
-from guanaco_assets.weights.values import TOKENIZER_FILE
+from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, TOKENIZER_FILE
 
 
 class Beside:
@@ -24,6 +29,50 @@ class Beside:
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         return self._source.read(self.in_source[name], start, length)
+
+
+class FoundTemplate(NamedTuple):
+    text: str | None
+    special_tokens: dict[str, str]
+    warnings: list[str]
+
+
+def template_beside(own: GgufTokenizer, files: MetadataReader, label: str) -> FoundTemplate:
+    """For a file that has none. A folder of downloads holds other models' files too, so it must fit the vocabulary."""
+    settings: dict[str, Any] = {}
+    with suppress(RefusedError):
+        settings = files.read_object(SETTINGS_FILE)
+    if not (template := chat_template(files, settings)):
+        return FoundTemplate(None, {}, [])
+    in_settings = SETTINGS_FILE if settings.get("chat_template") else PROCESSOR_TEMPLATE_FILE
+    origin = TEMPLATE_FILE if files.contents.get(TEMPLATE_FILE) else in_settings
+    settings_fit = _settings_fit(own, settings)
+    if (settings_fit or origin != SETTINGS_FILE) and _template_fits(own, template, files):
+        taken = f"{label} has no chat template, so the one in the {origin} beside it is used."
+        return FoundTemplate(template, named_tokens(settings) if settings_fit else {}, [taken])
+    left = (
+        f"{label} has no chat template, and the {origin} beside it is not used, since it names tokens that the model "
+        f"lacks. If it is the model's own, put its {TOKENIZER_FILE} there too."
+    )
+    return FoundTemplate(None, {}, [left])
+
+
+def _settings_fit(own: GgufTokenizer, settings: Mapping[str, Any]) -> bool:
+    ends = {text for role, text in named_tokens(settings).items() if role in ("bos_token", "eos_token")}
+    try:
+        added = {int(number): one["content"] for number, one in settings.get("added_tokens_decoder", {}).items()}
+        # A padding token may have been added beyond the embedding.
+        return ends <= own.markers and all(own.spells(n, text) for n, text in added.items() if n < len(own.tokens))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+
+
+def _template_fits(own: GgufTokenizer, template: str, files: MetadataReader) -> bool:
+    if own.ids.keys() >= set(TURN_MARKER.findall(template)):
+        return True
+    with suppress(RefusedError):  # Llama 2 and Zephyr spell their markers as text.
+        return _original(own, files) is not None
+    return False
 
 
 def best_tokenizer(own: GgufTokenizer, files: MetadataReader) -> tuple[bytes, list[str]]:
@@ -52,9 +101,6 @@ def _original(own: GgufTokenizer, files: MetadataReader) -> bytes | None:
         vocab = saved["model"]["vocab"]
         texts = {n: text for text, n in vocab.items()} if isinstance(vocab, dict) else dict(enumerate(dict(vocab)))
         texts |= {token["id"]: token["content"] for token in saved.get("added_tokens") or []}
-        # The converter writes the spaces of an added token as they read. It pads the vocabulary by a few rows.
-        is_same = size / 2 < len(texts) and all(
-            0 <= number < size and own.tokens[number] in (text, text.replace("▁", " "))
-            for number, text in texts.items()
-        )
+        # The converter pads the vocabulary by a few rows.
+        is_same = size / 2 < len(texts) and all(own.spells(number, text) for number, text in texts.items())
     return content if is_same else None

@@ -2,17 +2,17 @@
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.submission.defaults import sampling_in
-from guanaco_assets.weights.gguf.beside import Beside, best_tokenizer
+from guanaco_assets.submission.gguf_names import part_name
+from guanaco_assets.weights.gguf.beside import Beside, best_tokenizer, template_beside
 from guanaco_assets.weights.gguf.bundled import why_unloadable
-from guanaco_assets.weights.gguf.choice import chosen_files, part_name
+from guanaco_assets.weights.gguf.choice import chosen_files
 from guanaco_assets.weights.gguf.header import MAX_TENSORS, Header, Tensor, read_header
 from guanaco_assets.weights.gguf.kind import language_architecture, quantized_as
 from guanaco_assets.weights.gguf.shape import read_shape
 from guanaco_assets.weights.gguf.tokenizer import GgufTokenizer
 from guanaco_assets.weights.ready import Ready
 from guanaco_assets.weights.source.files import MetadataReader, Source
-from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, chat_template, named_tokens, usable_template
-from guanaco_assets.weights.tokenizer.files import SETTINGS_FILE
+from guanaco_assets.weights.tokenizer.chat_template import TEMPLATE_FILE, named_tokens, usable_template
 from guanaco_assets.weights.values import GENERATION_CONFIG_FILE, MODEL_FILE, TOKENIZER_FILE, ModelFacts
 
 # Each setting's name in generation_config.json, and in a header.
@@ -39,11 +39,13 @@ def read_gguf(source: Source, choice: str | None) -> Ready:
     beside = Beside(source, names[0])
     files = MetadataReader(beside)
     content, warnings = best_tokenizer(tokenizer, files)
-    template, settings, sampling = usable_template(header.text("tokenizer.chat_template")), {}, _sampling(header)
+    template, sampling = usable_template(header.text("tokenizer.chat_template")), _sampling(header)
+    special_tokens = tokenizer.special_tokens
     if not template:  # as in the files that `guanaco quantize` writes
-        settings = files.read_object(SETTINGS_FILE)
-        template = chat_template(files, settings)
-        sampling = sampling or sampling_in(files.read_object(GENERATION_CONFIG_FILE))
+        template, named, doubts = template_beside(tokenizer, files, header.label)
+        special_tokens, warnings = special_tokens | named, warnings + doubts
+        if template and not sampling:
+            sampling = sampling_in(files.read_object(GENERATION_CONFIG_FILE))
     sizes |= {beside.in_source[name]: len(data) for name, data in files.contents.items()}
 
     count = len(names)
@@ -58,7 +60,7 @@ def read_gguf(source: Source, choice: str | None) -> Ready:
         weights_file=stored[0],
         quantized_as=quantized_as(header, tensors.values()),
         chat_template=template,
-        special_tokens=named_tokens(tokenizer.special_tokens | settings),
+        special_tokens=named_tokens(special_tokens),
         sampling=sampling,
         bos_token_id=tokenizer.bos_id,
         eos_token_ids=tokenizer.eos_ids,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gguf import TokenType
 
 from guanaco_assets.errors import RefusedError
+from guanaco_assets.submission.control_tokens import END_NAMES
 from guanaco_assets.weights.families.gemma4 import MARKUP
 from guanaco_assets.weights.gguf.bundled import NEWER_ENGINE
 from guanaco_assets.weights.gguf.header import Header
@@ -28,13 +29,7 @@ _ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "sep": "seperator", "pad
 _SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 # These have merges as GPT-2 has, but spell text as SentencePiece does.
 _SPELT_AS_TEXT = ("gemma4", "sarvam-moe")
-# llama.cpp takes these for control tokens that end a reply, whatever the file says. It does so with </s> too, which is
-# an ordinary token in the vocabularies of Qwen and Gemma.
-_END_NAMES = (
-    *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<|flush|>"),
-    *("<|calls|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<EOT>", "[EOT]", "[EOS]", "<eos>", "<turn|>"),
-    *("<|tool_response>", "<end_of_utterance>", "<\uff5cend\u2581of\u2581sentence\uff5c>", "[e~[", "<|ifm|im_end|>"),
-)
+_ENDS = (*END_NAMES, "<|eot|>")  # The bundled llama.cpp does not know this one by its name.
 
 
 class UnknownTokenizerError(RefusedError):
@@ -97,7 +92,7 @@ class GgufTokenizer:
 
     @property
     def eos_ids(self) -> tuple[int, ...]:
-        ends = [*map(self._id_of, END_ROLES), *map(self.ids.get, _END_NAMES)]
+        ends = [*map(self._id_of, END_ROLES), *map(self.ids.get, _ENDS)]
         # In gpt-oss and Solar it ends only one message of a reply.
         goes_on = self.ids.get("<|end|>") if {"<|call|>", "<|calls|>"} & self.ids.keys() else None
         if found := tuple(dict.fromkeys(end for end in ends if end is not None and end != goes_on)):
@@ -111,6 +106,15 @@ class GgufTokenizer:
     def special_tokens(self) -> dict[str, str]:
         named = {f"{role}_token": self._id_of(name) for role, name in _ROLES.items()}
         return {role: self.tokens[number] for role, number in named.items() if number is not None}
+
+    @property
+    def markers(self) -> set[str]:
+        """The tokens that are no ordinary text."""
+        return {*self.special_tokens.values(), *(text for text, _ in self._added().values())}
+
+    def spells(self, number: int, text: str) -> bool:
+        """The converter writes the spaces of an added token as they read."""
+        return 0 <= number < len(self.tokens) and self.tokens[number] in (text, text.replace("▁", " "))
 
     def build(self) -> bytes:
         if self._model == "llama":
@@ -134,7 +138,7 @@ class GgufTokenizer:
         whole = {int(TokenType.CONTROL): True, int(TokenType.UNKNOWN): True, int(TokenType.USER_DEFINED): False}
         special = {number: whole[kind] for number, kind in enumerate(self._kinds) if kind in whole}
         # The converter unmarks Gemma 4's markup so that it shows in replies. A person must not be able to type it.
-        names = (*_END_NAMES, *MARKUP) if self._model == "gemma4" else _END_NAMES
+        names = (*_ENDS, *MARKUP) if self._model == "gemma4" else _ENDS
         special |= {self.ids[name]: True for name in names if name in self.ids}
         return {number: (self.tokens[number], is_control) for number, is_control in special.items()}
 

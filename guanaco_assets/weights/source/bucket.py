@@ -11,7 +11,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 
 from guanaco_assets.errors import GuanacoError, RefusedError, TransientError
 from guanaco_assets.outages import OutageError, Service
-from guanaco_assets.submission.spec import is_gguf_name
+from guanaco_assets.submission.gguf_names import is_gguf_name
 from guanaco_assets.weights.ranges import Pieces
 from guanaco_assets.weights.source.files import SourceGoneError
 from guanaco_assets.weights.store.s3_client import make_client, object_pieces
@@ -23,18 +23,18 @@ _MOST_FILES = 10_000
 class BucketSource:
     """The files as they were when it was made. The server is the store's, even if the store is a folder."""
 
-    def __init__(self, url: str, subfolder: str, store: StoreLocation | None, known: Iterable[StoredFile] = ()) -> None:
+    def __init__(
+        self, url: str, subfolder: str, store: StoreLocation | None, known: Iterable[StoredFile], choice: str | None
+    ) -> None:
         self._hashes = {file.name: file.sha256 for file in known}
         self.label = f"{url.rstrip('/')}/{subfolder}".rstrip("/")
         self._bucket, _, self._prefix = f"{self.label}/".removeprefix("s3://").partition("/")
         self._holds_the_store = bool(store and store.is_s3)
         self._client = make_client(store)
         self._files = self._listing("/")
-        below = self._listing("")
-        if any(name.endswith(".safetensors") for name in self._files):
-            below = {name: file for name, file in below.items() if is_gguf_name(name) and name.count("/") == 1}
         # A large GGUF model has a folder for each quantization, and a message can name the checkpoints of a run.
-        self._files |= below
+        if choice or not any(name.endswith(".safetensors") for name in self._files):
+            self._files |= self._listing("")
         if not self._files:
             raise SourceGoneError(f"There is nothing under {self.label}/. Check the address.")
         self.names = self._files.keys()
@@ -45,7 +45,10 @@ class BucketSource:
     def commit_of(self, names: Iterable[str]) -> str:
         """An object's ETag changes with its content, so nothing need be downloaded."""
         stamps = [(name, self._files.get(name)) for name in sorted(names)]
-        return hashlib.sha256(json.dumps([self.label, stamps]).encode()).hexdigest()[:40]
+        identity: list[object] = [self.label, stamps]
+        if any(is_gguf_name(name) for name, _ in stamps):  # It may be named from its own prefix, or from one above.
+            identity = [(f"{self.label}/{name}", stamp) for name, stamp in stamps]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:40]
 
     def read(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         size, _ = self._files[name]

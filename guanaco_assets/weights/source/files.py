@@ -13,7 +13,7 @@ from guanaco_assets.process import usable_cores
 from guanaco_assets.submission.spec import ModelRef
 from guanaco_assets.weights.disk import disk_faults
 from guanaco_assets.weights.ranges import Pieces
-from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, FileHash, StoredFile
+from guanaco_assets.weights.values import PROCESSOR_TEMPLATE_FILE, FileHash, sha256_of
 
 MAX_METADATA_BYTES = 100_000_000
 _TICK_NANOSECONDS = 50_000_000
@@ -87,7 +87,8 @@ class LocalSource:
         hashed = sorted(set(names) - {PROCESSOR_TEMPLATE_FILE})
         with disk_faults(Path(self.label)), ThreadPoolExecutor(usable_cores()) as pool:
             self.hashes = dict(zip(hashed, pool.map(self._hash, hashed), strict=True))
-        digests = [(name, self.hashes[name].sha256) for name in hashed]
+        # A GGUF file one level down has the same commit when its own folder is named.
+        digests = sorted((name.rpartition("/")[2], self.hashes[name].sha256) for name in hashed)
         return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:40]
 
     def stamp(self, name: str) -> tuple[int, ...]:
@@ -101,7 +102,7 @@ class LocalSource:
         # A write within the same tick of the file system's clock would leave the stamp as it is.
         changed = stamp[-1]
         is_settled = time.time_ns() - changed > (_TICK_NANOSECONDS if changed % 10**9 else 2 * 10**9)
-        return FileHash(sha256=StoredFile.of(self.paths[name]).sha256, stamp=stamp if is_settled else ())
+        return FileHash(sha256=sha256_of(self.paths[name]), stamp=stamp if is_settled else ())
 
 
 class MetadataReader:

@@ -10,7 +10,17 @@ from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.progress import Progress, Report
 from guanaco_assets.weights.source.streaming import StreamedSource
 from guanaco_assets.weights.store.weights_store import open_store
-from guanaco_assets.weights.values import KEPT, NOTHING_ROUNDED, Manifest, PinnedSource, StoredFile, StoreLocation
+from guanaco_assets.weights.values import (
+    AS_IS,
+    KEPT,
+    NOTHING_ROUNDED,
+    Manifest,
+    ModelFacts,
+    PinnedSource,
+    StoredFile,
+    StoreLocation,
+    weights_key,
+)
 
 
 def write_copy(
@@ -52,12 +62,19 @@ def copy_files(
     return files
 
 
-def kept_copy(pinned: PinnedSource, location: StoreLocation | None) -> ModelRef | None:
-    """Where the store has these files, if it has."""
+def kept_copies(ref: ModelRef, facts: ModelFacts, location: StoreLocation | None) -> list[ModelRef]:
+    """Where the store has each of the model's sources, if it has them all. A GGUF's stored weights are its copy."""
+    if facts.ready_format == "gguf":
+        wanted = [(ref.repo, weights_key(ref, facts, AS_IS))]
+    else:
+        wanted = [(one.ref.repo, one.kept_key) for one in facts.sources(ref)]
+    copies = [copy for repo, key in wanted if (copy := _stored(repo, key, location))]
+    return copies if len(copies) == len(wanted) else []
+
+
+def _stored(repo: str, key: str, location: StoreLocation | None) -> ModelRef | None:
     store = location and open_store(location)
-    if not (location and store and (manifest := store.manifest(pinned.kept_key))):
+    if not (location and store and (manifest := store.manifest(key))):
         return None
     uri = store.files_uri(manifest)
-    return (
-        ModelRef(repo=pinned.ref.repo, url=uri) if location.is_s3 else ModelRef(repo=pinned.ref.repo, folder=Path(uri))
-    )
+    return ModelRef(repo=repo, url=uri) if location.is_s3 else ModelRef(repo=repo, folder=Path(uri))

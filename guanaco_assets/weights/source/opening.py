@@ -25,7 +25,7 @@ def open_newest(
         local.hashes.update(hashes or {})
         yield local
     elif ref.url:
-        with open_bucket(ref.url, subfolder_of(ref), store) as bucket:
+        with open_bucket(ref.url, subfolder_of(ref), store, choice=ref.choice) as bucket:
             yield bucket
     else:
         with closing(Hub(ref, token)) as hub:
@@ -42,7 +42,7 @@ def open_pinned(
         with _unchanged_folder(ref.folder, pinned) as local:
             yield local
     elif ref.url:
-        with open_bucket(ref.url, subfolder_of(ref), store) as bucket:
+        with open_bucket(ref.url, subfolder_of(ref), store, choice=ref.choice) as bucket:
             if bucket.commit_of(pinned.files) != pinned.commit:
                 raise RefusedError(f"{bucket.label} has changed since it was checked. Submit it again.")
             yield bucket
@@ -52,11 +52,11 @@ def open_pinned(
 
 
 def open_bucket(
-    url: str, subfolder: str, store: StoreLocation | None, known: Iterable[StoredFile] = ()
+    url: str, subfolder: str, store: StoreLocation | None, known: Iterable[StoredFile] = (), choice: str | None = None
 ) -> "closing[BucketSource]":
     from guanaco_assets.weights.source.bucket import BucketSource  # boto3 is slow to import.
 
-    return closing(BucketSource(url, subfolder, store, known))
+    return closing(BucketSource(url, subfolder, store, known, choice))
 
 
 @contextmanager
