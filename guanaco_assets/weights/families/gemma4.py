@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
@@ -93,10 +93,7 @@ class Gemma4(Gemma):
     top_k_experts: Size | Literal[0] | None = None
     moe_intermediate_size: Size | Literal[0] | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _text_part(cls, config: dict[str, Any]) -> dict[str, Any]:
-        return text_part(config)
+    _text_part = model_validator(mode="before")(text_part)
 
     @model_validator(mode="after")
     def _the_engine_runs_it(self) -> Self:

@@ -55,10 +55,7 @@ class Qwen35(Decoder):
     linear_num_key_heads: HeadSize = 16
     linear_num_value_heads: HeadSize = 32
 
-    @model_validator(mode="before")
-    @classmethod
-    def _text_part(cls, config: dict[str, Any]) -> dict[str, Any]:
-        return text_part(config)
+    _text_part = model_validator(mode="before")(text_part)
 
     @model_validator(mode="after")
     def _the_engine_runs_it(self) -> Self:

@@ -67,6 +67,13 @@ def record(name, work):
         return {"log_probabilities": log_probabilities(model), "shapes": shapes}
 
 
+def load_resized(case, folder, rows):
+    model = load(case, folder)
+    if rows:
+        model.resize_token_embeddings(rows, mean_resizing=False)
+    return model
+
+
 def record_adapter(name, work):
     """The adapter is run unmerged, as it was trained."""
     case, options = adapters.ADAPTERS[name]
@@ -74,10 +81,7 @@ def record_adapter(name, work):
     rows = options.pop("rows", None)
 
     def fresh():
-        model = load(case, base)
-        if rows:
-            model.resize_token_embeddings(rows, mean_resizing=False)
-        return model
+        return load_resized(case, base, rows)
 
     peft.get_peft_model(fresh(), peft.LoraConfig(**options)).save_pretrained(work / "saved")
     shapes = shapes_in(work / "saved" / "adapter_model.safetensors")

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from guanaco_assets_tests.weights.references import adapters, cases
-from guanaco_assets_tests.weights.references.record import load, log_probabilities, shapes_in
+from guanaco_assets_tests.weights.references.record import load_resized, log_probabilities, shapes_in
 
 EARLIER = {options["peft"] for _, options in adapters.VARIANTS.values() if "peft" in options}
 
@@ -32,10 +32,7 @@ def record(name, work):
             if tied:  # Only the outer config says so.
                 model.lm_head.weight = model.get_input_embeddings().weight
             return model
-        model = load(case, base)
-        if rows:
-            model.resize_token_embeddings(rows, mean_resizing=False)
-        return model
+        return load_resized(case, base, rows)
 
     peft.get_peft_model(fresh(), peft.LoraConfig(**options)).save_pretrained(work / "saved")
     shapes = shapes_in(work / "saved" / "adapter_model.safetensors")
