@@ -17,6 +17,8 @@ from benchmarks.checkpoints import write_checkpoint
 from guanaco_assets_tests.harness import COMMAND
 
 REPEATS = 3
+# A virtual machine hands freed memory back to its host, and writing is then slower. So each run waits for that.
+REST_SECONDS = 15
 COPY_AND_HASH = """
 import hashlib, os, pathlib, sys
 os.mkdir(sys.argv[2])
@@ -31,6 +33,7 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
 
 def seconds_and_megabytes(command: list[str | Path], out: Path) -> tuple[float, float]:
     """Until the files are on the disk."""
+    time.sleep(REST_SECONDS)
     env, started = {**os.environ, "GUANACO_ENGINE": "vllm", "GUANACO_HOME": str(out.parent / "home")}, time.monotonic()
     process = subprocess.Popen([*command, out], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -42,7 +45,7 @@ def seconds_and_megabytes(command: list[str | Path], out: Path) -> tuple[float, 
 
 
 def main() -> None:
-    for size, sharded in (("0.7B", False), ("3B", False), ("3B", True), ("7B", True)):
+    for size, sharded in (("0.7B", False), ("3B", False), ("7B", True)):
         with TemporaryDirectory() as work:
             model, out = Path(work, "model"), Path(work, "out")
             write_checkpoint(model, size, sharded=sharded)

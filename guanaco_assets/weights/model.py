@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from guanaco_assets.errors import RefusedError
 from guanaco_assets.redaction import printable
+from guanaco_assets.weights.adapter.config import BASE_OPTION
 from guanaco_assets.weights.as_is.listing import Vllm
 from guanaco_assets.weights.as_is.reading import read_as_is
 from guanaco_assets.weights.checkpoint import Checkpoint, read_checkpoint
@@ -46,7 +47,7 @@ def read_model(
 def _fix(error: UnconvertibleError, on_vllm: bool, reward: bool, adapted: bool) -> str:
     is_quantized = isinstance(error, AlreadyQuantizedError)
     if is_quantized and adapted:  # QLoRA's usual base
-        return "An adapter is merged into the 16-bit model that it was made from: name that in base_repo or --base."
+        return f"An adapter is merged into the 16-bit model that it was made from: name that in {BASE_OPTION}."
     if reward:
         return "Name the 16-bit model that it was made from." if is_quantized else "Name another reward model."
     if on_vllm:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from guanaco_assets.submission.spec import ModelRef
-from guanaco_assets.weights import ranges
 from guanaco_assets.weights.disk import size_text
 from guanaco_assets.weights.output import OutputFile
 from guanaco_assets.weights.progress import Progress, Report
@@ -21,6 +20,8 @@ from guanaco_assets.weights.values import (
     StoreLocation,
     weights_key,
 )
+
+_BYTES_AT_ONCE = 2**20  # So few stay in the processor's cache between the read and the write.
 
 
 def write_copy(
@@ -55,8 +56,8 @@ def copy_files(
         for name in sorted(names):
             copy = new_file(names[name])
             copy.begin(sizes[name], source.sha256(name))
-            for start in range(0, sizes[name], ranges.RANGE_BYTES):
-                copy.write(start, source.read(name, start, ranges.RANGE_BYTES)[0])
+            for start in range(0, sizes[name], _BYTES_AT_ONCE):
+                copy.write(start, source.read(name, start, _BYTES_AT_ONCE)[0])
                 progress.reach(sum(file.size for file in files) + start)
             files.append(copy.finish(report))
     return files
