@@ -45,10 +45,10 @@ def seconds_and_megabytes(command: list[str | Path], out: Path) -> tuple[float, 
 
 
 def main() -> None:
-    for size, sharded in (("0.7B", False), ("3B", False), ("7B", True)):
+    for size in ("0.7B", "3B"):
         with TemporaryDirectory() as work:
             model, out = Path(work, "model"), Path(work, "out")
-            write_checkpoint(model, size, sharded=sharded)
+            write_checkpoint(model, size, sharded=False)
             config = json.loads((model / "config.json").read_text()) | {"architectures": ["ArceeForCausalLM"]}
             (model / "config.json").write_text(json.dumps(config))
             os.sync()
@@ -57,7 +57,7 @@ def main() -> None:
             ours, bare = (statistics.median(run[place][0] for run in runs) for place in (0, 1))
             gigabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e9
             print(
-                f"{gigabytes:4.1f} GB in {len(list(model.glob('*.safetensors')))} files: {ours:.1f} s, "
+                f"{gigabytes:4.1f} GB: {ours:.1f} s, "
                 f"{ours / bare:.2f} times the {bare:.1f} s of copying and hashing; {runs[0][0][1]:.0f} MB",
                 flush=True,
             )
