@@ -38,6 +38,9 @@ class Entrant(NamedTuple):
 class Network(NamedTuple):
     architecture: str | None
     num_parameters: str | None
+    # Weights that are served as they are hold what they came with, whatever the submission's quantization.
+    ready_format: str | None
+    quantized_as: str | None
     quantization: str | None
     reward_repo: str | None
 
@@ -120,8 +123,8 @@ class Ranking(Queries):
         return self._count(measurements, measurements.c.submission_id.in_(hosted), ~under({}))
 
     def networks(self, names: Iterable[str]) -> dict[str, Network]:
-        facts = (sa.cast(text_in(submissions.c.facts, name), sa.Text) for name in Network._fields[:2])
-        spec = (text_in(submissions.c.spec, name) for name in Network._fields[2:])
+        facts = (sa.cast(text_in(submissions.c.facts, name), sa.Text) for name in Network._fields[:4])
+        spec = (text_in(submissions.c.spec, name) for name in Network._fields[4:])
         query = sa.select(submissions.c.id, *facts, *spec).where(submissions.c.id.in_(KEYS))
         return {row[0]: Network(*row[1:]) for row in look_up(self._connection, query, names)}
 

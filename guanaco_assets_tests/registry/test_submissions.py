@@ -75,3 +75,16 @@ def test_an_unknown_id_names_the_nearest_and_says_how_to_submit(registry, unknow
     add_submission(registry)
     with registry.read() as reading, pytest.raises(RefusedError, match=r"mean org-model_v1\?.*guanaco submit"):
         reading.submissions.get(unknown)
+
+
+def test_two_ready_quantizations_of_one_model_are_different_networks(registry):
+    names = []
+    for held in ("Q4_K_M", "Q8_0", "Q8_0"):
+        submission = add_submission(registry)
+        with registry.write() as writing:
+            facts = {**submission.facts, "ready_format": "gguf", "quantized_as": held}
+            writing.submissions.update(submission, facts=facts)
+        names.append(submission.id)
+    with registry.read() as reading:
+        small, large, twin = map(reading.ranking.networks(names).get, names)
+    assert small != large == twin

@@ -60,7 +60,7 @@ def customized(form: Mapping[str, str]) -> dict[str, str]:
 
 
 def settings_of(spec: SubmissionSpec) -> list[str]:
-    """In a few words, what tells it from other submissions of the same model."""
+    """In a few words, what tells it from other submissions of the same model, beside its quantization."""
     params = spec.generation_params
     changed = params.model_dump(exclude_defaults=True)
     if spec.formatter == AUTO:
@@ -70,7 +70,7 @@ def settings_of(spec: SubmissionSpec) -> list[str]:
     if "stopping_words" in changed:
         changed["stopping_words"] = ", ".join(map(_escaped, params.stopping_words))[:60] or "none"
     changed |= spec.model_dump(include={"revision", "subfolder", "base_repo", "reward_repo"}, exclude_none=True)
-    return [spec.quantization, f"{name_of(spec.formatter)} formatter", *(f"{key} {changed[key]}" for key in changed)]
+    return [f"{name_of(spec.formatter)} formatter", *(f"{key} {changed[key]}" for key in changed)]
 
 
 def _templates(formatter: Formatter) -> dict[str, str]:
