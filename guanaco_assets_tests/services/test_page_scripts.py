@@ -58,6 +58,7 @@ def sign_in(page, door, key, path):
     page.goto(f"{door.url}/signin")
     page.get_by_label("Your key").fill(key)
     press(page, "Sign in")
+    page.wait_for_url(lambda url: "/signin" not in url)  # If another person is signed in, the button is there already.
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     page.goto(door.url + path)
 
