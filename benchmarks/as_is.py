@@ -14,21 +14,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.checkpoints import write_checkpoint
+from benchmarks.conversion import COPY_AND_HASH
 from guanaco_assets_tests.harness import COMMAND
 
 REPEATS = 3
 # A virtual machine hands freed memory back to its host, and writing is then slower. So each run waits for that.
 REST_SECONDS = 15
-COPY_AND_HASH = """
-import hashlib, os, pathlib, sys
-os.mkdir(sys.argv[2])
-for path in pathlib.Path(sys.argv[1]).iterdir():
-    digest = hashlib.sha256()
-    with path.open("rb") as source, open(os.path.join(sys.argv[2], path.name), "wb") as copy:
-        while block := source.read(1 << 22):
-            digest.update(block)
-            copy.write(block)
-"""
 
 
 def seconds_and_megabytes(command: list[str | Path], out: Path) -> tuple[float, float]:
@@ -40,7 +31,7 @@ def seconds_and_megabytes(command: list[str | Path], out: Path) -> tuple[float, 
     assert status == 0
     os.sync()
     seconds = time.monotonic() - started
-    shutil.rmtree(out)
+    shutil.rmtree(out) if out.is_dir() else out.unlink()
     return seconds, usage.ru_maxrss / 1024
 
 
@@ -52,7 +43,10 @@ def main() -> None:
             config = json.loads((model / "config.json").read_text()) | {"architectures": ["ArceeForCausalLM"]}
             (model / "config.json").write_text(json.dumps(config))
             os.sync()
-            commands = ([COMMAND, "quantize", model], [sys.executable, "-c", COPY_AND_HASH, model])
+            commands = (
+                [COMMAND, "quantize", model],
+                [sys.executable, "-c", COPY_AND_HASH, model / "model.safetensors"],
+            )
             runs = [[seconds_and_megabytes(one, out) for one in commands] for _ in range(REPEATS)]
             ours, bare = (statistics.median(run[place][0] for run in runs) for place in (0, 1))
             gigabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e9
