@@ -157,11 +157,7 @@ class Network:
 
     @property
     def linear_parameters(self) -> int:
-        return sum(self._count(one) for name, one in self._tensors.items() if one.shape[1:] and self._in_layer(name))
-
-    @staticmethod
-    def _in_layer(name: str) -> bool:
-        return bool(re.search(r"\b(layers|h|blocks)\.\d", name))
+        return sum(self._count(one) for name, one in self._tensors.items() if one.shape[1:] and _LAYER.search(name))
 
     def _count(self, tensor: SourceTensor) -> int:
         if _BESIDE_A_WEIGHT.search(tensor.name):
